@@ -1,0 +1,38 @@
+# Options reach Snakemake through ARGS, as in: make run ARGS="--configfile config/tiny.yaml"
+PYTHON ?= python3
+ARGS ?=
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+CONDA ?= $(firstword $(foreach tool,conda mamba micromamba,$(shell command -v $(tool))))
+
+.PHONY: run install test lint run-conda
+
+run: $(INSTALLED)
+	$(BIN)/snakemake --cores all $(ARGS)
+
+install: $(INSTALLED)
+
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow/Snakefile workflow/rules
+	$(BIN)/snakemake --lint
+
+run-conda: .conda/.installed
+	PATH="$(CURDIR)/.conda/bin:$$PATH" snakemake --cores 8 --use-conda $(ARGS)
+
+# With the pins of the rules' environments, so that both ways of running give the same numbers.
+$(INSTALLED): pyproject.toml $(wildcard envs/*.yaml)
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable '.[encoders,workflow,dev]' $$(sed -n 's/^ *- \(.*==.*\)/\1/p' envs/*.yaml | sort -u)
+	touch $@
+
+.conda/.installed: environment.yaml
+	@test -n "$(CONDA)" || { echo "make run-conda needs conda, mamba or micromamba." >&2; exit 1; }
+	rm -rf .conda
+	"$(CONDA)" env create --yes --prefix "$(CURDIR)/.conda" --file environment.yaml
+	touch $@

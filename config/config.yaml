@@ -1,0 +1,37 @@
+# The defaults. A --configfile of your own is merged over them: mappings merge, lists replace.
+# Every key is described in docs/config.md.
+
+run:
+  datasets: [sprites]
+  models: [siglip-b16, dinov2-s, random-b32, pixels]
+  # The report's findings come from the first.
+  evaluations:
+    - {probe: logistic, scoring: held_out}
+    - {probe: adam, scoring: paper}
+
+evaluation: {folds: 5, shuffles: 5, seed: 0}
+
+embedding:
+  device: auto
+  batch_size: 16
+  shard_size: 512
+  precision: float32
+  resize: reference
+  compile: false
+
+store: store
+
+datasets:
+  sprites: {kind: sprites}
+
+models:
+  siglip-b16: {backend: transformers, name: google/siglip-base-patch16-224}
+  dinov2-s: {backend: transformers, name: facebook/dinov2-small}
+  resnet18: {backend: timm, name: resnet18.a1_in1k}
+  random-b32: {backend: open_clip, name: ViT-B-32-quickgelu, pretrained: random, control: true}
+  pixels: {backend: pixels, size: 16, control: true}
+  clip-b32: {backend: open_clip, name: ViT-B-32-quickgelu, pretrained: openai}
+  clip-l14: {backend: open_clip, name: ViT-L-14-quickgelu, pretrained: openai}
+  openclip-l14: {backend: open_clip, name: ViT-L-14, pretrained: laion2b_s32b_b82k}
+  siglip-l16: {backend: open_clip, name: ViT-L-16-SigLIP-256, pretrained: webli}
+  siglip2-l16: {backend: open_clip, name: ViT-L-16-SigLIP2-384, pretrained: webli}

@@ -1,0 +1,26 @@
+"""Embeddings whose structure is known by construction."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+
+def grid(*sizes, repeats=1):
+    codes = np.repeat(list(product(*map(range, sizes))), repeats, axis=0)
+    return pd.DataFrame(codes, columns=list("abcdefgh"[: len(sizes)]))
+
+
+def random_factors(labels, dimension, rng):
+    factors = [rng.normal(size=(labels[name].max() + 1, dimension)) for name in labels]
+    return [block - block.mean(axis=0) for block in factors]
+
+
+def summed(labels, factors):
+    return sum(block[labels[name]] for name, block in zip(labels, factors, strict=True))
+
+
+def additive(labels, dimension=24, noise=0.0, seed=0):
+    rng = np.random.default_rng(seed)
+    points = summed(labels, random_factors(labels, dimension, rng))
+    return points + noise * rng.normal(size=points.shape)

@@ -1,0 +1,186 @@
+"""Each backend against its library's own documented usage."""
+
+import json
+from contextlib import contextmanager
+
+import numpy as np
+import open_clip
+import pytest
+import timm
+import torch
+import transformers
+from PIL import Image
+
+from composcope.datasets.sprites import draw
+from composcope.encoders import devices
+from composcope.encoders.contract import FINAL, Options
+from composcope.encoders.running import encode_rows, locate_weights, open_encoder
+
+RNG = np.random.default_rng(0)
+IMAGES = [
+    draw("red", "heart", 0.5, 20, 0.4, 0.6, 64),
+    draw("blue", "star", 0.4, 0, 0.5, 0.5, 64),
+    draw("white", "square", 0.8, 40, 0.5, 0.5, 300)[:, 30:],
+    RNG.integers(256, size=(40, 90, 3), dtype=np.uint8),
+    RNG.integers(256, size=(64, 64, 3), dtype=np.uint8),
+]
+PICTURES = [Image.fromarray(image) for image in IMAGES]
+RESNET = {"backend": "timm", "name": "resnet18.a1_in1k"}
+DINO = {"backend": "transformers", "name": "facebook/dinov2-small"}
+TINY_CLIP = {
+    "embed_dim": 16,
+    "quick_gelu": True,
+    "vision_cfg": {"image_size": 96, "layers": 3, "width": 64, "head_width": 32, "patch_size": 16},
+    "text_cfg": {"context_length": 16, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 1},
+}
+
+
+@contextmanager
+def encoder_of(settings, **options):
+    with open_encoder(settings["backend"], locate_weights(settings), Options(**options)) as encoder:
+        yield encoder
+
+
+def run(encoder, batch_size=2):
+    return encode_rows(encoder, lambda rows: [IMAGES[row] for row in rows], range(5), batch_size)
+
+
+def error(ours, theirs):
+    theirs = np.asarray(theirs)
+    return (np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)).max()
+
+
+def assert_matches(settings, expected):
+    with encoder_of(settings) as encoder:
+        for batch_size in (1, 2, 64):
+            assert error(run(encoder, batch_size)[FINAL], expected) < 1e-4
+
+
+@pytest.fixture(autouse=True)
+def _no_gradients():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture(scope="module")
+def tiny_clip(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clip")
+    (folder / "tiny-clip.json").write_text(json.dumps(TINY_CLIP))
+    open_clip.add_model_config(folder / "tiny-clip.json")
+    path = folder / "epoch_9.pt"
+    torch.save({"epoch": 9, "state_dict": open_clip.create_model("tiny-clip").state_dict()}, path)
+    return {"backend": "open_clip", "name": "tiny-clip", "pretrained": str(path)}
+
+
+def open_clip_usage(name, **arguments):
+    model, _, preprocess = open_clip.create_model_and_transforms(name, **arguments)
+    return model.eval(), torch.stack([preprocess(picture) for picture in PICTURES])
+
+
+def test_open_clip_checkpoint(tiny_clip):
+    model, inputs = open_clip_usage("tiny-clip", pretrained=tiny_clip["pretrained"])
+    assert_matches(tiny_clip, model.encode_image(inputs))
+
+
+def test_open_clip_folder_uses_its_own_preprocessing(tiny_clip, tmp_path):
+    config = {
+        "model_cfg": TINY_CLIP,
+        "preprocess_cfg": {"mean": [0.1] * 3, "resize_mode": "squash"},
+    }
+    (tmp_path / "open_clip_config.json").write_text(json.dumps(config))
+    torch.save(
+        torch.load(tiny_clip["pretrained"])["state_dict"], tmp_path / "open_clip_pytorch_model.bin"
+    )
+    model, inputs = open_clip_usage(f"local-dir:{tmp_path}")
+    assert_matches(
+        {"backend": "open_clip", "name": f"local-dir:{tmp_path}"}, model.encode_image(inputs)
+    )
+
+
+def test_open_clip_tag_uses_the_tags_preprocessing(tiny_clip, monkeypatch):
+    tag = {
+        "file": tiny_clip["pretrained"],
+        "quick_gelu": True,
+        "mean": (0.5,) * 3,
+        "std": (0.5,) * 3,
+    }
+    monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "tiny-clip", {"mine": tag})
+    model, inputs = open_clip_usage("tiny-clip", pretrained="mine")
+    assert_matches(tiny_clip | {"pretrained": "mine"}, model.encode_image(inputs))
+
+
+def test_random_weights_are_seeded():
+    torch.manual_seed(3)
+    model, inputs = open_clip_usage("ViT-B-32-quickgelu")
+    settings = {"backend": "open_clip", "name": "ViT-B-32-quickgelu", "pretrained": "random"}
+    assert_matches(settings | {"seed": 3}, model.encode_image(inputs))
+
+
+def test_timm_from_the_hub_and_from_a_fine_tuned_checkpoint(tmp_path):
+    model = timm.create_model(RESNET["name"], pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    expected = model(torch.stack([transform(picture) for picture in PICTURES]))
+    assert_matches(RESNET, expected)
+    model.reset_classifier(7)
+    torch.save(model.state_dict(), tmp_path / "tuned.pt")
+    assert_matches(RESNET | {"pretrained": str(tmp_path / "tuned.pt")}, expected)
+
+
+def test_transformers_poolings():
+    inputs = transformers.AutoImageProcessor.from_pretrained(DINO["name"])(
+        PICTURES, return_tensors="pt"
+    )
+    outputs = transformers.AutoModel.from_pretrained(DINO["name"])(**inputs)
+    assert_matches(DINO, outputs.pooler_output)
+    with encoder_of(DINO | {"pooling": "mean"}) as encoder:
+        assert error(run(encoder)[FINAL], outputs.last_hidden_state.mean(dim=1)) < 1e-4
+
+
+def test_pixels_are_block_means():
+    with encoder_of({"backend": "pixels"}) as encoder:
+        vectors = run(encoder)[FINAL]
+    means = IMAGES[4].reshape(16, 4, 16, 4, 3).mean(axis=(1, 3)) / 255
+    assert np.abs(vectors[4] - means.ravel()).max() <= 1 / 255
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"backend": "open_clip", "name": "ViT-B-32", "pretrained": "openai"}, "QuickGELU"),
+        ({"backend": "open_clip", "name": "ViT-B-32"}, "Set `pretrained`"),
+        ({"backend": "open_clip", "name": "ViT-B-32", "pretrained": "gone.pt"}, "neither a file"),
+        ({"backend": "open_clip", "name": "ViT-Z", "pretrained": "random"}, "no model 'ViT-Z'"),
+        ({"backend": "timm", "name": "resnet19"}, "no model 'resnet19'"),
+        (RESNET | {"pretrained": "gone.pt"}, "gone.pt does not exist"),
+    ],
+)
+def test_weights_that_cannot_be_had(settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        locate_weights(settings)
+
+
+def test_a_checkpoint_of_another_model_is_refused(tiny_clip):
+    with (
+        pytest.raises(ValueError, match="Cannot load the model"),
+        encoder_of(RESNET | {"pretrained": tiny_clip["pretrained"]}),
+    ):
+        pass
+
+
+def test_output_that_is_not_finite_is_refused(tiny_clip):
+    with encoder_of(tiny_clip) as encoder:
+        encoder.module.visual.proj[0] = torch.inf
+        with pytest.raises(ValueError, match="not finite"):
+            run(encoder)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "mps", "expected"),
+    [(2, True, ["cuda:0", "cuda:1"]), (0, True, ["mps"]), (0, False, ["cpu"])],
+)
+def test_auto_prefers_cuda_then_mps(monkeypatch, gpus, mps, expected):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert devices.candidates("auto") == expected
+    with pytest.raises(ValueError, match="'cuda:5' is absent"):
+        devices.candidates("cuda:5")

@@ -1,0 +1,83 @@
+"""Against the first paper's own code, on real embeddings that are kept outside the project."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from composcope import audit
+from composcope.concepts.space import encode_labels
+from composcope.concepts.splits import Split
+from composcope.evaluation.accuracy import measure_accuracy
+from composcope.evaluation.factorization import measure_factorization
+from composcope.evaluation.orthogonality import measure_orthogonality
+from composcope.evaluation.protocol import Trial
+from composcope.evaluation.rank import measure_rank
+from composcope.evaluation.sample import Sample
+from composcope.evaluation.training import train
+from composcope.evaluation.views import view_trials
+from composcope.probes.probe import Probe
+from composcope.results import combine
+
+FOLDER = Path(__file__).parents[2] / "shared" / "reference"
+pytestmark = pytest.mark.skipif(
+    not FOLDER.is_dir(), reason="no reference embeddings beside the clone"
+)
+
+
+def load(name):
+    stored = np.load(FOLDER / f"{name}.npz")
+    labels = dict(zip(stored["concepts"], stored["labels"].T, strict=True))
+    sample = Sample(stored["embeddings"], *encode_labels(labels))
+    held_out = np.isin(np.arange(sample.count), sample.combination_of[stored["held_out_rows"]])
+    return stored, labels, sample, Split(sample.combinations, held_out)
+
+
+def paper_scores(sample, split, probe):
+    trials = [Trial(split, probe)]
+    views = view_trials(sample, trials, "paper")
+    geometry = [
+        each(sample, views) for each in (measure_factorization, measure_orthogonality, measure_rank)
+    ]
+    tables = combine([measure_accuracy(sample, trials), *geometry]).tables
+    cosines = {
+        "_vs_".join(sorted(pair)): value
+        for *pair, value in tables["cosines"][["concept", "other", "value"]].to_numpy()
+    }
+    return tables["metrics"].set_index(["metric", "concept"])["value"].sort_index(), cosines
+
+
+@pytest.mark.parametrize("name", ["dinov2-s", "random-b32"])
+def test_paper_scoring_matches_the_authors_with_their_weights(name):
+    stored, labels, sample, split = load(name)
+    weights = np.vstack([stored[f"weights_{concept}"] for concept in labels]).astype(float)
+    bias = np.concatenate([stored[f"bias_{concept}"] for concept in labels]).astype(float)
+    scores, cosines = paper_scores(sample, split, Probe(weights, bias, sample.space.sizes))
+    expected = json.loads((FOLDER / f"{name}.json").read_text())
+    assert cosines == pytest.approx(expected.pop("cosine"), abs=0.005)
+    for metric, values in expected.items():
+        for concept, value in (values if isinstance(values, dict) else {"": values}).items():
+            assert scores[metric, concept] == pytest.approx(value, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("name", "known"),
+    [("dinov2-s", (0.585, 0.486, 0.099, 0.999)), ("random-b32", (0.207, 0.538, 0.181, 0.622))],
+)
+def test_our_adam_lands_near_the_authors(name, known):
+    _, _, sample, split = load(name)
+    probe = train(sample, "adam", split.labels, ~split.held_out, np.random.default_rng(0))
+    scores, _ = paper_scores(sample, split, probe)
+    metrics = ("r2_whitened", "cosine_within", "cosine_across", "accuracy")
+    assert [scores[metric, ""] for metric in metrics] == pytest.approx(known, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("name", "known"), [("dinov2-s", (0.80, 0.93, 1.00)), ("random-b32", (0.40, 0.57, 0.78))]
+)
+def test_logistic_lands_on_the_known_figures(name, known):
+    stored, labels, _, _ = load(name)
+    result = audit(stored["embeddings"], labels, shuffles=0)
+    measured = [result.value(metric) for metric in ("r2_whitened", "r2_logit", "accuracy")]
+    assert measured == pytest.approx(known, abs=0.03)

@@ -1,0 +1,92 @@
+"""Drive real Snakemake on a private copy of the workflow."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import yaml
+
+ROOT = Path(__file__).parents[1]
+SMALL_GRID = {"size": [0.4], "orientation": [0], "y": [0.5]}
+SMALL = {
+    "run": {
+        "datasets": ["small"],
+        "models": ["pixels"],
+        "evaluations": [{"probe": "lda", "scoring": "held_out"}],
+    },
+    "evaluation": {"shuffles": 1},
+    "datasets": {"small": {"kind": "sprites", "resolution": 32, "grid": SMALL_GRID}},
+    "models": {"pixels": {"size": 4}},
+}
+
+
+@dataclass
+class Run:
+    status: int
+    output: str
+
+    @property
+    def encoded(self):
+        return sum(map(int, re.findall(r"Encoded (\d+) images", self.output)))
+
+    @property
+    def rules(self):
+        """The rules that ran, but for the stamps."""
+        return set(re.findall(r"^(?:local)?rule (\w+):", self.output, re.M)) - {"stamp"}
+
+
+def merged(base, changes):
+    result = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both else value
+    return result
+
+
+def copy_workflow(target):
+    target.mkdir(parents=True)
+    shutil.copy(ROOT / "Snakefile", target)
+    for name in ("workflow", "config", "envs", "profiles"):
+        shutil.copytree(ROOT / name, target / name)
+    return target
+
+
+class Project:
+    def __init__(self, folder, root=ROOT, **changes):
+        self.folder, self.root = folder, root
+        self.config = merged(SMALL, changes)
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def change(self, **changes):
+        self.config = merged(self.config, changes)
+
+    def command(self, *arguments):
+        (self.folder / "my.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
+        snakefile = [
+            "--snakefile",
+            self.root / "Snakefile",
+            "--configfile",
+            self.folder / "my.yaml",
+        ]
+        return [sys.executable, "-m", "snakemake", *snakefile, "--cores", "2", *arguments]
+
+    def run(self, *arguments, succeed=True, environment=None, wrapper=()):
+        process = subprocess.run(
+            [*wrapper, *self.command(*arguments)],
+            cwd=self.folder,
+            env=os.environ | (environment or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert (process.returncode == 0) == succeed, process.stdout[-6000:]
+        return Run(process.returncode, process.stdout)
+
+    def table(self, path):
+        table = pd.read_csv(self.folder / "results" / path, keep_default_na=False, na_values="")
+        return table.fillna({"concept": ""}) if "concept" in table else table

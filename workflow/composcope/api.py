@@ -1,0 +1,141 @@
+"""`audit`: every metric for embeddings in memory, by the same functions as the workflow's."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from composcope import __version__
+from composcope.concepts.space import encode_labels
+from composcope.datasets.describe import describe_labels
+from composcope.evaluation.accuracy import measure_accuracy
+from composcope.evaluation.comparison import compare_models
+from composcope.evaluation.factorization import measure_factorization
+from composcope.evaluation.orthogonality import measure_orthogonality
+from composcope.evaluation.protocol import Protocol, run_trials
+from composcope.evaluation.rank import measure_rank
+from composcope.evaluation.sample import Sample
+from composcope.evaluation.views import view_trials
+from composcope.messages import unknown
+from composcope.provenance import NUMERICAL_LIBRARIES, provenance_table, versions
+from composcope.results import Results, combine
+
+
+class AuditWarning(UserWarning):
+    """The audit ran, but something about the data limits what its figures mean."""
+
+
+class Audit:
+    """The result of `audit`."""
+
+    def __init__(self, data: Results, measured: Results, settings: Mapping[str, Any]) -> None:
+        self._data, self._measured, self._settings = data, measured, settings
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """Columns: probe, scoring, metric, concept, value, low, high, chance."""
+        return self._measured.tables["metrics"]
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Every table, by the name of its CSV file."""
+        return self._data.tables | self._measured.tables
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._data.warnings + self._measured.warnings
+
+    def value(self, metric: str, concept: str | None = None) -> float:
+        """One metric, over all concepts or for one. NaN where the data cannot give it."""
+        rows = self.metrics[self.metrics["metric"] == metric]
+        if rows.empty:
+            raise unknown("metric", metric, self.metrics["metric"].unique())
+        values = dict(zip(rows["concept"], rows["value"], strict=True))
+        key = "" if concept is None else str(concept)
+        if key in values:
+            return float(values[key])
+        if not key:
+            raise ValueError(f"{metric} is given for each concept: pass concept=.")
+        if list(values) == [""]:
+            raise ValueError(f"{metric} is given over all concepts only: leave concept out.")
+        raise unknown("concept", key, filter(None, values))
+
+    def save(
+        self, folder: str | PathLike[str], *, dataset: str = "data", model: str = "embeddings"
+    ) -> None:
+        """Write metrics.csv, tables/, figures/ and report.html, under these two names."""
+        # Imported here, since plotting libraries take a second to load.
+        from composcope.report.folder import write_folder
+
+        write_folder(Path(folder), named_results({model: self}, dataset))
+
+
+def named_results(audits: Mapping[str, Audit], dataset: str) -> Results:
+    """Audits of one label table, joined as the workflow joins its models."""
+    first = next(iter(audits.values()))
+    parts = [
+        first._data.labelled(dataset=dataset),
+        Results({"config": provenance_table(first._settings)}),
+    ]
+    for model, each in audits.items():
+        row = {"dataset": dataset, "model": model, "control": False, "series": model}
+        parts.append(Results({"models": pd.DataFrame([row | {"layer": None, "step": None}])}))
+        parts.append(each._measured.labelled(dataset=dataset, model=model))
+    return compare_models(combine(parts))
+
+
+def audit(
+    embeddings: Any,
+    labels: pd.DataFrame | Mapping[str, Any],
+    probe: str = "logistic",
+    scoring: str = "held_out",
+    folds: int = 5,
+    shuffles: int = 5,
+    seed: int = 0,
+) -> Audit:
+    """Measure how nearly embeddings are sums of orthogonal, low-rank concept factors.
+
+    Parameters
+    ----------
+    embeddings : (N, d) array, CPU tensor, memory map or h5py dataset
+    labels : DataFrame or mapping of columns
+        N rows, and one column for each of two or more concepts.
+    probe : "logistic", "lda" or "adam"
+        The linear readout. `lda` never holds the embeddings in memory.
+    scoring : "held_out" or "paper"
+        `held_out` measures on combinations that the probes never saw, so noise scores 0.
+        `paper` measures in-sample, as the first paper does.
+    folds : int
+        Under `held_out`. Fewer are used when the combinations are few.
+    shuffles : int
+        Runs with permuted labels, which give the chance levels.
+    seed : int
+        Decides the splits and shuffles.
+
+    Raises
+    ------
+    ValueError
+        For input that cannot be audited. The message names the cause.
+    """
+    protocol = Protocol(probe, scoring, folds, shuffles, seed)
+    space, codes = encode_labels(labels)
+    sample = Sample(embeddings, space, codes)
+    trials = run_trials(sample, protocol)
+    views = view_trials(sample, trials, scoring)
+    geometry = (measure_factorization, measure_orthogonality, measure_rank)
+    measured = combine(
+        [measure_accuracy(sample, trials), *(each(sample, views) for each in geometry)]
+    )
+    facts = {"composcope": __version__, "analysis_versions": versions(NUMERICAL_LIBRARIES)}
+    parts = [
+        measured.labelled(probe=probe, scoring=scoring),
+        Results({"provenance": provenance_table(facts)}),
+    ]
+    result = Audit(describe_labels(space, codes), combine(parts), asdict(protocol))
+    for warning in result.warnings:
+        warnings.warn(warning, AuditWarning, stacklevel=2)
+    return result

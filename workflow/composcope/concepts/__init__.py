@@ -1,0 +1,1 @@
+"""Concept spaces, their designs and their splits."""

@@ -1,0 +1,75 @@
+"""The one-hot design of a set of combinations, and what it can identify."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from composcope.arrays import Floats, Integers
+
+# Gram matrices of counts are exact, so anything this small is round-off.
+GRAM_TOLERANCE = 1e-10
+
+
+def concept_slices(sizes: Sequence[int]) -> list[slice]:
+    """Each concept's columns in the design, which are also its rows in a probe."""
+    return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
+
+
+def full_rank(sizes: Sequence[int]) -> int:
+    """1 + Σ(nᵢ − 1): the rank of a design that identifies the factors."""
+    return 1 + sum(sizes) - len(sizes)
+
+
+def full_grid(sizes: Sequence[int]) -> Integers:
+    """Every combination, (Πnᵢ, c), with the last concept varying fastest."""
+    return np.indices(tuple(sizes)).reshape(len(sizes), -1).T
+
+
+def one_hot(codes: Integers, sizes: Sequence[int]) -> csr_array:
+    """The sparse (N, Σnᵢ) design of (N, c) codes."""
+    rows, concepts = codes.shape
+    columns = codes + np.cumsum([0, *sizes[:-1]])
+    starts = np.arange(rows + 1) * concepts
+    return csr_array((np.ones(codes.size), columns.ravel(), starts), shape=(rows, sum(sizes)))
+
+
+def design_gram(codes: Integers, sizes: Sequence[int]) -> Floats:
+    """AᵀA: how often each two values occur together."""
+    design = one_hot(codes, sizes)
+    return np.asarray((design.T @ design).toarray())
+
+
+def gram_rank(gram: Floats) -> int:
+    return int(np.linalg.matrix_rank(gram, rtol=GRAM_TOLERANCE, hermitian=True))
+
+
+def design_rank(codes: Integers, sizes: Sequence[int]) -> int:
+    return gram_rank(design_gram(codes, sizes))
+
+
+def null_space(gram: Floats) -> Floats:
+    """Orthonormal columns: the changes to the factors that change no fitted point."""
+    strengths, directions = np.linalg.eigh(gram)
+    return directions[:, strengths <= GRAM_TOLERANCE * strengths[-1]]
+
+
+def unidentified_concepts(codes: Integers, sizes: Sequence[int]) -> list[int]:
+    """The concepts whose centred factors these combinations leave open."""
+    free = null_space(design_gram(codes, sizes))
+    # Shifting all of a concept's factors alike is always free, and centring removes it.
+    return [
+        concept
+        for concept, rows in enumerate(concept_slices(sizes))
+        if np.abs(free[rows] - free[rows].mean(axis=0)).max() > 1e-6
+    ]
+
+
+def distinct_combinations(codes: Integers) -> tuple[Integers, Integers]:
+    """The sorted distinct rows of (N, c) codes, and each row's index among them."""
+    order = np.lexsort(codes.T[::-1])
+    first = np.r_[True, (np.diff(codes[order], axis=0) != 0).any(axis=1)]
+    index = np.empty(len(codes), dtype=np.intp)
+    index[order] = np.cumsum(first) - 1
+    return codes[order[first]], index

@@ -1,0 +1,122 @@
+"""Named concepts with ordered values, and labels as integer codes."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from natsort import natsorted
+
+from composcope.arrays import Integers
+from composcope.messages import listing
+
+MAX_VALUES = 1000
+
+
+@dataclass(frozen=True)
+class ConceptSpace:
+    """The names of c concepts, and each one's values in order."""
+
+    names: tuple[str, ...]
+    values: tuple[tuple[str, ...], ...]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(len(values) for values in self.values)
+
+    @property
+    def grid_size(self) -> int:
+        return math.prod(self.sizes)
+
+    def describe(self, combination: Iterable[int]) -> str:
+        """One row of codes as `colour=red, shape=heart`."""
+        parts = zip(self.names, self.values, combination, strict=True)
+        return ", ".join(f"{name}={values[code]}" for name, values, code in parts)
+
+    def decode(self, codes: Integers) -> pd.DataFrame:
+        """(N, c) codes as categorical columns, which `encode_labels` turns back."""
+        return pd.DataFrame(
+            {
+                name: pd.Categorical.from_codes(codes[:, i], pd.Index(self.values[i]), ordered=True)
+                for i, name in enumerate(self.names)
+            }
+        )
+
+
+def ordered_values(values: Iterable[str]) -> list[str]:
+    """Sort numbers by value, and other text so that `size2` precedes `size10`."""
+    texts = sorted(values)
+    try:
+        if all(math.isfinite(float(text)) for text in texts):
+            return sorted(texts, key=float)
+    except ValueError:
+        pass
+    return natsorted(texts)
+
+
+def encode_column(name: str, column: "pd.Series[Any]") -> tuple[tuple[str, ...], Integers]:
+    """A concept's values in order and each row's code. Categoricals keep their own order."""
+    try:
+        found, distinct = pd.factorize(column)
+    except TypeError:
+        raise ValueError(f"Concept {name!r} must hold one plain value a row.") from None
+    texts = [value.decode() if isinstance(value, bytes) else str(value) for value in distinct]
+    blank = [code for code, text in enumerate(texts) if not text.strip()]
+    empty = np.flatnonzero((found < 0) | np.isin(found, blank))
+    if len(empty):
+        raise ValueError(
+            f"Concept {name!r} has no label in row {listing(empty.tolist())} (counting from 0)."
+        )
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        positions = column.dtype.categories.get_indexer(pd.Index(list(distinct)))
+        values = [texts[index] for index in np.argsort(positions)]
+    else:
+        values = ordered_values(set(texts))
+    code_of = {value: code for code, value in enumerate(values)}
+    return tuple(values), np.array([code_of[text] for text in texts], dtype=np.int32)[found]
+
+
+def encode_labels(labels: pd.DataFrame | Mapping[str, Any]) -> tuple[ConceptSpace, Integers]:
+    """Turn c label columns into their concept space and (N, c) codes."""
+    if not isinstance(labels, pd.DataFrame | Mapping):
+        raise ValueError(
+            "labels must be a DataFrame or a mapping from concept names to columns, "
+            f"not {type(labels).__name__}."
+        )
+    columns = [(str(name), _as_series(str(name), column)) for name, column in labels.items()]
+    names = [name for name, _ in columns]
+    if len(set(names)) < len(names) or not all(names):
+        raise ValueError(f"Concepts need distinct, non-empty names, but are {listing(names)}.")
+    if len(names) < 2:
+        raise ValueError(f"Combinations need at least two concepts, but there are {len(names)}.")
+    lengths = {name: len(column) for name, column in columns}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The label columns have unequal lengths: {lengths}.")
+    if lengths[names[0]] < 4:
+        raise ValueError(
+            f"Too few images: {lengths[names[0]]}. The smallest usable grid, 2 × 2, has 4."
+        )
+    encoded = [encode_column(name, column) for name, column in columns]
+    for name, (values, _) in zip(names, encoded, strict=True):
+        if len(values) == 1:
+            raise ValueError(
+                f"Concept {name!r} has only one value, {values[0]!r}. Leave it out of the concepts."
+            )
+        if len(values) > MAX_VALUES:
+            raise ValueError(
+                f"Concept {name!r} has {len(values):,} values; the limit is {MAX_VALUES:,}. "
+                "Bin it if it is continuous, or leave it out if it is an identifier."
+            )
+    space = ConceptSpace(tuple(names), tuple(values for values, _ in encoded))
+    return space, np.column_stack([codes for _, codes in encoded])
+
+
+def _as_series(name: str, column: Any) -> "pd.Series[Any]":
+    if hasattr(column, "detach"):
+        column = column.detach().cpu().numpy()
+    if np.ndim(column) != 1:
+        raise ValueError(f"Concept {name!r} must be a column with one value a row.")
+    series: pd.Series[Any] = pd.Series(column)
+    return series

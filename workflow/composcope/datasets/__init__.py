@@ -1,0 +1,1 @@
+"""One reader a source. Each gives images and a label table."""

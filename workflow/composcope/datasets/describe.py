@@ -1,0 +1,99 @@
+"""What a reader should know about a data set: counts, coverage, duplicates, and a look at it."""
+
+import base64
+import io
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageOps
+
+from composcope.arrays import Integers
+from composcope.concepts.checks import label_warnings
+from composcope.concepts.design import design_rank, distinct_combinations, full_rank
+from composcope.concepts.space import ConceptSpace
+from composcope.files.archive import Archive
+from composcope.results import Results, combine
+
+_THUMBNAIL = (96, 96)
+_VALUES_SHOWN = 80
+
+
+def describe_labels(space: ConceptSpace, codes: Integers) -> Results:
+    combinations, combination_of = distinct_combinations(codes)
+    images_each = np.bincount(combination_of)
+    overview = {
+        "images": len(codes),
+        "concepts": len(space.names),
+        "combinations": len(combinations),
+        "grid": float(space.grid_size),
+        "coverage": len(combinations) / space.grid_size,
+        "fewest_images": int(images_each.min()),
+        "most_images": int(images_each.max()),
+        "design_rank": design_rank(combinations, space.sizes),
+        "rank_needed": full_rank(space.sizes),
+    }
+    counts = [
+        (name, value, count)
+        for name, values, column in zip(space.names, space.values, codes.T, strict=True)
+        for value, count in zip(values, np.bincount(column).tolist(), strict=True)
+    ]
+    tables = {
+        "datasets": pd.DataFrame([overview]),
+        "counts": pd.DataFrame(counts, columns=["concept", "label", "images"]),
+    }
+    return Results(tables, label_warnings(space, combinations))
+
+
+def describe_archive(archive: Archive) -> Results:
+    parts = [describe_labels(archive.labels.space, archive.labels.codes)]
+    if archive.digests:
+        parts += [_duplicates(archive), Results({"examples": _examples(archive)})]
+    return combine(parts)
+
+
+def thumbnail(archive: Archive, row: int) -> str:
+    """An image, small, as base64 PNG."""
+    image = Image.fromarray(archive.images([row])[0])
+    buffer = io.BytesIO()
+    ImageOps.pad(image, _THUMBNAIL, color="white").save(buffer, "PNG")
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _duplicates(archive: Archive) -> Results:
+    labels, rows_of = archive.labels, defaultdict(list)
+    for row, digest in enumerate(archive.digests):
+        rows_of[digest].append(row)
+    records = [
+        (
+            labels.images[row],
+            labels.images[first],
+            bool((labels.codes[row] == labels.codes[first]).all()),
+        )
+        for first, *copies in rows_of.values()
+        for row in copies
+    ]
+    table = pd.DataFrame(records, columns=["image", "copy_of", "same_labels"])
+    if not records:
+        return Results({"duplicates": table})
+    conflicting = sum(not same for _, _, same in records)
+    warning = (
+        f"{len(records):,} images have the same pixels as another, {conflicting:,} of them under "
+        "other labels, which no model can tell apart. They are listed in tables/duplicates.csv."
+    )
+    return Results({"duplicates": table}, [warning])
+
+
+def _examples(archive: Archive) -> pd.DataFrame:
+    """One image for each value, with the other concepts as alike as the data allow."""
+    labels, records = archive.labels, []
+    anchor = np.median(labels.codes, axis=0).astype(int)
+    distance = (labels.codes != anchor).sum(axis=1)
+    for name, values, column in zip(
+        labels.space.names, labels.space.values, labels.codes.T, strict=True
+    ):
+        for code in np.unique(np.linspace(0, len(values) - 1, _VALUES_SHOWN).round().astype(int)):
+            rows = np.flatnonzero(column == code)
+            row = int(rows[distance[rows].argmin()])
+            records.append((name, values[code], labels.images[row], thumbnail(archive, row)))
+    return pd.DataFrame(records, columns=["concept", "label", "image", "png"])

@@ -1,0 +1,38 @@
+"""What every reader returns."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from composcope.arrays import Integers
+from composcope.files.images import Pixels
+
+
+@dataclass(frozen=True)
+class Source:
+    """A label table, and a way to stream the images of any of its rows.
+
+    `images`, `names` and `files` each take ascending row numbers. The images are decided by
+    their names, the content of `files` and the `recipe`, which therefore form the store's key.
+    `watched` are further paths whose change should have the source read again.
+    """
+
+    labels: pd.DataFrame
+    names: Callable[[Integers], list[str]]
+    images: Callable[[Integers], Iterator[Pixels | bytes | Path]] | None
+    files: Callable[[Integers], list[Path]] = lambda _: []
+    recipe: dict[str, Any] = field(default_factory=dict)
+    watched: list[Path] = field(default_factory=list)
+
+
+def numbered(rows: Integers) -> list[str]:
+    return [str(row) for row in rows.tolist()]
+
+
+def grid_labels(values: dict[str, list[Any]]) -> pd.DataFrame:
+    """Every combination of the values, in the given order, the last concept varying fastest."""
+    ordered = [pd.CategoricalIndex(column, column, ordered=True) for column in values.values()]
+    return pd.MultiIndex.from_product(ordered, names=list(values)).to_frame(index=False)

@@ -1,0 +1,1 @@
+"""One small class a backend. Only this package imports torch."""

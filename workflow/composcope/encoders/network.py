@@ -1,0 +1,131 @@
+"""What the torch backends share: precision, batches, intermediate layers."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from composcope.arrays import Floats
+from composcope.encoders.contract import FINAL, Options
+from composcope.encoders.resize import Preprocessing
+from composcope.files.images import Pixels
+
+LIBRARIES = ("torch", "torchvision", "pillow")
+
+logger = logging.getLogger(__name__)
+
+
+class NetworkEncoder(ABC):
+    """A backend gives its module, `transform`, `preprocessing` and `forward`."""
+
+    channels_last = False
+    """Whether 4-D block outputs are (n, height, width, channels)."""
+
+    def __init__(self, module: torch.nn.Module, options: Options) -> None:
+        self.device = torch.device(options.device)
+        on_cuda = self.device.type == "cuda"
+        self.device_name = torch.cuda.get_device_name(self.device) if on_cuda else self.device.type
+        if on_cuda:
+            # cuDNN would otherwise run float32 convolutions with a 10-bit mantissa.
+            torch.backends.cudnn.allow_tf32 = False
+        self.module: Any = module.eval().requires_grad_(False).to(self.device)
+        self._precision = options.precision
+        self._on_device = self.preprocessing() if options.resize == "device" else None
+        self._forward: Callable[[torch.Tensor], torch.Tensor] = (
+            torch.compile(self.forward) if options.compile else self.forward
+        )
+        self._batch_limit = 2**31
+        self._captured: dict[int, torch.Tensor] = {}
+        blocks = self.blocks() if options.layers else []
+        for layer in options.layers:
+            if layer > len(blocks):
+                raise ValueError(
+                    f"`layers` asks for block {layer}, but the model has {len(blocks)}."
+                )
+            blocks[layer - 1].register_forward_hook(partial(self._capture, layer))
+
+    @abstractmethod
+    def transform(self, images: list[Image.Image]) -> torch.Tensor:
+        """The library's own preprocessing."""
+
+    @abstractmethod
+    def preprocessing(self) -> Preprocessing:
+        """The same, described so that it can run on the device."""
+
+    @abstractmethod
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        """(n, 3, H, W) to (n, d)."""
+
+    @abstractmethod
+    def blocks(self) -> Sequence[torch.nn.Module]:
+        """The image tower's blocks, in order."""
+
+    def encode_text(self, prompts: Sequence[str]) -> Floats:
+        raise ValueError("This model has no text tower.")
+
+    def prepare(self, images: Sequence[Pixels]) -> torch.Tensor | list[torch.Tensor]:
+        if self._on_device is None:
+            batch = self.transform([Image.fromarray(image) for image in images])
+        elif len({image.shape for image in images}) == 1:
+            batch = torch.from_numpy(np.stack(images))
+        else:
+            return [torch.from_numpy(image.copy()) for image in images]
+        return batch.pin_memory() if self.device.type == "cuda" else batch
+
+    @torch.inference_mode()
+    def encode(self, batches: Iterable[Any]) -> dict[int, Floats]:
+        # Results stay on the device until the end, so that the host runs ahead of it.
+        outputs = defaultdict(list)
+        for batch in batches:
+            start = 0
+            while start < len(batch):
+                piece = batch[start : start + self._batch_limit]
+                try:
+                    for layer, vectors in self._encode_piece(piece).items():
+                        outputs[layer].append(vectors)
+                    start += len(piece)
+                except torch.OutOfMemoryError:
+                    if len(piece) == 1:
+                        raise ValueError(f"One image does not fit on {self.device_name}.") from None
+                    self._batch_limit = len(piece) // 2
+                    logger.warning("Out of GPU memory: the batch size is now %d", self._batch_limit)
+        return {layer: torch.cat(parts).cpu().numpy() for layer, parts in outputs.items()}
+
+    def _encode_piece(self, piece: Any) -> dict[int, torch.Tensor]:
+        if self._on_device is None:
+            inputs = piece.to(self.device, non_blocking=True)
+        elif isinstance(piece, list):
+            inputs = torch.cat([self._on_device(image[None].to(self.device)) for image in piece])
+        else:
+            inputs = self._on_device(piece.to(self.device, non_blocking=True))
+        reduced = self._precision != "float32"
+        with torch.autocast(
+            self.device.type, getattr(torch, self._precision) if reduced else None, reduced
+        ):
+            final = self._forward(inputs)
+        # A copy: a class token is a view that would keep all the other tokens in memory.
+        return self._captured | {FINAL: final.to(torch.float32, copy=True)}
+
+    def _capture(self, layer: int, _module: Any, _inputs: Any, output: Any) -> None:
+        """Keep a block's output, averaged over its tokens or positions."""
+        values = (output[0] if isinstance(output, tuple) else output).float()
+        if values.ndim == 4:
+            values = values.flatten(1, 2) if self.channels_last else values.flatten(2).mT
+        self._captured[layer] = values.mean(dim=1)
+
+
+def longest_stack(module: torch.nn.Module) -> list[torch.nn.Module]:
+    """A transformer's blocks: the longest list of like modules."""
+    stacks = [
+        list(child)
+        for child in module.modules()
+        if isinstance(child, torch.nn.ModuleList | torch.nn.Sequential)
+        and len({type(block) for block in child}) == 1
+    ]
+    return max(stacks, key=len, default=[])

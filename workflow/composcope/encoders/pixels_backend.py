@@ -1,0 +1,38 @@
+"""The raw-pixel control: each image shrunk and flattened."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from composcope.arrays import Floats
+from composcope.encoders.contract import FINAL, Options, Weights
+from composcope.files.images import Pixels
+
+
+def locate(settings: Mapping[str, Any]) -> Weights:
+    return Weights({"size": settings.get("size", 16), "pooling": "none"}, libraries=("pillow",))
+
+
+def load(weights: Weights, options: Options) -> "PixelEncoder":
+    return PixelEncoder(weights.recipe["size"])
+
+
+class PixelEncoder:
+    device_name = "cpu"
+
+    def __init__(self, size: int) -> None:
+        self._size = (size, size)
+
+    def prepare(self, images: Sequence[Pixels]) -> Floats:
+        small = [
+            Image.fromarray(image).resize(self._size, Image.Resampling.BOX) for image in images
+        ]
+        return np.array(small, dtype=np.float32).reshape(len(images), -1) / 255
+
+    def encode(self, batches: Iterable[Floats]) -> dict[int, Floats]:
+        return {FINAL: np.vstack(list(batches))}
+
+    def encode_text(self, prompts: Sequence[str]) -> Floats:
+        raise ValueError("Pixels have no text tower.")

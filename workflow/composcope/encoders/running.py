@@ -1,0 +1,84 @@
+"""Load a backend, and stream images through it."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from composcope.arrays import Floats
+from composcope.encoders.contract import Encoder, Options, Weights
+from composcope.files.images import Pixels
+
+
+def backend(name: str) -> ModuleType:
+    return import_module(f"composcope.encoders.{name}_backend")
+
+
+def locate_weights(settings: Mapping[str, Any]) -> Weights:
+    module = backend(settings["backend"])
+    try:
+        weights: Weights = module.locate(settings)
+    # Hub clients and the libraries over them raise all kinds of errors for this one cause.
+    except Exception as error:
+        raise ValueError(
+            f"Cannot get the weights of {settings.get('name')!r}: {_brief(error)}"
+        ) from error
+    return weights
+
+
+@contextmanager
+def open_encoder(name: str, weights: Weights, options: Options) -> Iterator[Encoder]:
+    """Load a model on the device that `options.device` asks for, and hold that device."""
+    module = backend(name)
+    with ExitStack() as stack:
+        if "torch" in weights.libraries:
+            from composcope.encoders.devices import claim
+
+            options = replace(options, device=stack.enter_context(claim(options.device)))
+        try:
+            encoder = module.load(weights, options)
+        except Exception as error:
+            raise ValueError(f"Cannot load the model: {_brief(error)}") from error
+        yield encoder
+
+
+def encode_rows(
+    encoder: Encoder,
+    read: Callable[[Sequence[int]], list[Pixels]],
+    rows: Sequence[int],
+    batch_size: int,
+    workers: int = 1,
+    advance: Callable[[int], object] = lambda _: None,
+) -> dict[int, Floats]:
+    """Encode the images of `rows`, while `workers` threads read and prepare the next batches."""
+
+    def batches(pool: ThreadPoolExecutor) -> Iterator[Any]:
+        pending: deque[Future[Any]] = deque()
+        starts = deque(range(0, len(rows), batch_size))
+        while starts or pending:
+            while starts and len(pending) <= workers:
+                some = rows[starts[0] : starts.popleft() + batch_size]
+                pending.append(pool.submit(lambda some: encoder.prepare(read(some)), some))
+            batch = pending.popleft().result()
+            yield batch
+            advance(len(batch))
+
+    with ThreadPoolExecutor(workers) as pool:
+        outputs = encoder.encode(batches(pool))
+    if not all(np.isfinite(vectors).all() for vectors in outputs.values()):
+        raise ValueError(
+            "The model's output is not finite. If its precision is float16, use bfloat16 or "
+            "float32; otherwise check the checkpoint."
+        )
+    return outputs
+
+
+def _brief(error: Exception) -> str:
+    text = " ".join(str(error).split()) or type(error).__name__
+    return text if len(text) < 500 else f"{text[:500]}…"

@@ -1,0 +1,1 @@
+"""Folds, shuffles and intervals: where probes and geometry meet."""

@@ -1,0 +1,90 @@
+"""A protocol decides the splits, and gives one fitted probe for each."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+from tqdm import tqdm
+
+from composcope.arrays import Integers
+from composcope.concepts.design import full_rank
+from composcope.concepts.space import ConceptSpace
+from composcope.concepts.splits import Split, fold_splits, single_split, testable
+from composcope.evaluation.sample import Sample
+from composcope.evaluation.training import train
+from composcope.messages import unknown
+from composcope.probes.probe import Probe
+
+PROBES = ("logistic", "lda", "adam")
+SCORINGS = ("held_out", "paper")
+PAPER_HELD_OUT_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Protocol:
+    probe: str = "logistic"
+    scoring: str = "held_out"
+    folds: int = 5
+    shuffles: int = 5
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.probe not in PROBES:
+            raise unknown("probe", self.probe, PROBES)
+        if self.scoring not in SCORINGS:
+            raise unknown("scoring", self.scoring, SCORINGS)
+        for name, least in (("folds", 2), ("shuffles", 0), ("seed", 0)):
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or int(value) < least:
+                raise ValueError(f"{name} must be a whole number from {least}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A split, and the probe that was fitted on its training combinations."""
+
+    split: Split
+    probe: Probe
+
+
+def combinations_needed(space: ConceptSpace) -> int:
+    """The fewest testable combinations that leave two folds twice the design's rank each."""
+    return 4 * full_rank(space.sizes)
+
+
+def geometry_folds(space: ConceptSpace, combinations: Integers) -> int:
+    """The most folds that hold out twice as many combinations as the design's rank."""
+    return int(testable(combinations).sum()) // (2 * full_rank(space.sizes))
+
+
+def plan_splits(space: ConceptSpace, combinations: Integers, protocol: Protocol) -> list[Split]:
+    """The real splits, then the shuffled ones."""
+    available = int(testable(combinations).sum())
+    if available < 2:
+        raise ValueError(
+            f"Too few images: of {len(combinations)} combinations, {available} can be held out "
+            "without losing a value from training. Give every value two combinations or more."
+        )
+    rng = np.random.default_rng([protocol.seed, 0])
+    if protocol.scoring == "paper":
+        real = [single_split(combinations, PAPER_HELD_OUT_SHARE, rng)]
+    else:
+        most = geometry_folds(space, combinations)
+        # With no geometry to measure, more folds only give the probes more to train on.
+        folds = min(protocol.folds, most if most >= 2 else available)
+        real = fold_splits(combinations, space.sizes, folds, rng)
+    return real + [
+        real[index % len(real)].shuffle(np.random.default_rng([protocol.seed, 1, index]))
+        for index in range(protocol.shuffles)
+    ]
+
+
+def run_trials(sample: Sample, protocol: Protocol) -> list[Trial]:
+    trials = []
+    splits = plan_splits(sample.space, sample.combinations, protocol)
+    for index, split in enumerate(tqdm(splits, f"{protocol.probe} probes", unit="fit", delay=10)):
+        rng = np.random.default_rng([protocol.seed, 2, index])
+        trials.append(
+            Trial(split, train(sample, protocol.probe, split.labels, ~split.held_out, rng))
+        )
+    return trials

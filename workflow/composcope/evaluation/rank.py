@@ -1,0 +1,65 @@
+"""How many dimensions each concept's factors use, and where they lie in them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from composcope.arrays import Floats
+from composcope.concepts.design import concept_slices
+from composcope.evaluation.sample import Sample
+from composcope.evaluation.summary import metric_results, split_table, summarise
+from composcope.evaluation.views import View
+from composcope.geometry.additive import AdditiveFit
+from composcope.geometry.rank import principal_components, rank95
+from composcope.results import Results
+
+_POINTS_SHOWN = 300
+
+
+def measure_rank(sample: Sample, views: Sequence[View]) -> Results:
+    names, splits = sample.space.names, [view.split for view in views]
+    scores, spectra = [], []
+    for view in views:
+        ranks = dict.fromkeys(names, np.nan)
+        spectrum = []
+        for name, factors in zip(names, view.factors or [], strict=False):
+            shares, _ = principal_components(factors)
+            ranks[name] = rank95(shares)
+            reached = np.cumsum(shares)[: len(factors) - 1]
+            spectrum += [(name, index + 1, share) for index, share in enumerate(reached)]
+        scores.append([("rank95", name, rank) for name, rank in ranks.items()])
+        spectra.append(spectrum)
+    keys = ["concept", "component"]
+    tables = metric_results(splits, scores).tables
+    tables["spectra"] = summarise(split_table(splits, spectra, keys), keys)
+    if views[0].fit and views[0].fit.identified:
+        tables["components"] = _components(sample, views[0], views[0].fit)
+    return Results(tables)
+
+
+def _components(sample: Sample, view: View, fit: AdditiveFit) -> pd.DataFrame:
+    """Factors and some measured images, in the first three components of each concept's factors."""
+    rows = sample.rows_of(view.measured)
+    # Not evenly spaced: a stride would alias with the grid and show only some values.
+    shown = np.sort(np.random.default_rng(0).permutation(rows)[:_POINTS_SHOWN])
+    points = (sample.matrix(shown) - fit.intercept) @ fit.span
+    space, records = sample.space, []
+    blocks = zip(fit.factors_in_span(), concept_slices(space.sizes), strict=True)
+    for concept, (factors, own_rows) in enumerate(blocks):
+        _, axes = principal_components(factors)
+        present = np.flatnonzero(~np.isnan(fit.factors[own_rows, 0]))
+        for kind, codes, vectors in (
+            ("factor", present, factors),
+            ("image", sample.codes[shown, concept], points),
+        ):
+            coordinates = _first_three(vectors @ axes[:, : len(factors) - 1])
+            records += [
+                (space.names[concept], kind, space.values[concept][code], code, *position)
+                for code, position in zip(codes, coordinates, strict=True)
+            ]
+    return pd.DataFrame(records, columns=["concept", "kind", "label", "code", "pc1", "pc2", "pc3"])
+
+
+def _first_three(coordinates: Floats) -> Floats:
+    return np.pad(coordinates, [(0, 0), (0, 3)])[:, :3]

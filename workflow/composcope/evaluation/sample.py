@@ -1,0 +1,163 @@
+"""Embeddings with their labels, checked once and then read block by block."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from composcope.arrays import Floats, Integers, Mask
+from composcope.concepts.design import distinct_combinations, one_hot
+from composcope.concepts.space import ConceptSpace
+from composcope.messages import listing
+from composcope.probes.spread import Spread
+
+_BLOCK_ELEMENTS = 2**21
+
+
+class Sample:
+    """(N, d) embeddings and (N, c) codes. The embeddings may stay on disk.
+
+    With `normalise`, every row is scaled to unit length as it is read. All blocks come with the
+    overall `mean` removed, so that sums of squares keep their digits.
+    """
+
+    def __init__(
+        self, embeddings: Any, space: ConceptSpace, codes: Integers, normalise: bool = False
+    ) -> None:
+        self._embeddings = _as_matrix(embeddings)
+        self._normalise = normalise
+        self.space, self.codes = space, codes
+        self.count, self.dimension = map(int, self._embeddings.shape)
+        if self.count != len(codes):
+            raise ValueError(
+                f"Unequal lengths: {self.count:,} embeddings but {len(codes):,} rows of labels."
+            )
+        self.combinations, self.combination_of = distinct_combinations(codes)
+        self.images_each = np.bincount(self.combination_of)
+        self._block_rows = max(1, _BLOCK_ELEMENTS // self.dimension)
+        self.mean = self._checked_mean()
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether some combination has several images."""
+        return len(self.combinations) < self.count
+
+    def rows_of(self, chosen: Mask) -> Integers:
+        """The rows whose combinations a (K,) mask chooses."""
+        return np.flatnonzero(chosen[self.combination_of])
+
+    def blocks(self, rows: Integers | None = None) -> Iterator[tuple[Floats, Integers]]:
+        """Centred float64 blocks of the sorted `rows`, each with its row numbers."""
+        for block, numbers in self._read(np.arange(self.count) if rows is None else rows):
+            yield np.subtract(block, self.mean, dtype=np.float64), numbers
+
+    def matrix(self, rows: Integers) -> Floats:
+        """The sorted `rows`, centred, as one float32 array."""
+        result = np.empty((len(rows), self.dimension), dtype=np.float32)
+        start = 0
+        for block, _ in self._read(rows):
+            np.subtract(block, self.mean, out=result[start : start + len(block)], casting="unsafe")
+            start += len(block)
+        return result
+
+    def mean_blocks(self, chosen: Mask) -> Iterator[tuple[Floats, Integers]]:
+        """Blocks of the chosen combinations' mean embeddings, each with their indices."""
+        if not self.has_repeats:
+            for block, rows in self.blocks(self.rows_of(chosen)):
+                yield block, self.combination_of[rows]
+            return
+        indices = np.flatnonzero(chosen)
+        for start in range(0, len(indices), self._block_rows):
+            some = indices[start : start + self._block_rows]
+            yield self._combination_means[some].astype(np.float64), some
+
+    def spread(self, rows: Integers) -> Spread:
+        """The mean and principal axes of the sorted `rows`, relative to the overall mean."""
+        if len(rows) < self.dimension:
+            return Spread.from_rows(np.vstack([block for block, _ in self.blocks(rows)]))
+        if 2 * len(rows) <= self.count:
+            return Spread.from_sums(len(rows), *self._sums(rows))
+        others = np.ones(self.count, dtype=bool)
+        others[rows] = False
+        total, scatter = self._sums(np.flatnonzero(others))
+        return Spread.from_sums(len(rows), self._all_sums[0] - total, self._all_sums[1] - scatter)
+
+    @cached_property
+    def _all_sums(self) -> tuple[Floats, Floats]:
+        return self._sums(np.arange(self.count))
+
+    def _sums(self, rows: Integers) -> tuple[Floats, Floats]:
+        total, scatter = np.zeros(self.dimension), np.zeros((self.dimension, self.dimension))
+        for block, _ in self.blocks(rows):
+            total += block.sum(axis=0)
+            scatter += block.T @ block
+        return total, scatter
+
+    @cached_property
+    def _combination_means(self) -> Floats:
+        means = np.zeros((len(self.combinations), self.dimension), dtype=np.float32)
+        for block, rows in self.blocks():
+            present, local = np.unique(self.combination_of[rows], return_inverse=True)
+            sums = one_hot(local[:, None], [len(present)]).T @ block
+            means[present] += sums / self.images_each[present, None]
+        return means
+
+    def _read(self, rows: Integers) -> Iterator[tuple[Floats, Integers]]:
+        for start in range(0, len(rows), self._block_rows):
+            numbers = rows[start : start + self._block_rows]
+            block = self._take(numbers)
+            if self._normalise:
+                lengths = np.linalg.norm(block.astype(np.float64), axis=1, keepdims=True)
+                block = block / np.where(lengths > 0, lengths, 1)
+            yield block, numbers
+
+    def _take(self, rows: Integers) -> Floats:
+        if rows[-1] - rows[0] + 1 == len(rows):
+            return np.asarray(self._embeddings[rows[0] : rows[-1] + 1])
+        if isinstance(self._embeddings, np.ndarray):
+            return self._embeddings[rows]
+        # HDF5 reads a range far faster than a list of rows.
+        runs = np.split(rows, np.flatnonzero(np.diff(rows // self._block_rows)) + 1)
+        return np.vstack([self._embeddings[run[0] : run[-1] + 1][run - run[0]] for run in runs])
+
+    def _checked_mean(self) -> Floats:
+        total = np.zeros(self.dimension)
+        broken: list[int] = []
+        first, varies = None, False
+        for block, rows in self._read(np.arange(self.count)):
+            broken += rows[~np.isfinite(block).all(axis=1)].tolist()
+            first = block[0] if first is None else first
+            varies = varies or bool((block != first).any())
+            if not broken:
+                total += block.sum(axis=0, dtype=np.float64)
+        if broken:
+            raise ValueError(
+                f"The embeddings hold NaN or infinity in row {listing(broken)} (counting from 0)."
+            )
+        if not varies:
+            raise ValueError("The embeddings are constant: every image has the same vector.")
+        return total / self.count
+
+
+def _as_matrix(embeddings: Any) -> Any:
+    if hasattr(embeddings, "detach"):
+        if embeddings.device.type != "cpu":
+            raise ValueError(f"The embeddings are on {embeddings.device}. Call .cpu() first.")
+        tensor = embeddings.detach()
+        # NumPy has no bfloat16.
+        embeddings = (tensor.float() if tensor.element_size() < 4 else tensor).numpy()
+    elif hasattr(embeddings, "toarray"):
+        embeddings = embeddings.toarray()
+    elif not isinstance(getattr(embeddings, "dtype", None), np.dtype):
+        try:
+            embeddings = np.asarray(embeddings)
+        except ValueError:
+            raise ValueError("The embeddings' rows have unequal lengths.") from None
+    if len(embeddings.shape) != 2 or not embeddings.shape[1]:
+        raise ValueError(
+            f"The embeddings must have shape (images, dimensions), not {embeddings.shape}."
+        )
+    if embeddings.dtype.kind not in "fiub":
+        raise ValueError(f"The embeddings must be real numbers, not {embeddings.dtype}.")
+    return embeddings

@@ -1,0 +1,55 @@
+"""A look at the data set itself."""
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from composcope.figures.style import Chart, Look, Tables, short
+
+_COLUMNS = 10
+
+
+def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    if len(tables.get("examples", ())):
+        data = tables["examples"]
+        rows = [
+            (str(concept), list(zip(group["png"], map(short, group["label"]), strict=True)))
+            for concept, group in data.groupby("concept", sort=False)
+        ]
+        yield Chart(
+            "contact_sheet",
+            "Do the labels match the images?",
+            "One image for each value (80 values a concept at most), with the other concepts held "
+            "as still as the data allow. Check it before trusting any number.",
+            data,
+            image_rows(rows),
+        )
+
+
+def image_rows(
+    rows: Sequence[tuple[str, Sequence[tuple[str, str]]]], text_lines: int = 1
+) -> Figure:
+    """Named rows of (base64 PNG, caption) tiles. A long row wraps."""
+    lines = [
+        (name if start == 0 else "", tiles[start : start + _COLUMNS])
+        for name, tiles in rows
+        for start in range(0, len(tiles), _COLUMNS)
+    ]
+    width, pitch = max(len(tiles) for _, tiles in lines), 1.02 + 0.14 * text_lines
+    figure = Figure((1.6 + 0.9 * width, 0.9 * pitch * len(lines)), layout="constrained")
+    axes = figure.subplots()
+    for line, (name, tiles) in enumerate(lines):
+        top = line * pitch
+        axes.text(-0.1, top + 0.45, short(name), ha="right", va="center", fontweight="bold")
+        for column, (png, caption) in enumerate(tiles):
+            image = np.asarray(Image.open(io.BytesIO(base64.b64decode(png))))
+            axes.imshow(image, extent=(column, column + 0.9, top + 0.9, top))
+            size = 7 if max(map(len, caption.splitlines())) <= 15 else 4.5
+            axes.text(column + 0.45, top + 0.94, caption, ha="center", va="top", size=size)
+    axes.set(xlim=(0, width), ylim=(pitch * len(lines), 0))
+    axes.set_axis_off()
+    return figure

@@ -1,0 +1,47 @@
+"""Render every chart that the tables allow."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from composcope.figures import data, factors, scores
+from composcope.figures.style import Chart, Tables, house_style, model_looks
+from composcope.files.results import write_csv
+from composcope.names import slug
+
+_OF_A_DATASET = (scores, factors, data)
+
+
+def render_all(tables: Tables, folder: Path) -> list[dict[str, str]]:
+    """Write each chart as PNG, PDF and CSV, and list them for the report."""
+    folder.mkdir(parents=True, exist_ok=True)
+    listing = []
+    with house_style(), warnings.catch_warnings():
+        # A label in a script that the font lacks is still right in the CSV and the report.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        for section, name, chart in _charts(tables):
+            chart.figure.savefig(folder / f"{name}.png", dpi=130, metadata={"Software": None})
+            chart.figure.set_layout_engine("none")  # The layout is settled: do not solve it again.
+            chart.figure.savefig(folder / f"{name}.pdf", dpi=200, metadata={"CreationDate": None})
+            write_csv(folder / f"{name}.csv", chart.data)
+            listing.append(
+                {"section": section, "name": name, "title": chart.title, "caption": chart.caption}
+            )
+    return listing
+
+
+def _charts(tables: Tables) -> Iterator[tuple[str, str, Chart]]:
+    looks = model_looks(tables["models"])
+    for dataset in tables["datasets"]["dataset"]:
+        own = {
+            name: table[table["dataset"] == dataset]
+            for name, table in tables.items()
+            if "dataset" in table
+        }
+        whole_models = {
+            name: table[table["model"].isin(list(looks))] if "model" in table else table
+            for name, table in own.items()
+        }
+        for module in _OF_A_DATASET:
+            for chart in module.charts(whole_models, looks):
+                yield f"dataset:{dataset}", f"{slug(dataset)}--{chart.name}", chart

@@ -1,0 +1,145 @@
+"""Models side by side: R², accuracy and cosines."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from composcope.figures.style import (
+    METRIC_NAMES,
+    Chart,
+    Look,
+    Tables,
+    first_protocol,
+    heat_map,
+    model_legend,
+    panels,
+    protocol_name,
+    short,
+    wide,
+)
+
+_BARS = "Lines are 95% intervals over folds, black ticks are chance, and controls are grey."
+
+
+def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    metrics = tables["metrics"]
+    overall = metrics[metrics["concept"] == ""]
+    names = ["r2_whitened", "r2_logit", "accuracy"]
+    if overall.loc[overall["metric"] == "r2_whitened", "value"].isna().all():
+        names = ["r2_raw", "accuracy"]
+    yield Chart(
+        "r2",
+        "How additive is each model?",
+        "R² is the share of the variance that a sum of one vector a concept explains; 1 is a "
+        f"perfect sum. Accuracy is on combinations that the probes never saw. {_BARS}",
+        *_bars(overall, names, looks),
+    )
+    if len(tables["correlations"]) and overall["model"].nunique() > 1:
+        yield _r2_against_accuracy(tables["correlations"], looks)
+    yield _accuracy_by_concept(first_protocol(metrics))
+    if overall.loc[overall["metric"] == "cosine_across", "value"].notna().any():
+        yield Chart(
+            "cosines",
+            "Are the concepts orthogonal?",
+            "Mean absolute cosine between factors. The theory predicts values near 0 across "
+            f"concepts. Noise is nearly orthogonal too, so compare with chance. {_BARS}",
+            *_bars(overall, ["cosine_within", "cosine_across"], looks),
+        )
+    if len(cosines := first_protocol(tables["cosines"]).dropna(subset="value")):
+        yield _cosine_matrices(cosines)
+
+
+def _bars(
+    overall: pd.DataFrame, names: Sequence[str], looks: dict[str, Look]
+) -> tuple[pd.DataFrame, Figure]:
+    data = overall[overall["metric"].isin(names)]
+    groups = list(data.groupby(["probe", "scoring"], sort=False))
+    models = list(data["model"].unique())
+    size = (3.0, 0.75 + 0.26 * len(models))
+    figure, axes = panels(len(groups) * len(names), len(names), size, sharey=True)
+    for row, (protocol, group) in enumerate(groups):
+        for column, name in enumerate(names):
+            panel = axes[row * len(names) + column]
+            _draw_bars(
+                panel, group[group["metric"] == name].set_index("model").reindex(models), looks
+            )
+            panel.set_xlabel(METRIC_NAMES[name])
+        axes[row * len(names)].set_title(protocol_name(*protocol), loc="left", fontweight="bold")
+    return data, figure
+
+
+def _draw_bars(axes: Axes, rows: pd.DataFrame, looks: dict[str, Look]) -> None:
+    places = list(range(len(rows)))
+    axes.barh(places, rows["value"], 0.7, color=[looks[name].colour for name in rows.index])
+    axes.hlines(places, rows["low"], rows["high"], color="0.15", linewidth=1)
+    axes.plot(rows["chance"], places, "k|", markersize=13, markeredgewidth=1.6)
+    for place, value in enumerate(rows["value"]):
+        axes.text(1.16, place, "–" if pd.isna(value) else f"{value:.2f}", ha="right", va="center")
+    axes.set_yticks(places, [short(name) for name in rows.index])
+    left = min(0.0, *rows["value"].dropna(), *rows["chance"].dropna(), 0.0) - 0.02
+    axes.set(xlim=(left, 1.18), ylim=(len(rows) - 0.5, -0.5), xticks=[0, 0.25, 0.5, 0.75, 1])
+    axes.grid(axis="y", visible=False)
+
+
+def _r2_against_accuracy(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
+    groups = list(data.groupby(["probe", "scoring"], sort=False))
+    figure, axes = panels(len(groups), size=(3.0, 2.8), sharey=True)
+    for panel, (protocol, group) in zip(axes, groups, strict=True):
+        for model, r2, accuracy in group[["model", "r2_whitened", "accuracy"]].to_numpy():
+            panel.plot(r2, accuracy, looks[model].marker, color=looks[model].colour, markersize=9)
+        pearson = group["pearson"].iloc[0]
+        summary = "r undefined" if pd.isna(pearson) else f"r = {pearson:.2f}"
+        title = f"{protocol_name(*protocol)}\n{summary}, {len(group)} models"
+        panel.set(
+            title=title,
+            xlabel="whitened R²",
+            xlim=(min(0, group["r2_whitened"].min()) - 0.03, 1.03),
+        )
+    axes[0].set_ylabel("accuracy on unseen combinations")
+    model_legend(figure, looks, list(data["model"].unique()))
+    return Chart(
+        "r2_accuracy",
+        "Does additivity go with generalization?",
+        "One point a model, with Pearson's r over them. With few models, r is a weak guide.",
+        data,
+        figure,
+    )
+
+
+def _accuracy_by_concept(metrics: pd.DataFrame) -> Chart:
+    data = metrics[(metrics["metric"] == "accuracy") & (metrics["concept"] != "")]
+    table = wide(data, "model", "concept")
+    table = pd.concat(
+        [table, wide(data, "model", "concept", "chance").iloc[:1].set_axis(["(chance)"])]
+    )
+    figure, (axes,) = panels(1, size=(1 + 0.6 * table.shape[1], 0.7 + 0.28 * len(table)))
+    heat_map(axes, table)
+    axes.set_title(protocol_name(*data.iloc[0][["probe", "scoring"]]))
+    return Chart(
+        "accuracy",
+        "Which concepts can be read?",
+        "Accuracy on unseen combinations, for each concept. The last row is the first model's "
+        "accuracy with shuffled labels.",
+        data,
+        figure,
+    )
+
+
+def _cosine_matrices(data: pd.DataFrame) -> Chart:
+    groups = list(data.groupby("model", sort=False))
+    side = 1.2 + 0.33 * data["concept"].nunique()
+    figure, axes = panels(len(groups), 2 if len(groups) == 4 else 3, (side + 0.2, side - 0.3))
+    for panel, (model, group) in zip(axes, groups, strict=True):
+        heat_map(panel, wide(group, "other", "concept"))
+        panel.set_title(short(model))
+    return Chart(
+        "cosine_matrix",
+        "Which concepts share directions?",
+        "Mean absolute cosine between the factors of each two concepts; the diagonal is within a "
+        f"concept ({protocol_name(*data.iloc[0][['probe', 'scoring']])}). Dark cells off the "
+        "diagonal are entangled concepts.",
+        data,
+        figure,
+    )

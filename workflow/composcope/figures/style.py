@@ -1,0 +1,152 @@
+"""The look that all figures share."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+Tables = dict[str, pd.DataFrame]
+
+# seaborn's colour-blind palette without its grey, which is kept for the controls.
+COLOURS = [colour for index, colour in enumerate(sns.color_palette("colorblind")) if index != 7]
+_GREYS = ["0.45", "0.7", "0.25"]
+_MARKERS = "osD^vP"
+
+METRIC_NAMES = {
+    "r2_whitened": "whitened R²",
+    "r2_logit": "logit R²",
+    "r2_raw": "raw R²",
+    "accuracy": "accuracy",
+    "cosine_within": "|cos| within a concept",
+    "cosine_across": "|cos| across concepts",
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A figure, how to read it, and the rows that it shows."""
+
+    name: str
+    title: str
+    caption: str
+    data: pd.DataFrame
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: Any
+    marker: str
+
+
+def model_looks(models: pd.DataFrame) -> dict[str, Look]:
+    """One colour a model. Past nine models the colours repeat with another marker."""
+    colours = cycle([Look(colour, marker) for marker in _MARKERS for colour in COLOURS])
+    greys = cycle([Look(grey, marker) for grey, marker in zip(_GREYS, "X*h", strict=True)])
+    whole = models[models["layer"].isna()].drop_duplicates("model")
+    return {
+        name: next(greys if control else colours)
+        for name, control in zip(whole["model"], whole["control"], strict=True)
+    }
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    settings = {
+        **sns.axes_style("whitegrid"),
+        **sns.plotting_context("paper", font_scale=1.05),
+        "font.sans-serif": ["DejaVu Sans"],
+        "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+        "grid.color": "0.92",
+        # A label such as "$5" is text, not mathematics.
+        "text.parse_math": False,
+        "pdf.fonttype": 42,
+    }
+    with mpl.rc_context(settings):
+        yield
+
+
+def panels(
+    count: int, columns: int = 3, size: tuple[float, float] = (3.2, 2.7), **shared: Any
+) -> tuple[Figure, list[Axes]]:
+    """A grid of `count` axes, each about `size` inches."""
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    figure = Figure((size[0] * columns + 0.8, size[1] * rows + 0.4), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for unused in axes[count:]:
+        unused.remove()
+    return figure, axes[:count]
+
+
+def model_legend(
+    figure: Figure, looks: dict[str, Look], models: Sequence[str], extra: Sequence[Line2D] = ()
+) -> None:
+    handles = [
+        Line2D([], [], color=looks[name].colour, marker=looks[name].marker) for name in models
+    ]
+    labels = [*map(short, models), *(str(handle.get_label()) for handle in extra)]
+    figure.legend([*handles, *extra], labels, loc="outside right upper", frameon=False)
+    width, height = figure.get_size_inches()
+    figure.set_size_inches(width + 1.4, max(height, 0.21 * len(labels) + 0.3))
+
+
+def heat_map(
+    axes: Axes, table: pd.DataFrame, top: float = 1, text: Any = None, **more: Any
+) -> None:
+    shown = table.rename(index=short, columns=short).astype(float)
+    sns.heatmap(
+        shown,
+        ax=axes,
+        vmin=0,
+        vmax=top,
+        cmap="Blues",
+        cbar=False,
+        linewidths=0.5,
+        annot=table.size <= 400 if text is None else text,
+        annot_kws={"size": 8},
+        xticklabels=True,
+        yticklabels=True,
+        **{"fmt": ".2f", **more},
+    )
+    axes.grid(False)
+    axes.set(xlabel="", ylabel="")
+    axes.tick_params(axis="y", rotation=0)
+    axes.set_xticks(axes.get_xticks(), shown.columns, rotation=35, ha="right")
+
+
+def short(name: object) -> str:
+    text = str(name)
+    return text if len(text) <= 26 else f"{text[:14]}…{text[-11:]}"
+
+
+def wrapped(text: str, width: int = 44) -> str:
+    return textwrap.fill(text, width)
+
+
+def protocol_name(probe: object, scoring: object) -> str:
+    return f"{probe} probe, {scoring} scoring"
+
+
+def first_protocol(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the first probe and scoring, which is the run's main one."""
+    if table.empty:
+        return table
+    first = table.iloc[0]
+    return table[(table["probe"] == first["probe"]) & (table["scoring"] == first["scoring"])]
+
+
+def wide(table: pd.DataFrame, index: str, columns: str, values: str = "value") -> pd.DataFrame:
+    """Pivot, keeping the order in which rows and columns first appear."""
+    pivoted = table.pivot(index=index, columns=columns, values=values)
+    return pivoted.reindex(index=table[index].unique(), columns=table[columns].unique())

@@ -1,0 +1,124 @@
+"""A prepared data set: its labels and images in one HDF5 file."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from tqdm import tqdm
+
+from composcope.files.formats import create_hdf5, open_hdf5
+from composcope.files.images import Pixels, decode
+from composcope.files.labelled import Labels
+
+_BLOCK = 64
+_PROBLEMS_SHOWN = 50
+
+
+def pixel_digest(pixels: Pixels) -> bytes:
+    """Of what an encoder sees, so that neither the file's name nor its metadata count."""
+    return hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).digest()
+
+
+def write_archive(
+    path: Path,
+    labels: Labels,
+    images: Iterable[Pixels | bytes | Path] | None,
+    provenance: dict[str, Any],
+) -> None:
+    """Store equal-sized arrays as arrays, and image files as they are, after decoding each once.
+
+    All images that cannot be read are reported in one error.
+    """
+    with create_hdf5(path, "dataset") as file:
+        labels.write(file)
+        file.attrs["provenance"] = json.dumps(provenance, sort_keys=True)
+        if images is not None:
+            _write_images(file, labels.images, images)
+
+
+def _write_images(
+    file: h5py.File, names: Sequence[str], images: Iterable[Pixels | bytes | Path]
+) -> None:
+    digests: list[bytes] = []
+    problems, offsets = [], [0]
+    stream = zip(names, tqdm(images, "Preparing", len(names), unit="image", delay=5), strict=True)
+    while block := list(islice(stream, _BLOCK)):
+        arrays = [image for _, image in block if isinstance(image, np.ndarray)]
+        if arrays:
+            shape = arrays[0].shape
+            chunks = (min(_BLOCK, len(names)), *shape)
+            stored = file.require_dataset(
+                "pixels", (len(names), *shape), np.uint8, chunks=chunks, compression="lzf"
+            )
+            stored[len(digests) : len(digests) + len(arrays)] = np.stack(arrays)
+            digests += map(pixel_digest, arrays)
+            continue
+        for name, image in block:
+            assert not isinstance(image, np.ndarray)
+            try:
+                with image.open("rb") if isinstance(image, Path) else io.BytesIO(image) as source:
+                    digests.append(pixel_digest(decode(source)))
+                    source.seek(0)
+                    data = source.read()
+            except (OSError, ValueError) as error:
+                problems.append(f"  {name}: {getattr(error, 'strerror', None) or error}")
+            else:
+                if not problems:
+                    offsets.append(_append(file, data))
+    if problems:
+        more = ["  …"] if len(problems) > _PROBLEMS_SHOWN else []
+        heading = f"{len(problems):,} of {len(names):,} images are missing or unreadable:"
+        raise ValueError("\n".join([heading, *problems[:_PROBLEMS_SHOWN], *more]))
+    file["digests"] = np.frombuffer(b"".join(digests), np.uint8).reshape(len(names), -1)
+    if "bytes" in file:
+        file["offsets"] = offsets
+
+
+def _append(file: h5py.File, data: bytes) -> int:
+    if "bytes" not in file:
+        file.create_dataset("bytes", (0,), np.uint8, maxshape=(None,), chunks=(2**18,))
+    stored = file["bytes"]
+    start = len(stored)
+    stored.resize((start + len(data),))
+    stored[start:] = np.frombuffer(data, np.uint8)
+    return start + len(data)
+
+
+class Archive:
+    """An open data set file. One made for ready embeddings has labels and no images."""
+
+    def __init__(self, file: h5py.File) -> None:
+        self._file = file
+        self.labels = Labels.read(file)
+        self.provenance: dict[str, Any] = json.loads(file.attrs["provenance"])
+        self.digests: list[bytes] = [row.tobytes() for row in file.get("digests", np.empty(0))[()]]
+
+    def images_digest(self) -> str:
+        return hashlib.sha256(b"".join(self.digests)).hexdigest()
+
+    def images(self, rows: Sequence[int]) -> list[Pixels]:
+        """The (height, width, 3) images of ascending rows, each checked against its digest."""
+        if "pixels" in self._file:
+            runs = np.split(np.array(rows), np.flatnonzero(np.diff(rows) > _BLOCK) + 1)
+            stored = self._file["pixels"]
+            images = [image for run in runs for image in stored[run[0] : run[-1] + 1][run - run[0]]]
+        else:
+            bounds = (self._file["offsets"][row : row + 2] for row in rows)
+            images = [decode(io.BytesIO(self._file["bytes"][start:stop])) for start, stop in bounds]
+        for row, image in zip(rows, images, strict=True):
+            if pixel_digest(image) != self.digests[row]:
+                raise ValueError(f"{self._file.filename} is damaged. Delete it and run again.")
+        return images
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[Archive]:
+    with open_hdf5(path, "dataset") as file:
+        yield Archive(file)

@@ -1,0 +1,75 @@
+"""The version of every stored format, and the checks on opening one."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+VERSIONS = {
+    "store": 1,
+    "entry": 1,
+    "dataset": 1,
+    "shard": 1,
+    "embeddings": 1,
+    "probes": 1,
+    "results": 1,
+}
+
+
+def header(kind: str) -> dict[str, Any]:
+    return {"format": f"composcope-{kind}", "format_version": VERSIONS[kind]}
+
+
+def check_header(found: Mapping[str, Any], kind: str, path: Path) -> None:
+    if found.get("format") != f"composcope-{kind}":
+        raise ValueError(f"{path} is not a composcope {kind} file.")
+    if found["format_version"] > VERSIONS[kind]:
+        raise ValueError(
+            f"{path} comes from a newer release of composcope ({kind} format "
+            f"{found['format_version']}; this release reads up to {VERSIONS[kind]}). Upgrade it."
+        )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield temporary
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, data: Mapping[str, Any]) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(data), encoding="utf-8")
+
+
+def read_json(path: Path, kind: str | None = None) -> dict[str, Any]:
+    data: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+    if kind:
+        check_header(data, kind, path)
+    return data
+
+
+@contextmanager
+def create_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
+    # Through a Python file, so that a full disk is a plain OSError and HDF5 takes no lock,
+    # which fails on NFS and Lustre. There is one writer, and the file appears by renaming.
+    with replacing(path) as temporary, temporary.open("w+b") as raw, h5py.File(raw, "w") as file:
+        file.attrs.update(header(kind))
+        yield file
+
+
+@contextmanager
+def open_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
+    with h5py.File(path, "r", locking=False) as file:
+        check_header(file.attrs, kind, path)
+        yield file

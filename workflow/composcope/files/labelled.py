@@ -1,0 +1,61 @@
+"""The labels that data set files and embedding files both hold, and embedding files."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from composcope.arrays import Integers
+from composcope.concepts.space import ConceptSpace
+from composcope.files.digests import data_digest
+from composcope.files.formats import open_hdf5
+
+
+@dataclass(frozen=True)
+class Labels:
+    """N named images with their (N, c) codes."""
+
+    space: ConceptSpace
+    codes: Integers
+    images: list[str]
+
+    def digest(self) -> str:
+        codes = hashlib.sha256(self.codes.astype("<i4").tobytes()).hexdigest()
+        return data_digest([self.space.names, self.space.values, self.images, codes])
+
+    def write(self, file: h5py.File) -> None:
+        text = h5py.string_dtype()
+        file["labels"] = self.codes.astype(np.int32)
+        file.create_dataset("images", data=self.images, dtype=text)
+        file.create_dataset("concepts", data=self.space.names, dtype=text)
+        # By position: a concept's name may hold a slash, which HDF5 takes for a path.
+        for index, values in enumerate(self.space.values):
+            file.create_dataset(f"values/{index}", data=values, dtype=text)
+
+    @classmethod
+    def read(cls, file: h5py.File) -> "Labels":
+        names = tuple(file["concepts"].asstr()[()])
+        values = tuple(tuple(file[f"values/{index}"].asstr()[()]) for index in range(len(names)))
+        images = file["images"].asstr()[()].tolist()
+        return cls(ConceptSpace(names, values), file["labels"][()], images)
+
+
+@dataclass(frozen=True)
+class EmbeddingFile:
+    vectors: h5py.Dataset
+    labels: Labels
+    provenance: dict[str, Any]
+
+
+@contextmanager
+def open_embeddings(path: Path) -> Iterator[EmbeddingFile]:
+    with open_hdf5(path, "embeddings") as file:
+        yield EmbeddingFile(
+            file["embeddings"], Labels.read(file), json.loads(file.attrs["provenance"])
+        )

@@ -1,0 +1,1 @@
+"""The geometry of concept factors. Nothing here trains."""

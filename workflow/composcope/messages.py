@@ -1,0 +1,29 @@
+"""Helpers for the text of errors and warnings."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Quote and join items, cutting a long list short."""
+    quoted = [repr(item) for item in items]
+    more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:
+    """The error for a name that is not among the known ones."""
+    choices = list(known)
+    close = get_close_matches(str(name), choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return ValueError(f"Unknown {kind} {name!r}.{hint} Choose from {listing(choices, 20)}.")
+
+
+def missing_extra(module: str | None) -> str:
+    """What to say when an optional library is not installed."""
+    encoders = ("torch", "torchvision", "open_clip", "timm", "transformers")
+    extra = "encoders" if str(module).split(".")[0] in encoders else "workflow"
+    return (
+        f"{module} is not installed. It comes with the {extra!r} extra: in a clone of composcope, "
+        f"run pip install '.[{extra}]', or add [{extra}] to the wheel or git URL you installed."
+    )

@@ -1,0 +1,63 @@
+"""Merge a user's config over the defaults, and refuse what the schema does not know."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonschema import Draft202012Validator, ValidationError
+
+from ..messages import listing, unknown
+
+
+def load_config(given: Mapping[str, Any], defaults: Path, schema: Path) -> dict[str, Any]:
+    config = _merged(_read(defaults), given)
+    errors = Draft202012Validator(_read(schema)).iter_errors(config)
+    # A misspelt key also makes a required one missing, and is the more useful thing to say.
+    if first := min(errors, key=lambda e: e.validator != "additionalProperties", default=None):
+        raise ValueError(_explain(first))
+    for kind in ("datasets", "models"):
+        for name in config["run"][kind]:
+            if name not in config[kind]:
+                raise ValueError(f"In run.{kind}: {unknown(kind[:-1], name, config[kind])}")
+    return config
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return dict(yaml.safe_load(path.read_text(encoding="utf-8")))
+
+
+def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """As Snakemake does: mappings merge, and lists are replaced. Keys become text."""
+    result = dict(defaults)
+    for key, value in given.items():
+        if isinstance(value, Mapping):
+            base = result.get(str(key))
+            value = _merged(base if isinstance(base, Mapping) else {}, value)
+        result[str(key)] = value
+    return result
+
+
+def _explain(error: ValidationError) -> str:
+    place = ".".join(map(str, error.absolute_path)) or "the config"
+    schema: Any = error.schema
+    instance: Any = error.instance
+    if error.validator == "additionalProperties":
+        key = next(key for key in instance if key not in schema["properties"])
+        return f"In {place}: {unknown('key', key, schema['properties'])}"
+    if "propertyNames" in error.absolute_schema_path:
+        return f"In {place}: the key {instance!r} does not apply to this backend or kind."
+    if error.validator == "enum":
+        return f"In {place}: {unknown('value', instance, map(str, schema['enum']))}"
+    if error.validator == "required":
+        missing = [key for key in schema["required"] if key not in instance]
+        return f"In {place}: {listing(missing)} is missing."
+    if error.validator == "type" and schema["type"] == "array" and isinstance(instance, str):
+        return f"In {place}: this must be a list, such as [{instance}]."
+    if (
+        error.validator == "type"
+        and schema["type"] == "string"
+        and isinstance(instance, int | float)
+    ):
+        return f"In {place}: this must be text, but YAML read it as {instance!r}. Put it in quotes."
+    return f"In {place}: {error.message}."

@@ -1,0 +1,182 @@
+"""Each job's slice of the config, its code hash and its stamp."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from .. import __version__
+from ..files.digests import data_digest
+from ..names import slug
+from .catalogue import Model, expand_models
+from .code import CodeHashes
+from .watch import fingerprint
+
+STATE = "results/.state"
+MEASURES = ("accuracy", "factorization", "orthogonality", "rank")
+
+Wildcards = Mapping[str, str]
+
+_ENCODER_LIBRARIES = ("torch", "torchvision", "pillow", "open_clip_torch", "timm", "transformers")
+_ANALYSIS_LIBRARIES = (
+    "numpy",
+    "scipy",
+    "pandas",
+    "pillow",
+    "scikit-learn",
+    "matplotlib",
+    "seaborn",
+)
+_WEIGHT_KEYS = ("backend", "name", "pretrained", "revision", "seed", "pooling", "size")
+
+# The wildcards that a stage's settings depend on. Jobs that agree in them share a stamp.
+_SCOPES = {
+    "prepare": ("dataset",),
+    "weights": ("model",),
+    "encode": ("dataset", "model"),
+    "embed": ("model",),
+    "probes": ("evaluation",),
+    "summarise": ("dataset", "model"),
+}
+
+
+class Plan:
+    def __init__(self, config: dict[str, Any], package: Path) -> None:
+        self.config = config
+        self.datasets = {slug(name): name for name in config["run"]["datasets"]}
+        self.models = expand_models(config)
+        self.evaluations = {
+            f"{each['probe']}-{each['scoring']}": each for each in config["run"]["evaluations"]
+        }
+        self.pairs = [(dataset, model) for dataset in self.datasets for model in self.models]
+        self._code = CodeHashes(package)
+        self._jobs: dict[str, dict[str, Any]] = {}
+        self._stamps: dict[str, str] = {}
+        self._encoder_versions = _installed(_ENCODER_LIBRARIES)
+        self._analysis_versions = _installed(_ANALYSIS_LIBRARIES)
+
+    def job(self, stage: str) -> Callable[[Wildcards], str]:
+        """For a rule's `params`: all that the stage is told, as JSON."""
+        return lambda wildcards: json.dumps(self._job(stage, wildcards), ensure_ascii=False)
+
+    def stamp(self, stage: str) -> Callable[[Wildcards], str]:
+        """For a rule's `input`: a file that exists only while the job's results are current."""
+        return lambda wildcards: self._stamp(stage, wildcards)
+
+    def stamps(self, *stages: str) -> list[str]:
+        """For a target: the stamps of these stages, or of all.
+
+        A missing input forces a job only if the target asks for that input too.
+        """
+        chosen = (job for job in self._all_jobs() if not stages or job[0] in stages)
+        return sorted({self._stamp(stage, wildcards) for stage, wildcards in chosen})
+
+    def dataset(self, name: str) -> dict[str, Any]:
+        return dict(_look_up(self.config["datasets"], _look_up(self.datasets, name)))
+
+    def model(self, name: str) -> Model:
+        model: Model = _look_up(self.models, name)
+        return model
+
+    def parts(self, dataset: str) -> int:
+        return int(self.dataset(dataset).get("embedding_jobs", 1))
+
+    def _all_jobs(self) -> Iterator[tuple[str, Wildcards]]:
+        for dataset in self.datasets:
+            yield from ((stage, {"dataset": dataset}) for stage in ("prepare", "describe"))
+        for dataset, model in self.pairs:
+            own = {"dataset": dataset, "model": model}
+            yield from ((stage, own) for stage in ("embed", "summarise"))
+            encoder = own | {"model": self.models[model].encoder}
+            yield from ((stage, encoder) for stage in ("weights", "encode"))
+        yield from (("probes", {"evaluation": name}) for name in self.evaluations)
+        yield from ((stage, {}) for stage in (*MEASURES, "tables", "figures", "report"))
+
+    def _stamp(self, stage: str, wildcards: Wildcards) -> str:
+        job = self._job(stage, wildcards)
+        if (family := job["family"]) not in self._stamps:
+            name = fingerprint(job["planned"], Path(STATE, "watched", f"{family}.json"))
+            self._stamps[family] = f"{STATE}/stamps/{family}/{name}.stamp"
+        return self._stamps[family]
+
+    def _job(self, stage: str, wildcards: Wildcards) -> dict[str, Any]:
+        scope = {key: wildcards[key] for key in _SCOPES.get(stage, ())}
+        family = "/".join([stage, *scope.values()])
+        if family not in self._jobs:
+            job = {
+                "stage": stage,
+                "settings": self._settings(stage, scope),
+                "code": self._code(f"stages.{stage}"),
+                "store": self.config["store"],
+            }
+            encodes = stage in ("weights", "encode")
+            versions = self._encoder_versions if encodes else self._analysis_versions
+            job["planned"] = data_digest([job, versions, __version__])[:16]
+            # These change no result, so they stay out of the stamp.
+            if stage == "encode":
+                job["runtime"] = self._embedding(scope, "device", "batch_size", "shard_size")
+            self._jobs[family] = job | {"family": family, "state": STATE}
+        return self._jobs[family]
+
+    def _settings(self, stage: str, scope: Wildcards) -> dict[str, Any]:
+        match stage:
+            case "prepare":
+                return _without(self.dataset(scope["dataset"]), "embedding_jobs")
+            case "weights":
+                settings = self.model(scope["model"]).settings
+                return {key: settings[key] for key in _WEIGHT_KEYS if key in settings}
+            case "encode":
+                settings = self.model(scope["model"]).settings
+                return {
+                    "backend_code": self._code(f"encoders.{settings['backend']}_backend"),
+                    "layers": sorted(settings.get("layers", [])),
+                    "parts": self.parts(scope["dataset"]),
+                    **self._embedding(scope, "precision", "resize", "compile"),
+                }
+            case "embed":
+                return {"layer": self.model(scope["model"]).layer or 0}
+            case "probes":
+                return dict(self.config["evaluation"] | self.evaluations[scope["evaluation"]])
+            case "summarise":
+                return {
+                    "dataset": self.datasets[scope["dataset"]],
+                    "model": self.model(scope["model"]).row(),
+                    "evaluation": self.config["evaluation"],
+                    "evaluations": list(self.evaluations),
+                }
+            case "tables":
+                return {"datasets": list(self.datasets.values()), "config": self._used_config()}
+        return {}
+
+    def _used_config(self) -> dict[str, Any]:
+        """The config without the catalogue entries that this run leaves aside."""
+        run = self.config["run"]
+        used = {
+            kind: {name: self.config[kind][name] for name in run[kind]}
+            for kind in ("datasets", "models")
+        }
+        return _without(self.config, "store") | used
+
+    def _embedding(self, scope: Wildcards, *keys: str) -> dict[str, Any]:
+        settings = self.config["embedding"] | self.model(scope["model"]).settings
+        return {key: settings[key] for key in keys}
+
+
+def _look_up(known: Mapping[str, Any], name: str) -> Any:
+    if name not in known:
+        raise ValueError(f"{name!r} is not in this run. Add it under `run:` in the config.")
+    return known[name]
+
+
+def _without(settings: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in keys}
+
+
+def _installed(libraries: Iterable[str]) -> dict[str, str]:
+    versions = {}
+    for library in libraries:
+        with suppress(PackageNotFoundError):
+            versions[library] = version(library)
+    return versions

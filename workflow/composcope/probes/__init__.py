@@ -1,0 +1,1 @@
+"""Linear readouts: one softmax head a concept."""

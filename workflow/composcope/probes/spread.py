@@ -1,0 +1,40 @@
+"""The mean and principal axes of training rows, which both convex probes work in."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigh
+
+from composcope.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The covariance of `count` rows is `axes · diag(variances) · axesᵀ`, with (d, r) axes."""
+
+    count: int
+    mean: Floats
+    variances: Floats
+    axes: Floats
+
+    @property
+    def mean_variance(self) -> float:
+        """v, the scale of every penalty. It is 1 for identical rows, which teach nothing."""
+        return float(self.variances.sum()) / len(self.mean) or 1.0
+
+    @classmethod
+    def from_sums(cls, count: int, total: Floats, scatter: Floats) -> "Spread":
+        """From Σx and Σxxᵀ. The rows should be roughly centred, or the subtraction loses digits."""
+        mean = total / count
+        variances, axes = eigh(scatter / count - np.outer(mean, mean), driver="evd")
+        return cls(count, mean, np.maximum(variances, 0), axes)
+
+    @classmethod
+    def from_rows(cls, rows: Floats) -> "Spread":
+        mean = rows.mean(axis=0, dtype=np.float64)
+        centred = rows - mean
+        if len(rows) >= rows.shape[1]:
+            about_mean = cls.from_sums(len(rows), np.zeros_like(mean), centred.T @ centred)
+            return cls(len(rows), mean, about_mean.variances, about_mean.axes)
+        _, singular, axes = np.linalg.svd(centred, full_matrices=False)
+        return cls(len(rows), mean, singular**2 / len(rows), axes.T)

@@ -1,0 +1,27 @@
+"""The facts that a result records about how it was made."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+
+NUMERICAL_LIBRARIES = ("numpy", "scipy", "pandas")
+
+
+def versions(libraries: Iterable[str]) -> dict[str, str]:
+    return {library: version(library) for library in libraries}
+
+
+def provenance_table(facts: Mapping[str, Any]) -> pd.DataFrame:
+    """Nested facts as rows of a dotted key and its text."""
+
+    def rows(prefix: str, mapping: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        for key, value in mapping.items():
+            if isinstance(value, Mapping):
+                yield from rows(f"{prefix}{key}.", value)
+            else:
+                yield prefix + key, value if isinstance(value, str) else json.dumps(value)
+
+    return pd.DataFrame(rows("", facts), columns=["key", "value"])

@@ -1,0 +1,1 @@
+"""Tables and pictures in, one HTML page out."""

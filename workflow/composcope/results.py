@@ -1,0 +1,43 @@
+"""What every measurement returns: named tables, and warnings for the reader."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Results:
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def labelled(self, **columns: str) -> "Results":
+        """Put constant columns in front of every table."""
+        return Results(
+            {
+                name: table.assign(**columns)[[*columns, *table]]
+                for name, table in self.tables.items()
+            },
+            self.warnings,
+        )
+
+    def about(self, subject: str) -> "Results":
+        """Say in each warning what it is about."""
+        return Results(self.tables, [f"{subject}: {warning}" for warning in self.warnings])
+
+
+def combine(parts: Iterable[Results]) -> Results:
+    """Stack the tables of one name, and keep each warning once."""
+    tables: dict[str, list[pd.DataFrame]] = defaultdict(list)
+    warnings: dict[str, None] = {}
+    for part in parts:
+        warnings |= dict.fromkeys(part.warnings)
+        for name, table in part.tables.items():
+            tables[name].append(table)
+    # An empty table has untyped columns, which would turn the others' numbers into objects.
+    stacked = {
+        name: pd.concat([table for table in pieces if len(table)] or pieces[:1], ignore_index=True)
+        for name, pieces in tables.items()
+    }
+    return Results(stacked, list(warnings))

@@ -1,0 +1,1 @@
+"""One thin entry point a rule: read, call the library, write."""

@@ -1,0 +1,39 @@
+"""Gather a data set's vectors from the store's shards, and add labels and provenance."""
+
+import json
+from pathlib import Path
+
+from composcope.files.archive import open_archive
+from composcope.files.formats import create_hdf5, read_json
+from composcope.files.shards import Shards, gather
+from composcope.stages.job import Job
+
+
+def run(job: Job) -> None:
+    first, *others = map(read_json, job.paths("parts"))
+    with open_archive(job.path("dataset")) as archive:
+        labels, layer = archive.labels, job.settings["layer"]
+        try:
+            if any(other != first for other in others):
+                raise LookupError("The parts were encoded with different libraries or weights.")
+            places = Shards(job.store, first["keys"][str(layer)]).locate(archive.digests)
+        except LookupError as error:
+            for part in job.paths("parts"):
+                part.unlink(missing_ok=True)
+            raise ValueError(f"{error} Run again to encode what is missing.") from error
+        provenance = {
+            **first["encoder"],
+            "layer": layer or "final",
+            "data": archive.provenance,
+            "images_digest": archive.images_digest(),
+            "labels_digest": labels.digest(),
+        }
+
+    def build(folder: Path) -> None:
+        with create_hdf5(folder / "output", "embeddings") as file:
+            devices = gather(places, file, "embeddings")
+            labels.write(file)
+            file.attrs["provenance"] = json.dumps(provenance | {"devices": devices}, sort_keys=True)
+
+    job.uses(places)
+    job.cached(build, content=[provenance, sorted(path.name for path in places)], libraries=())

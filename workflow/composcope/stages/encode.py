@@ -1,0 +1,91 @@
+"""Encode the images that the store lacks, for one part of a data set."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from tqdm import tqdm
+
+from composcope.encoders.contract import FINAL, Encoder, Options
+from composcope.encoders.running import encode_rows, open_encoder
+from composcope.files.archive import Archive, open_archive
+from composcope.files.digests import data_digest
+from composcope.files.formats import read_json, write_json
+from composcope.files.shards import Shards
+from composcope.provenance import versions
+from composcope.stages.job import Job
+from composcope.stages.weights import as_weights, weights_digest
+
+logger = logging.getLogger(__name__)
+
+
+def run(job: Job) -> None:
+    record = read_json(job.path("weights"))
+    identity = encoder_identity(job, record)
+    keys = {layer: data_digest([identity, layer]) for layer in (FINAL, *job.settings["layers"])}
+    with open_archive(job.path("dataset")) as archive:
+        _fill(job, record, archive, keys)
+    write_json(job.path("output"), {"encoder": identity, "keys": keys})
+
+
+def encoder_identity(job: Job, record: dict[str, Any]) -> dict[str, Any]:
+    """All that decides a model's vectors, and nothing else: a miss can cost GPU-days."""
+    return {
+        "backend": record["backend"],
+        "recipe": record["recipe"],
+        "weights_digest": record["digest"],
+        "versions": versions(record["libraries"]),
+        **{key: job.settings[key] for key in ("backend_code", "precision", "resize")},
+    }
+
+
+@contextmanager
+def loaded(job: Job, record: dict[str, Any], options: Options) -> Iterator[Encoder]:
+    weights = as_weights(record)
+    with open_encoder(record["backend"], weights, options) as encoder:
+        # A job can wait for hours, while training overwrites the checkpoint.
+        if weights_digest(weights) != record["digest"]:
+            job.path("weights").unlink(missing_ok=True)
+            raise ValueError("The weights have changed since this run began. Run it again.")
+        yield encoder
+
+
+def _fill(job: Job, record: dict[str, Any], archive: Archive, keys: dict[int, str]) -> None:
+    row_of: dict[bytes, int] = {}
+    for row, digest in enumerate(archive.digests):
+        row_of.setdefault(digest, row)
+    distinct, parts = list(row_of), job.settings["parts"]
+    part, size = int(job.flags["part"][0]), job.runtime["shard_size"]
+    own = distinct[len(distinct) * part // parts : len(distinct) * (part + 1) // parts]
+    shards = {layer: Shards(job.store, key) for layer, key in keys.items()}
+
+    def missing(digests: list[bytes]) -> list[bytes]:
+        lacking = {digest for each in shards.values() for digest in each.missing(digests)}
+        return [digest for digest in digests if digest in lacking]
+
+    if not (wanted := missing(own)):
+        logger.info("All %d vectors are in the store", len(own))
+        return
+    layers = tuple(job.settings["layers"])
+    choices = {key: job.settings[key] for key in ("precision", "resize", "compile")}
+    options = Options(job.runtime["device"], layers=layers, **choices)
+    with ExitStack() as stack:
+        encoder = stack.enter_context(loaded(job, record, options))
+        title = f"{' '.join(job.flags['about'])} on {encoder.device_name}"
+        bar = stack.enter_context(tqdm(None, title, len(wanted), unit="image", mininterval=2))
+        for start in range(0, len(own), size):
+            chunk = own[start : start + size]
+            with job.store.writing(data_digest([keys[FINAL], [each.hex() for each in chunk]])):
+                if not (digests := missing(chunk)):
+                    continue
+                rows = [row_of[digest] for digest in digests]
+                workers = max(1, job.threads - 1) if encoder.device_name != "cpu" else 1
+                outputs = encode_rows(
+                    encoder, archive.images, rows, job.runtime["batch_size"], workers, bar.update
+                )
+                for layer, vectors in outputs.items():
+                    if shards[layer].missing(digests):
+                        shards[layer].add(digests, vectors, encoder.device_name)
+                bar.clear()
+                logger.info("Encoded %d images", len(digests))

@@ -1,0 +1,159 @@
+import importlib.util
+import json
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+
+from snakemake.exceptions import WorkflowError
+from snakemake.settings.types import DeploymentMethod
+
+ROOT = Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).resolve().parents[1]
+# In a clone the package lies in workflow/; a wheel holds the workflow inside the package.
+PACKAGE = ROOT / "workflow" / "composcope"
+if not PACKAGE.is_dir():
+    PACKAGE = ROOT.parent
+STARTED = time.time()
+
+
+def planning(module):
+    """A module of composcope.planning, from this copy and without the package's dependencies."""
+    alias = f"_composcope_{abs(hash(PACKAGE))}"
+    if alias not in sys.modules:
+        spec = importlib.util.spec_from_file_location(alias, PACKAGE / "__init__.py")
+        sys.modules[alias] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[alias])
+    return import_module(f"{alias}.planning.{module}")
+
+
+def make_plan():
+    try:
+        settings = planning("config").load_config(
+            config,
+            ROOT / "config" / "config.yaml",
+            ROOT / "workflow" / "schemas" / "config.schema.yaml",
+        )
+        return planning("plan").Plan(settings, PACKAGE)
+    except ValueError as error:
+        raise WorkflowError(f"composcope error in the config. {error}") from None
+
+
+PLAN = make_plan()
+MEASURES = planning("plan").MEASURES
+stamp, job = PLAN.stamp, PLAN.job
+
+IN_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+ON_THIS_MACHINE = workflow.local_exec or workflow.dryrun
+CORES = planning("machine").available_cores()
+GPUS = planning("machine").usable_gpus(PLAN.config["embedding"]["device"])
+if ON_THIS_MACHINE:
+    # `--cores 8` on a 2-core machine must not start 8 threads.
+    workflow.register_resource("local_threads", CORES)
+    workflow.register_resource("local_encoders", GPUS or CORES)
+
+
+def launcher(wildcards, input):
+    """A function of `input`, so that moving the project is no reason to run again."""
+    python = "python" if IN_CONDA else sys.executable
+    return [python, "-P", str(PACKAGE / "stages" / "launch.py")]
+
+
+def stage(flags=""):
+    """A stage's command. `params.job` holds its slice of the config and its code hash."""
+    return (
+        "{params.launcher:q} {params.job:q} --about {wildcards:q} --threads {threads} "
+        "--log {log:q} --stamp {input.stamp:q} --output {output.main:q} " + flags
+    )
+
+
+def cores(wanted):
+    return min(wanted, CORES) if ON_THIS_MACHINE else wanted
+
+
+def encoder_cores(wildcards):
+    """Few enough for every GPU of this machine to have a job."""
+    if ON_THIS_MACHINE and GPUS:
+        return max(1, min(8, CORES, workflow.cores) // GPUS)
+    return cores(8)
+
+
+def own_threads(wildcards, threads):
+    return threads
+
+
+def memory(base, per_input=0):
+    """MB, from the size of the inputs. Each retry gets more."""
+    return lambda wildcards, input, attempt: int(
+        attempt * (base + (per_input and per_input * input.size_mb))
+    )
+
+
+def minutes(base, per_input_gb=0):
+    return lambda wildcards, input, attempt: int(
+        attempt * (base + (per_input_gb and per_input_gb * input.size_mb / 1000))
+    )
+
+
+def encoder_minutes(wildcards, input, attempt):
+    """Allows for 20 images a second: a large model in float32 on an older GPU."""
+    images = json.loads(Path(input.images).read_text())["images"]
+    return int(attempt * (15 + images / PLAN.parts(wildcards.dataset) / 20 / 60))
+
+
+def probe_minutes(wildcards, input, attempt):
+    per_gb = 600 if wildcards.evaluation.startswith("adam") else 30
+    return minutes(10, per_gb)(wildcards, input, attempt)
+
+
+def encoded_parts(wildcards):
+    return expand(
+        "results/.state/encoded/{dataset}/{model}/{part}.json",
+        dataset=wildcards.dataset,
+        model=PLAN.model(wildcards.model).encoder,
+        part=range(PLAN.parts(wildcards.dataset)),
+    )
+
+
+def model_results(wildcards):
+    return expand(
+        "results/.state/measured/{dataset}/{model}/{evaluation}/{measure}.json",
+        evaluation=PLAN.evaluations,
+        measure=MEASURES,
+        **wildcards,
+    )
+
+
+def for_each_pair(pattern):
+    return [pattern.format(dataset=dataset, model=model) for dataset, model in PLAN.pairs]
+
+
+def repeat_errors():
+    """Say last what went wrong, since Snakemake's own account of a failure buries it."""
+    for log in sorted(Path("results", "logs").rglob("*.log")):
+        if log.stat().st_mtime >= STARTED - 1:
+            text = log.read_text(encoding="utf-8", errors="replace")
+            _, prefix, message = text.rpartition("\ncomposcope error")
+            if prefix:
+                print(prefix + message, end="", file=sys.stderr)
+
+
+def repeat_warnings():
+    summary = Path("results", ".state", "summary.json")
+    if summary.exists():
+        for warning in json.loads(summary.read_text(encoding="utf-8"))["warnings"]:
+            print(f"composcope warning: {warning}", file=sys.stderr)
+
+
+wildcard_constraints:
+    dataset=r"[^/]+",
+    model=r"[^/]+",
+    evaluation=r"[a-z]+-[a-z_]+",
+    part=r"\d+",
+
+
+onerror:
+    repeat_errors()
+
+
+onsuccess:
+    repeat_warnings()

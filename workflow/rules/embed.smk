@@ -1,0 +1,71 @@
+rule weights:
+    """Find or download a model's weights. It runs on the submitting host, which has a network."""
+    input:
+        stamp=stamp("weights"),
+    output:
+        main="results/.state/weights/{model}.json",
+    log:
+        "results/logs/weights/{model}.log",
+    localrule: True
+    conda:
+        "../../envs/encoders.yaml"
+    threads: 1
+    resources:
+        mem_mb=memory(2000),
+        runtime=minutes(60),
+        local_threads=own_threads,
+    params:
+        launcher=launcher,
+        job=job("weights"),
+    shell:
+        stage()
+
+
+rule encode:
+    """Encode one part of a data set into the store: the only rule that needs a GPU."""
+    input:
+        stamp=stamp("encode"),
+        dataset="results/data/{dataset}.h5",
+        images="results/.state/sizes/{dataset}.json",
+        weights="results/.state/weights/{model}.json",
+    output:
+        main=temp("results/.state/encoded/{dataset}/{model}/{part}.json"),
+    log:
+        "results/logs/encode/{dataset}/{model}/{part}.log",
+    conda:
+        "../../envs/encoders.yaml"
+    threads: encoder_cores
+    resources:
+        mem_mb=memory(12000),
+        runtime=encoder_minutes,
+        local_threads=own_threads,
+        local_encoders=1,
+    params:
+        launcher=launcher,
+        job=job("encode"),
+    shell:
+        stage("--dataset {input.dataset:q} --weights {input.weights:q} --part {wildcards.part:q}")
+
+
+rule embed:
+    """Gather the vectors into one HDF5 file with their labels and provenance."""
+    input:
+        stamp=stamp("embed"),
+        dataset="results/data/{dataset}.h5",
+        parts=encoded_parts,
+    output:
+        main="results/embeddings/{dataset}/{model}.h5",
+    log:
+        "results/logs/embed/{dataset}/{model}.log",
+    conda:
+        "../../envs/analysis.yaml"
+    threads: 1
+    resources:
+        mem_mb=memory(2000),
+        runtime=minutes(20),
+        local_threads=own_threads,
+    params:
+        launcher=launcher,
+        job=job("embed"),
+    shell:
+        stage("--dataset {input.dataset:q} --parts {input.parts:q}")

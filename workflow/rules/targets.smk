@@ -1,0 +1,35 @@
+rule all:
+    default_target: True
+    """Everything, up to results/report.html."""
+    input:
+        "results/report.html",
+        "results/metrics.csv",
+        "results/tables",
+        "results/figures",
+        for_each_pair("results/embeddings/{dataset}/{model}.h5"),
+        for_each_pair("results/metrics/{dataset}/{model}.csv"),
+        PLAN.stamps(),
+
+
+rule embeddings:
+    """Only the HDF5 files of embeddings."""
+    input:
+        for_each_pair("results/embeddings/{dataset}/{model}.h5"),
+        PLAN.stamps("download", "prepare", "weights", "encode", "embed"),
+
+
+rule stamp:
+    """Mark a new fingerprint, which forces the jobs that have it, and forget the older ones."""
+    output:
+        "results/.state/stamps/{family}/{fingerprint}.stamp",
+    log:
+        "results/.state/stamps/{family}/{fingerprint}.log",
+    localrule: True
+    conda:
+        "../../envs/analysis.yaml"
+    threads: 1
+    resources:
+        mem_mb=100,
+        runtime=1,
+    shell:
+        'rm -f "$(dirname {output:q})"/* && touch {output:q} {log:q}'
