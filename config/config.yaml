@@ -23,6 +23,20 @@ store: store
 
 datasets:
   sprites: {kind: sprites}
+  digits: {kind: digits}
+  dsprites:
+    kind: dsprites
+    # Past these orientations, the shapes' symmetries make different labels look alike.
+    keep: {orientation: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]}
+    thin: {x: 10, y: 10}
+  mpi3d:
+    kind: mpi3d
+    thin: {horizontal: 10, vertical: 10}
+  pug-animals:
+    kind: pug-animals
+    keep: {camera_yaw: [0]}
+    drop: {character_texture: [Default], character_name: [Goldfish]}
+  shapes3d: {kind: shapes3d}
 
 models:
   siglip-b16: {backend: transformers, name: google/siglip-base-patch16-224}

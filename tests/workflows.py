@@ -6,10 +6,14 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
 import yaml
+from PIL import Image
+
+from composcope.datasets.sprites import draw
 
 ROOT = Path(__file__).parents[1]
 SMALL_GRID = {"size": [0.4], "orientation": [0], "y": [0.5]}
@@ -23,6 +27,22 @@ SMALL = {
     "datasets": {"small": {"kind": "sprites", "resolution": 32, "grid": SMALL_GRID}},
     "models": {"pixels": {"size": 4}},
 }
+
+
+MUGS = {"kind": "table", "labels": "mugs/labels.csv", "concepts": ["colour", "shape", "pose"]}
+
+
+def write_mugs(folder):
+    """48 images of mixed sizes, with their label table."""
+    lines = ["file,colour,shape,pose"]
+    for colour, shape, pose in product(
+        ["red", "green", "blue", "white"], ["square", "heart", "star"], [0, 20, 40, 60]
+    ):
+        name = f"{colour}/{shape}_{pose}.png"
+        (folder / colour).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(draw(colour, shape, 0.8, pose, 0.5, 0.5, 32 + pose)).save(folder / name)
+        lines.append(f"{name},{colour},{shape},{pose}")
+    (folder / "labels.csv").write_text("\n".join(lines))
 
 
 @dataclass

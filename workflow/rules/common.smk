@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import re
 import sys
 import time
 from importlib import import_module
@@ -62,7 +63,8 @@ def stage(flags=""):
     """A stage's command. `params.job` holds its slice of the config and its code hash."""
     return (
         "{params.launcher:q} {params.job:q} --about {wildcards:q} --threads {threads} "
-        "--log {log:q} --stamp {input.stamp:q} --output {output.main:q} " + flags
+        "--log {log:q} --stamp {input.stamp:q} --output {output.main:q} "
+        f"{flags}"
     )
 
 
@@ -105,11 +107,20 @@ def probe_minutes(wildcards, input, attempt):
     return minutes(10, per_gb)(wildcards, input, attempt)
 
 
+def one_of(names):
+    return "|".join(map(re.escape, names)) or "(?!)"
+
+
+def published_files(wildcards):
+    published = wildcards.dataset in PLAN.published
+    return [f"results/.state/sources/{wildcards.dataset}.json"] if published else []
+
+
 def encoded_parts(wildcards):
     return expand(
         "results/.state/encoded/{dataset}/{model}/{part}.json",
         dataset=wildcards.dataset,
-        model=PLAN.model(wildcards.model).encoder,
+        model=PLAN.model(wildcards).encoder,
         part=range(PLAN.parts(wildcards.dataset)),
     )
 

@@ -1,7 +1,31 @@
+rule download:
+    """Download and verify a public data set. It runs on the submitting host, which has a network."""
+    input:
+        stamp=stamp("download"),
+    output:
+        main="results/.state/sources/{dataset}.json",
+    log:
+        "results/logs/download/{dataset}.log",
+    localrule: True
+    conda:
+        "../../envs/analysis.yaml"
+    threads: 1
+    resources:
+        mem_mb=memory(2000),
+        runtime=minutes(720),
+        local_threads=own_threads,
+    params:
+        launcher=launcher,
+        job=job("download"),
+    shell:
+        stage()
+
+
 rule prepare:
     """Read a source, and check and store its labels and images."""
     input:
         stamp=stamp("prepare"),
+        files=published_files,
     output:
         main="results/data/{dataset}.h5",
         images="results/.state/sizes/{dataset}.json",
@@ -18,7 +42,7 @@ rule prepare:
         launcher=launcher,
         job=job("prepare"),
     shell:
-        stage("--size {output.images:q}")
+        stage("--files {input.files:q} --size {output.images:q}")
 
 
 rule describe:

@@ -57,6 +57,8 @@ rule embed:
         main="results/embeddings/{dataset}/{model}.h5",
     log:
         "results/logs/embed/{dataset}/{model}.log",
+    wildcard_constraints:
+        dataset=one_of(name for name in PLAN.datasets if name not in PLAN.ready),
     conda:
         "../../envs/analysis.yaml"
     threads: 1
@@ -69,3 +71,28 @@ rule embed:
         job=job("embed"),
     shell:
         stage("--dataset {input.dataset:q} --parts {input.parts:q}")
+
+
+rule adopt:
+    """Take in embeddings that were made elsewhere."""
+    input:
+        stamp=stamp("adopt"),
+        dataset="results/data/{dataset}.h5",
+    output:
+        main="results/embeddings/{dataset}/{model}.h5",
+    log:
+        "results/logs/adopt/{dataset}/{model}.log",
+    wildcard_constraints:
+        dataset=one_of(PLAN.ready),
+    conda:
+        "../../envs/analysis.yaml"
+    threads: 1
+    resources:
+        mem_mb=memory(8000),
+        runtime=minutes(20),
+        local_threads=own_threads,
+    params:
+        launcher=launcher,
+        job=job("adopt"),
+    shell:
+        stage("--dataset {input.dataset:q}")

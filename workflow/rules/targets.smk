@@ -1,6 +1,6 @@
+# Everything, up to results/report.html.
 rule all:
     default_target: True
-    """Everything, up to results/report.html."""
     input:
         "results/report.html",
         "results/metrics.csv",
@@ -15,7 +15,15 @@ rule embeddings:
     """Only the HDF5 files of embeddings."""
     input:
         for_each_pair("results/embeddings/{dataset}/{model}.h5"),
-        PLAN.stamps("download", "prepare", "weights", "encode", "embed"),
+        PLAN.stamps("download", "prepare", "weights", "encode", "embed", "adopt"),
+
+
+rule fetch:
+    """Only the data sets and weights. After this, a run needs no network."""
+    input:
+        expand("results/.state/sources/{dataset}.json", dataset=PLAN.published),
+        expand("results/.state/weights/{model}.json", model=PLAN.encoders),
+        PLAN.stamps("download", "weights"),
 
 
 rule stamp:

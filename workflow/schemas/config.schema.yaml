@@ -53,6 +53,9 @@ $defs:
   resize: {enum: [reference, device]}
   names: {type: array, uniqueItems: true, items: {$ref: "#/$defs/text"}}
   numbers: {type: array, minItems: 1, uniqueItems: true, items: {type: number}}
+  values:
+    type: object
+    additionalProperties: {type: array, minItems: 1, items: {type: [string, number]}}
   fractions:
     $ref: "#/$defs/numbers"
     items: {minimum: 0, maximum: 1}
@@ -62,7 +65,35 @@ $defs:
     additionalProperties: false
     required: [kind]
     properties:
-      kind: {enum: [sprites]}
+      kind:
+        enum: [sprites, digits, dsprites, mpi3d, pug-animals, shapes3d, table, folder, embeddings]
+      concepts: {$ref: "#/$defs/names", minItems: 2}
+      keep: {$ref: "#/$defs/values"}
+      drop: {$ref: "#/$defs/values"}
+      bin:
+        type: object
+        additionalProperties:
+          type: [integer, array]
+          minimum: 2
+          minItems: 3
+          uniqueItems: true
+          items: {type: number}
+      thin: {type: object, additionalProperties: {type: integer, minimum: 2}}
+      sample: {$ref: "#/$defs/count"}
+      seed: {$ref: "#/$defs/seed"}
+      url: {type: string, pattern: "^https?://"}
+      path: {$ref: "#/$defs/text"}
+      sha256: {type: [string, "null"], pattern: "^[0-9a-fA-F]{64}$"}
+      variant: {enum: [real, realistic, toy]}
+      images_each: {type: integer, minimum: 1, maximum: 170}
+      labels: {$ref: "#/$defs/text"}
+      image_column: {$ref: "#/$defs/text"}
+      pattern: {$ref: "#/$defs/text"}
+      embeddings:
+        type: [string, object]
+        minProperties: 1
+        additionalProperties: {$ref: "#/$defs/text"}
+      key: {$ref: "#/$defs/text"}
       embedding_jobs: {$ref: "#/$defs/count"}
       resolution: {type: integer, minimum: 8, maximum: 1024}
       grid:
@@ -75,6 +106,28 @@ $defs:
           orientation: {$ref: "#/$defs/numbers"}
           x: {$ref: "#/$defs/fractions"}
           y: {$ref: "#/$defs/fractions"}
+    allOf:
+      - if: {properties: {kind: {enum: [sprites]}}}
+        else: {propertyNames: {not: {enum: [grid, resolution]}}}
+      - if: {properties: {kind: {enum: [digits]}}}
+        else: {propertyNames: {not: {enum: [images_each]}}}
+      - if: {properties: {kind: {enum: [mpi3d]}}}
+        else: {propertyNames: {not: {enum: [variant]}}}
+      - if: {properties: {kind: {enum: [dsprites, mpi3d, shapes3d]}}}
+        else: {propertyNames: {not: {enum: [sha256]}}}
+      - if: {properties: {kind: {enum: [dsprites, mpi3d, pug-animals, shapes3d]}}}
+        else: {propertyNames: {not: {enum: [url]}}}
+      - if: {properties: {kind: {enum: [dsprites, mpi3d, pug-animals, shapes3d, folder]}}}
+        else: {propertyNames: {not: {enum: [path]}}}
+      - if: {properties: {kind: {enum: [folder]}}}
+        then: {required: [path, pattern]}
+        else: {propertyNames: {not: {enum: [pattern]}}}
+      - if: {properties: {kind: {enum: [table, embeddings]}}}
+        then: {required: [labels]}
+        else: {propertyNames: {not: {enum: [labels, image_column]}}}
+      - if: {properties: {kind: {enum: [embeddings]}}}
+        then: {required: [embeddings]}
+        else: {propertyNames: {not: {enum: [embeddings, key]}}}
 
   model:
     type: object

@@ -46,7 +46,10 @@ def describe_labels(space: ConceptSpace, codes: Integers) -> Results:
 
 
 def describe_archive(archive: Archive) -> Results:
-    parts = [describe_labels(archive.labels.space, archive.labels.codes)]
+    parts = [
+        describe_labels(archive.labels.space, archive.labels.codes),
+        Results({}, archive.warnings),
+    ]
     if archive.digests:
         parts += [_duplicates(archive), Results({"examples": _examples(archive)})]
     return combine(parts)

@@ -26,6 +26,23 @@ class Source:
     files: Callable[[Integers], list[Path]] = lambda _: []
     recipe: dict[str, Any] = field(default_factory=dict)
     watched: list[Path] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def image_files(labels: pd.DataFrame, root: Path, names: list[str]) -> Source:
+    """The source whose images are files, named relative to `root`."""
+
+    def files(rows: Integers) -> list[Path]:
+        return [root / names[row] for row in rows]
+
+    return Source(
+        labels, lambda rows: [names[row] for row in rows], lambda rows: iter(files(rows)), files
+    )
+
+
+def expect(holds: bool, path: Path, structure: str, found: object) -> None:
+    if not holds:
+        raise ValueError(f"{path.name} should hold {structure}, but holds {found}.")
 
 
 def numbered(rows: Integers) -> list[str]:

@@ -25,7 +25,7 @@ class Sample:
     def __init__(
         self, embeddings: Any, space: ConceptSpace, codes: Integers, normalise: bool = False
     ) -> None:
-        self._embeddings = _as_matrix(embeddings)
+        self._embeddings = as_matrix(embeddings)
         self._normalise = normalise
         self.space, self.codes = space, codes
         self.count, self.dimension = map(int, self._embeddings.shape)
@@ -140,7 +140,7 @@ class Sample:
         return total / self.count
 
 
-def _as_matrix(embeddings: Any) -> Any:
+def as_matrix(embeddings: Any) -> Any:
     if hasattr(embeddings, "detach"):
         if embeddings.device.type != "cpu":
             raise ValueError(f"The embeddings are on {embeddings.device}. Call .cpu() first.")

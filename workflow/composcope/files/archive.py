@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 from tqdm import tqdm
 
+from composcope.arrays import Integers
 from composcope.files.formats import create_hdf5, open_hdf5
 from composcope.files.images import Pixels, decode
 from composcope.files.labelled import Labels
@@ -29,8 +30,10 @@ def pixel_digest(pixels: Pixels) -> bytes:
 def write_archive(
     path: Path,
     labels: Labels,
+    source_rows: Integers,
     images: Iterable[Pixels | bytes | Path] | None,
     provenance: dict[str, Any],
+    warnings: Sequence[str] = (),
 ) -> None:
     """Store equal-sized arrays as arrays, and image files as they are, after decoding each once.
 
@@ -39,6 +42,8 @@ def write_archive(
     with create_hdf5(path, "dataset") as file:
         labels.write(file)
         file.attrs["provenance"] = json.dumps(provenance, sort_keys=True)
+        file.attrs["warnings"] = json.dumps(warnings)
+        file["source_rows"] = source_rows
         if images is not None:
             _write_images(file, labels.images, images)
 
@@ -97,6 +102,8 @@ class Archive:
     def __init__(self, file: h5py.File) -> None:
         self._file = file
         self.labels = Labels.read(file)
+        self.source_rows: Integers = file["source_rows"][()]
+        self.warnings: list[str] = json.loads(file.attrs["warnings"])
         self.provenance: dict[str, Any] = json.loads(file.attrs["provenance"])
         self.digests: list[bytes] = [row.tobytes() for row in file.get("digests", np.empty(0))[()]]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ..names import slug
@@ -32,3 +33,14 @@ def expand_models(config: Mapping[str, Any]) -> dict[str, Model]:
     for name in config["run"]["models"]:
         models.append(Model(name, slug(name), dict(config["models"][name]), name))
     return {slug(model.name): model for model in models}
+
+
+def ready_embeddings(settings: Mapping[str, Any]) -> dict[str, Model]:
+    """The files of a `kind: embeddings` data set. Each stands in for a model."""
+    files = settings["embeddings"]
+    if isinstance(files, str):
+        files = {Path(files).stem: files}
+    return {
+        slug(name): Model(name, "", {"file": file, "key": settings.get("key")}, name)
+        for name, file in files.items()
+    }

@@ -1,5 +1,6 @@
 """Merge a user's config over the defaults, and refuse what the schema does not know."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ import yaml
 from jsonschema import Draft202012Validator, ValidationError
 
 from ..messages import listing, unknown
+
+_PATH_KEYS = ("store", "labels", "path", "embeddings", "pretrained", "name")
 
 
 def load_config(given: Mapping[str, Any], defaults: Path, schema: Path) -> dict[str, Any]:
@@ -34,6 +37,8 @@ def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
         if isinstance(value, Mapping):
             base = result.get(str(key))
             value = _merged(base if isinstance(base, Mapping) else {}, value)
+        elif key in _PATH_KEYS and isinstance(value, str):
+            value = os.path.expanduser(value)
         result[str(key)] = value
     return result
 
@@ -56,7 +61,7 @@ def _explain(error: ValidationError) -> str:
         return f"In {place}: this must be a list, such as [{instance}]."
     if (
         error.validator == "type"
-        and schema["type"] == "string"
+        and "string" in schema["type"]
         and isinstance(instance, int | float)
     ):
         return f"In {place}: this must be text, but YAML read it as {instance!r}. Put it in quotes."

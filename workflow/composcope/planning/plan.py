@@ -10,7 +10,7 @@ from typing import Any
 from .. import __version__
 from ..files.digests import data_digest
 from ..names import slug
-from .catalogue import Model, expand_models
+from .catalogue import Model, expand_models, ready_embeddings
 from .code import CodeHashes
 from .watch import fingerprint
 
@@ -29,11 +29,15 @@ _ANALYSIS_LIBRARIES = (
     "matplotlib",
     "seaborn",
 )
+_PUBLISHED = ("dsprites", "mpi3d", "pug-animals", "shapes3d")
+_DOWNLOAD_KEYS = ("kind", "variant", "url", "path", "sha256")
 _WEIGHT_KEYS = ("backend", "name", "pretrained", "revision", "seed", "pooling", "size")
 
 # The wildcards that a stage's settings depend on. Jobs that agree in them share a stamp.
 _SCOPES = {
+    "download": ("dataset",),
     "prepare": ("dataset",),
+    "adopt": ("dataset", "model"),
     "weights": ("model",),
     "encode": ("dataset", "model"),
     "embed": ("model",),
@@ -50,7 +54,22 @@ class Plan:
         self.evaluations = {
             f"{each['probe']}-{each['scoring']}": each for each in config["run"]["evaluations"]
         }
-        self.pairs = [(dataset, model) for dataset in self.datasets for model in self.models]
+        self.ready = {
+            name: ready_embeddings(settings)
+            for name in self.datasets
+            if (settings := self.dataset(name))["kind"] == "embeddings"
+        }
+        self.published = [
+            name for name in self.datasets if self.dataset(name)["kind"] in _PUBLISHED
+        ]
+        self.pairs = [
+            (name, model) for name in self.datasets for model in self.ready.get(name, self.models)
+        ]
+        if not self.models and len(self.ready) < len(self.datasets):
+            raise ValueError("run.models is empty, but images need a model.")
+        self.encoders = sorted(
+            {self.models[model].encoder for name, model in self.pairs if name not in self.ready}
+        )
         self._code = CodeHashes(package)
         self._jobs: dict[str, dict[str, Any]] = {}
         self._stamps: dict[str, str] = {}
@@ -76,19 +95,25 @@ class Plan:
     def dataset(self, name: str) -> dict[str, Any]:
         return dict(_look_up(self.config["datasets"], _look_up(self.datasets, name)))
 
-    def model(self, name: str) -> Model:
-        model: Model = _look_up(self.models, name)
+    def model(self, wildcards: Wildcards) -> Model:
+        models = self.ready.get(wildcards.get("dataset", ""), self.models)
+        model: Model = _look_up(models, wildcards["model"])
         return model
 
     def parts(self, dataset: str) -> int:
         return int(self.dataset(dataset).get("embedding_jobs", 1))
 
     def _all_jobs(self) -> Iterator[tuple[str, Wildcards]]:
+        yield from (("download", {"dataset": dataset}) for dataset in self.published)
         for dataset in self.datasets:
             yield from ((stage, {"dataset": dataset}) for stage in ("prepare", "describe"))
         for dataset, model in self.pairs:
             own = {"dataset": dataset, "model": model}
-            yield from ((stage, own) for stage in ("embed", "summarise"))
+            yield "summarise", own
+            if dataset in self.ready:
+                yield "adopt", own
+                continue
+            yield "embed", own
             encoder = own | {"model": self.models[model].encoder}
             yield from ((stage, encoder) for stage in ("weights", "encode"))
         yield from (("probes", {"evaluation": name}) for name in self.evaluations)
@@ -122,13 +147,18 @@ class Plan:
 
     def _settings(self, stage: str, scope: Wildcards) -> dict[str, Any]:
         match stage:
+            case "download":
+                return _only(self.dataset(scope["dataset"]), *_DOWNLOAD_KEYS)
             case "prepare":
-                return _without(self.dataset(scope["dataset"]), "embedding_jobs")
+                return _without(
+                    self.dataset(scope["dataset"]), "embedding_jobs", "embeddings", "key"
+                )
+            case "adopt":
+                return self.model(scope).settings
             case "weights":
-                settings = self.model(scope["model"]).settings
-                return {key: settings[key] for key in _WEIGHT_KEYS if key in settings}
+                return _only(self.model(scope).settings, *_WEIGHT_KEYS)
             case "encode":
-                settings = self.model(scope["model"]).settings
+                settings = self.model(scope).settings
                 return {
                     "backend_code": self._code(f"encoders.{settings['backend']}_backend"),
                     "layers": sorted(settings.get("layers", [])),
@@ -136,13 +166,13 @@ class Plan:
                     **self._embedding(scope, "precision", "resize", "compile"),
                 }
             case "embed":
-                return {"layer": self.model(scope["model"]).layer or 0}
+                return {"layer": self.model(scope).layer or 0}
             case "probes":
                 return dict(self.config["evaluation"] | self.evaluations[scope["evaluation"]])
             case "summarise":
                 return {
                     "dataset": self.datasets[scope["dataset"]],
-                    "model": self.model(scope["model"]).row(),
+                    "model": self.model(scope).row(),
                     "evaluation": self.config["evaluation"],
                     "evaluations": list(self.evaluations),
                 }
@@ -160,14 +190,17 @@ class Plan:
         return _without(self.config, "store") | used
 
     def _embedding(self, scope: Wildcards, *keys: str) -> dict[str, Any]:
-        settings = self.config["embedding"] | self.model(scope["model"]).settings
-        return {key: settings[key] for key in keys}
+        return _only(self.config["embedding"] | self.model(scope).settings, *keys)
 
 
 def _look_up(known: Mapping[str, Any], name: str) -> Any:
     if name not in known:
         raise ValueError(f"{name!r} is not in this run. Add it under `run:` in the config.")
     return known[name]
+
+
+def _only(settings: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: settings[key] for key in keys if key in settings}
 
 
 def _without(settings: Mapping[str, Any], *keys: str) -> dict[str, Any]:

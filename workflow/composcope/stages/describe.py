@@ -14,4 +14,6 @@ def run(job: Job) -> None:
         def build(folder: Path) -> None:
             write_results(folder / "output", describe_archive(archive))
 
-        job.cached(build, content=[archive.labels.digest(), archive.images_digest()])
+        job.cached(
+            build, content=[archive.labels.digest(), archive.images_digest(), archive.warnings]
+        )

@@ -19,7 +19,7 @@ class Job:
         self.settings: dict[str, Any] = description["settings"]
         self.runtime: dict[str, Any] = description.get("runtime", {})
         self.threads = int(flags["threads"][0])
-        self.store = Store(Path(description["store"]).expanduser())
+        self.store = Store(Path(description["store"]))
         self.flags = flags
         self._description = description
         self._watched: dict[str, watch.Status] = {}

@@ -1,16 +1,19 @@
 """A source becomes one HDF5 file of labels and checked images."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
+from tqdm import tqdm
 
 from composcope.concepts.checks import label_warnings
 from composcope.concepts.design import distinct_combinations
 from composcope.concepts.space import encode_labels
-from composcope.datasets import sprites
+from composcope.datasets.readers import read_source
+from composcope.datasets.selection import select
 from composcope.files.archive import write_archive
-from composcope.files.formats import write_json
+from composcope.files.digests import data_digest, file_digest
+from composcope.files.formats import read_json, write_json
 from composcope.files.labelled import Labels
 from composcope.stages.job import Job
 
@@ -18,17 +21,34 @@ logger = logging.getLogger(__name__)
 
 
 def run(job: Job) -> None:
-    source = sprites.read(job.settings)
-    rows = np.arange(len(source.labels))
-    labels = Labels(*encode_labels(source.labels), source.names(rows))
-    for warning in label_warnings(labels.space, distinct_combinations(labels.codes)[0]):
+    published = read_json(job.path("files")) if job.paths("files") else {}
+    if "labels" in job.settings:
+        job.watch([Path(job.settings["labels"])])
+    source = read_source(job.settings, [Path(path) for path in published])
+    table = select(source.labels, job.settings)
+    rows = table.index.to_numpy()
+    labels = Labels(*encode_labels(table), source.names(rows))
+    files = source.files(rows)
+    job.watch([*source.watched, *files])
+    combinations, _ = distinct_combinations(labels.codes)
+    for warning in source.warnings + label_warnings(labels.space, combinations):
         logger.warning("Warning: %s", warning)
-    provenance = {"kind": job.settings["kind"], "recipe": source.recipe}
+    provenance = {"kind": job.settings["kind"], "source_rows": len(source.labels), **source.recipe}
+    if published:
+        provenance["source_sha256"] = list(published.values())
 
     def build(folder: Path) -> None:
         images = source.images(rows) if source.images else None
-        write_archive(folder / "output", labels, images, provenance)
+        write_archive(folder / "output", labels, rows, images, provenance, source.warnings)
         write_json(folder / "size", {"images": len(rows)})
 
-    content = [provenance, labels.digest()]
+    digests = [*map(_digest, tqdm(files, "Checking", unit="file", delay=5))]
+    content = [provenance, labels.digest(), data_digest(rows.tolist()), digests, source.warnings]
     job.cached(build, (), ("output", "size"), content, libraries=("numpy", "pillow"))
+
+
+def _digest(path: Path) -> str | None:
+    # A file that cannot be read is reported later, together with all other bad images.
+    with suppress(OSError):
+        return file_digest(path)
+    return None

@@ -1,0 +1,103 @@
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from composcope.datasets import digits, folder
+from composcope.files.labelled import open_embeddings
+from composcope.files.vectors import open_vectors
+from planted import additive, grid
+from workflows import MUGS, Project, write_mugs
+
+
+def test_table_folder_and_embeddings_reach_one_report(tmp_path):
+    write_mugs(tmp_path / "mugs")
+    shutil.copy(tmp_path / "mugs/red/star_0.png", tmp_path / "mugs/red/star_20.png")
+    labels = grid(4, 5, 6)
+    labels.to_csv(tmp_path / "words.csv", index=False)
+    np.save(tmp_path / "bert.npy", additive(labels))
+    datasets = {
+        "mugs": MUGS,
+        "paths": {"kind": "folder", "path": "mugs", "pattern": "{colour}/{shape}_{pose}.png"},
+        "words": {
+            "kind": "embeddings",
+            "labels": "words.csv",
+            "embeddings": "bert.npy",
+            "drop": {"a": [1]},
+        },
+    }
+    project = Project(tmp_path, run={"datasets": list(datasets)}, datasets=datasets)
+    assert "1 images have the same pixels" in project.run().output
+
+    values = project.table("metrics.csv").set_index(["dataset", "metric", "concept"]).sort_index()
+    assert np.allclose(
+        values.loc["mugs", "value"], values.loc["paths", "value"], atol=1e-6, equal_nan=True
+    )
+    assert values.loc[("words", "r2_raw", ""), ["model", "value"]].tolist() == [
+        "bert",
+        pytest.approx(1),
+    ]
+    with open_embeddings(tmp_path / "results/embeddings/words/bert.h5") as file:
+        assert np.allclose(file.vectors, additive(labels)[labels["a"] != 1], atol=1e-6)
+    assert project.table("tables/duplicates.csv")["image"].tolist() == ["red/star_20.png"] * 2
+    assert (tmp_path / "results/figures/mugs--contact_sheet.png").exists()
+
+
+def test_bad_images_are_listed_together_before_any_encoder(tmp_path):
+    write_mugs(tmp_path / "mugs")
+    (tmp_path / "mugs/red/star_0.png").unlink()
+    (tmp_path / "mugs/blue/star_0.png").write_text("not an image")
+    cut = tmp_path / "mugs/green/star_0.png"
+    cut.write_bytes(cut.read_bytes()[:100])
+    run = Project(tmp_path, run={"datasets": ["mugs"]}, datasets={"mugs": MUGS}).run(
+        "embeddings", succeed=False
+    )
+    assert "3 of 48 images are missing or unreadable" in run.output
+    assert all(f"{colour}/star_0.png: " in run.output for colour in ("red", "blue", "green"))
+    assert "encode" not in run.rules
+
+
+def test_a_pattern_reports_what_it_leaves_out_and_what_is_ambiguous(tmp_path):
+    for name in ("red_left.PNG", "cover.jpg", "._red_left.png", "notes.txt"):
+        (tmp_path / name).touch()
+    settings = {"path": tmp_path, "pattern": "{colour}_{pose}.png"}
+    source = folder.read(settings)
+    assert source.labels.to_dict("records") == [{"colour": "red", "pose": "left"}]
+    assert source.warnings[0].endswith("left out: 'cover.jpg'.")
+    (tmp_path / "dark_red_left.png").touch()
+    with pytest.raises(ValueError, match="in two ways"):
+        folder.read(settings)
+
+
+def test_digits_has_different_images_in_each_combination():
+    source = digits.read({})
+    images = list(source.images(np.arange(len(source.labels))))
+    assert set(source.labels.value_counts()) == {3}
+    assert len({image.tobytes() for image in images}) == 10 * 4 * 3 * 4 * 3
+
+
+def test_every_embedding_format_gives_the_same_matrix(tmp_path):
+    matrix = np.arange(12, dtype=np.float32).reshape(4, 3) / 4
+    np.save(tmp_path / "x.npy", matrix)
+    np.savez(tmp_path / "x.npz", ids=np.arange(4), features=matrix)
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file["group/features"] = matrix
+    for kind in (torch.float32, torch.bfloat16):
+        safetensors.torch.save_file({"x": torch.tensor(matrix).to(kind)}, tmp_path / f"{kind}")
+    for path in tmp_path.iterdir():
+        with open_vectors(path) as opened:
+            assert np.array_equal(opened[:], matrix)
+
+
+def test_pickles_and_several_matrices_are_refused(tmp_path):
+    np.save(tmp_path / "objects.npy", np.array([[{}]]))
+    torch.save(torch.eye(2), tmp_path / "x.pt")
+    np.savez(tmp_path / "two.npz", a=np.eye(2), b=np.eye(3))
+    for name, cause in (("objects.npy", "objects"), ("x.pt", "Pickles"), ("two.npz", "'a', 'b'")):
+        with pytest.raises(ValueError, match=cause), open_vectors(tmp_path / name):
+            pass
+    with open_vectors(tmp_path / "two.npz", "b") as opened:
+        assert opened.shape == (3, 3)

@@ -1,0 +1,121 @@
+"""Choose a data set's rows and concepts: keep, drop, bin, thin, then sample."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from composcope.arrays import Integers
+from composcope.concepts.space import encode_column, encode_labels
+from composcope.messages import unknown
+
+_STEPS = ("keep", "drop", "bin", "thin")
+_CANDIDATES = 32
+
+
+def columns_used(settings: Mapping[str, Any]) -> list[str]:
+    """The columns that the settings mention, concepts first."""
+    named = [
+        *settings.get("concepts", []),
+        *(name for step in _STEPS for name in settings.get(step, {})),
+    ]
+    return list(dict.fromkeys(named))
+
+
+def select(table: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
+    """The chosen rows of the concept columns. The index holds their row numbers."""
+    for name in columns_used(settings):
+        if name not in table:
+            raise unknown("concept", name, table.columns)
+    for name, wanted in settings.get("keep", {}).items():
+        table = table[_is_among(name, table[name], wanted)]
+    for name, unwanted in settings.get("drop", {}).items():
+        table = table[~_is_among(name, table[name], unwanted)]
+    if table.empty:
+        raise ValueError("`keep` and `drop` leave no images.")
+    for name, bins in settings.get("bin", {}).items():
+        table = table.assign(**{name: _binned(name, table[name], bins)})
+    for name, steps in settings.get("thin", {}).items():
+        values, codes = encode_column(name, table[name])
+        if steps > len(values):
+            raise ValueError(f"Cannot thin {name!r} to {steps} steps: it has {len(values)} values.")
+        table = table[np.isin(codes, np.linspace(0, len(values) - 1, steps).round())]
+    fixed = [name for name in columns_used(settings) if table[name].nunique() == 1]
+    table = table[settings.get("concepts") or [name for name in table if name not in fixed]]
+    if "sample" in settings:
+        rng = np.random.default_rng(settings.get("seed", 0))
+        table = table.iloc[balanced_sample(encode_labels(table)[1], settings["sample"], rng)]
+    return table
+
+
+def _is_among(name: str, column: "pd.Series[Any]", wanted: Sequence[object]) -> Any:
+    values, codes = encode_column(name, column)
+    chosen = []
+    for item in wanted:
+        # YAML reads 1.0 and 007 as numbers, which should still find the labels that they were.
+        found = [code for code, value in enumerate(values) if value == str(item)]
+        found = found or [code for code, value in enumerate(values) if _as_number(value) == item]
+        if not found:
+            raise unknown(f"value of {name!r}:", item, values)
+        chosen += found
+    return np.isin(codes, chosen)
+
+
+def _as_number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan
+
+
+def _binned(name: str, column: "pd.Series[Any]", bins: int | Sequence[float]) -> pd.Categorical:
+    """Bins of equal counts, or between the given edges. Each includes its lower edge."""
+    values, codes = encode_column(name, column)
+    numbers = np.array([_as_number(value) for value in values])
+    if not np.isfinite(numbers).all():
+        raise ValueError(
+            f"Cannot bin {name!r}: {values[np.isfinite(numbers).argmin()]!r} is no number."
+        )
+    if isinstance(bins, int):
+        edges = np.unique(np.quantile(numbers[codes], np.linspace(0, 1, bins + 1)))
+        if len(edges) <= bins:
+            raise ValueError(f"{name!r} has too many ties for {bins} equal bins. Give their edges.")
+    else:
+        edges = np.unique(bins)
+    if numbers.min() < edges[0] or numbers.max() > edges[-1]:
+        raise ValueError(
+            f"{name!r} runs from {numbers.min():g} to {numbers.max():g}, past its bins' edges."
+        )
+    digits = next(n for n in range(4, 18) if len({f"{edge:.{n}g}" for edge in edges}) == len(edges))
+    labels = [f"{low:.{digits}g} to {high:.{digits}g}" for low, high in pairwise(edges)]
+    places = np.searchsorted(edges[1:-1], numbers[codes], side="right")
+    return pd.Categorical.from_codes(places, pd.Index(labels), ordered=True)
+
+
+def balanced_sample(codes: Integers, count: int, rng: np.random.Generator) -> Integers:
+    """Ascending rows in which each concept's values are as equally frequent as the data allow.
+
+    Each step serves the value that is furthest behind its share. Of a few of that value's rows,
+    it takes the one whose other values are furthest behind.
+    """
+    if count > len(codes):
+        raise ValueError(f"Cannot sample {count:,} images from {len(codes):,}.")
+    sizes = codes.max(axis=0) + 1
+    cells = codes + np.cumsum([0, *sizes[:-1]])
+    concept_of = np.repeat(np.arange(len(sizes)), sizes)
+    pools = [np.flatnonzero(cells[:, concept] == cell) for cell, concept in enumerate(concept_of)]
+    left = np.array([len(pool) for pool in pools])
+    load, taken = np.zeros(len(pools)), np.zeros(len(codes), dtype=bool)
+    for _ in range(count):
+        cell = int(np.argmin(np.where(left > 0, load, np.inf)))
+        candidates = pools[cell][rng.integers(len(pools[cell]), size=_CANDIDATES)]
+        if not len(candidates := candidates[~taken[candidates]]):
+            pools[cell] = pools[cell][~taken[pools[cell]]]
+            candidates = rng.permutation(pools[cell])[:_CANDIDATES]
+        row = candidates[load[cells[candidates]].sum(axis=1).argmin()]
+        taken[row] = True
+        load[cells[row]] += sizes
+        left[cells[row]] -= 1
+    return np.flatnonzero(taken)

@@ -1,0 +1,24 @@
+"""Download a public data set, or find its local copy, and verify it."""
+
+from pathlib import Path
+
+from composcope.datasets.download import download, local_files, verified_digest
+from composcope.datasets.publications import publication
+from composcope.datasets.readers import read_source
+from composcope.files.formats import write_json
+from composcope.stages.job import Job
+
+
+def run(job: Job) -> None:
+    source = publication(job.settings)
+    if "path" in job.settings:
+        files = local_files(source, Path(job.settings["path"]))
+        job.watch(files + [files[0].parent] * (len(files) > 1))
+        digests = {path: verified_digest(path, source, path) for path in files}
+    else:
+        digests = download(source, job.store)
+        job.watch(digests)
+        job.uses(digests)
+    # Checks the structure now, on the machine that could fetch the files again.
+    read_source(job.settings, list(digests))
+    write_json(job.path("output"), {str(path): digest for path, digest in digests.items()})
