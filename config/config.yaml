@@ -8,6 +8,7 @@ run:
   evaluations:
     - {probe: logistic, scoring: held_out}
     - {probe: adam, scoring: paper}
+  experiments: [retrieval, circles, table1, signature_claims]
 
 evaluation: {folds: 5, shuffles: 5, seed: 0}
 

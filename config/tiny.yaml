@@ -4,6 +4,7 @@ run:
   models: [resnet18, pixels]
   evaluations:
     - {probe: logistic, scoring: held_out}
+  experiments: []
 datasets:
   tiny:
     kind: sprites

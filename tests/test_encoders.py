@@ -139,8 +139,9 @@ def test_transformers_poolings():
 def test_pixels_are_block_means():
     with encoder_of({"backend": "pixels"}) as encoder:
         vectors = run(encoder)[FINAL]
-    means = IMAGES[4].reshape(16, 4, 16, 4, 3).mean(axis=(1, 3)) / 255
-    assert np.abs(vectors[4] - means.ravel()).max() <= 1 / 255
+    means = IMAGES[4].reshape(16, 4, 16, 4, 3).mean(axis=(1, 3))
+    # Pillow rounds to a level after each of the two axes.
+    assert np.abs(np.rint(vectors[4] * 255) - means.ravel()).max() <= 1
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ SMALL = {
         "datasets": ["small"],
         "models": ["pixels"],
         "evaluations": [{"probe": "lda", "scoring": "held_out"}],
+        "experiments": [],
     },
     "evaluation": {"shuffles": 1},
     "datasets": {"small": {"kind": "sprites", "resolution": 32, "grid": SMALL_GRID}},

@@ -131,6 +131,8 @@ def model_results(wildcards):
         evaluation=PLAN.evaluations,
         measure=MEASURES,
         **wildcards,
+    ) + expand(
+        "results/.state/measured/{dataset}/{model}/{name}.json", name=PLAN.analyses, **wildcards
     )
 
 

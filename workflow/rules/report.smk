@@ -3,6 +3,7 @@ rule tables:
     input:
         stamp=stamp("tables"),
         datasets=expand("results/.state/described/{dataset}.json", dataset=PLAN.datasets),
+        experiments=expand("results/.state/experiments/{name}.json", name=PLAN.synthetic),
         models=for_each_pair("results/.state/summaries/{dataset}/{model}.json"),
     output:
         main="results/.state/summary.json",
@@ -22,7 +23,7 @@ rule tables:
         job=job("tables"),
     shell:
         stage(
-            "--datasets {input.datasets:q} --models {input.models:q} --metrics {output.metrics:q} --tables {output.tables:q}"
+            "--datasets {input.datasets:q} --models {input.models:q} --experiments {input.experiments:q} --metrics {output.metrics:q} --tables {output.tables:q}"
         )
 
 

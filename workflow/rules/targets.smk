@@ -8,6 +8,7 @@ rule all:
         "results/figures",
         for_each_pair("results/embeddings/{dataset}/{model}.h5"),
         for_each_pair("results/metrics/{dataset}/{model}.csv"),
+        list(PLAN.synthetic.values()),
         PLAN.stamps(),
 
 

@@ -20,6 +20,9 @@ properties:
           properties:
             probe: {enum: [logistic, lda, adam]}
             scoring: {enum: [held_out, paper]}
+      experiments:
+        $ref: "#/$defs/names"
+        items: {enum: [retrieval, circles, table1, signature_claims]}
   evaluation:
     type: object
     additionalProperties: false

@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from composcope.figures import data, factors, scores
+from composcope.figures import data, factors, retrieval, scores, signatures
 from composcope.figures.style import Chart, Tables, house_style, model_looks
 from composcope.files.results import write_csv
 from composcope.names import slug
 
-_OF_A_DATASET = (scores, factors, data)
+_OF_A_DATASET = (scores, factors, retrieval, data)
 
 
 def render_all(tables: Tables, folder: Path) -> list[dict[str, str]]:
@@ -45,3 +45,5 @@ def _charts(tables: Tables) -> Iterator[tuple[str, str, Chart]]:
         for module in _OF_A_DATASET:
             for chart in module.charts(whole_models, looks):
                 yield f"dataset:{dataset}", f"{slug(dataset)}--{chart.name}", chart
+    for chart in signatures.charts(tables):
+        yield "signatures", f"signatures--{chart.name}", chart

@@ -150,3 +150,15 @@ def wide(table: pd.DataFrame, index: str, columns: str, values: str = "value") -
     """Pivot, keeping the order in which rows and columns first appear."""
     pivoted = table.pivot(index=index, columns=columns, values=values)
     return pivoted.reindex(index=table[index].unique(), columns=table[columns].unique())
+
+
+def legend_outside(axes: Axes) -> None:
+    sns.move_legend(axes, "upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def plain_log_labels(axes: Axes) -> None:
+    """Matplotlib's own are mathematical text, which is switched off for the sake of labels."""
+    for axis in (axes.xaxis, axes.yaxis):
+        if axis.get_scale() == "log":
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")

@@ -18,6 +18,7 @@ VERSIONS = {
     "embeddings": 1,
     "probes": 1,
     "results": 1,
+    "signature": 1,
 }
 
 

@@ -42,11 +42,10 @@ def write_tables(folder: Path, results: Results) -> None:
     """Write every table under `folder`, laid out as results/ is."""
     tables = results.tables | {"warnings": pd.DataFrame({"warning": results.warnings})}
     for name, table in tables.items():
-        write_csv(folder / table_path(name), table)
-
-
-def table_path(name: str) -> str:
-    return f"{name}.csv" if name == "metrics" or "/" in name else f"tables/{name}.csv"
+        write_csv(
+            folder / (f"{name}.csv" if name == "metrics" or "/" in name else f"tables/{name}.csv"),
+            table,
+        )
 
 
 def _as_text(cell: object) -> object:

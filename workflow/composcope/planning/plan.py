@@ -17,6 +17,13 @@ from .watch import fingerprint
 STATE = "results/.state"
 MEASURES = ("accuracy", "factorization", "orthogonality", "rank")
 
+# The main table of each experiment that needs no embeddings.
+SYNTHETIC = {
+    "circles": "results/signatures/circles.csv",
+    "table1": "results/signatures/table1.csv",
+    "signature_claims": "results/signatures/claims.csv",
+}
+
 Wildcards = Mapping[str, str]
 
 _ENCODER_LIBRARIES = ("torch", "torchvision", "pillow", "open_clip_torch", "timm", "transformers")
@@ -70,6 +77,9 @@ class Plan:
         self.encoders = sorted(
             {self.models[model].encoder for name, model in self.pairs if name not in self.ready}
         )
+        chosen = config["run"]["experiments"]
+        self.synthetic = {name: SYNTHETIC[name] for name in chosen if name in SYNTHETIC}
+        self.analyses = [name for name in chosen if name not in SYNTHETIC]
         self._code = CodeHashes(package)
         self._jobs: dict[str, dict[str, Any]] = {}
         self._stamps: dict[str, str] = {}
@@ -117,7 +127,10 @@ class Plan:
             encoder = own | {"model": self.models[model].encoder}
             yield from ((stage, encoder) for stage in ("weights", "encode"))
         yield from (("probes", {"evaluation": name}) for name in self.evaluations)
-        yield from ((stage, {}) for stage in (*MEASURES, "tables", "figures", "report"))
+        yield from (
+            (stage, {})
+            for stage in (*MEASURES, *self.analyses, *self.synthetic, "tables", "figures", "report")
+        )
 
     def _stamp(self, stage: str, wildcards: Wildcards) -> str:
         job = self._job(stage, wildcards)
@@ -146,6 +159,8 @@ class Plan:
         return self._jobs[family]
 
     def _settings(self, stage: str, scope: Wildcards) -> dict[str, Any]:
+        if stage in SYNTHETIC or stage == "retrieval":
+            return _only(self.config["evaluation"], "seed")
         match stage:
             case "download":
                 return _only(self.dataset(scope["dataset"]), *_DOWNLOAD_KEYS)
@@ -174,7 +189,7 @@ class Plan:
                     "dataset": self.datasets[scope["dataset"]],
                     "model": self.model(scope).row(),
                     "evaluation": self.config["evaluation"],
-                    "evaluations": list(self.evaluations),
+                    "parts": [*self.evaluations, *self.analyses],
                 }
             case "tables":
                 return {"datasets": list(self.datasets.values()), "config": self._used_config()}

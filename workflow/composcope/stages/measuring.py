@@ -36,3 +36,11 @@ def measure_views(job: Job, measure: Callable[[Sample, Sequence[View]], Results]
         return measure(sample, view_trials(sample, trials, protocol.scoring))
 
     measure_trials(job, of_trials)
+
+
+def measure_sample(job: Job, measure: Callable[[Sample], Results]) -> None:
+    def build(folder: Path) -> None:
+        with open_sample(job) as sample:
+            write_results(folder / "output", measure(sample))
+
+    job.cached(build, ["embeddings"])

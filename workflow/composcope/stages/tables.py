@@ -13,11 +13,11 @@ def run(job: Job) -> None:
     def build(folder: Path) -> None:
         described = zip(job.settings["datasets"], job.paths("datasets"), strict=True)
         parts = [read_results(path).labelled(dataset=name).about(name) for name, path in described]
-        parts += map(read_results, job.paths("models"))
+        parts += map(read_results, job.paths("models") + job.paths("experiments"))
         parts.append(Results({"config": provenance_table(job.settings["config"])}))
         results = compare_models(combine(parts))
         write_results(folder / "output", results)
         write_tables(folder, results)
         (folder / "metrics.csv").rename(folder / "metrics")
 
-    job.cached(build, ["datasets", "models"], ["output", "metrics", "tables"])
+    job.cached(build, ["datasets", "models", "experiments"], ["output", "metrics", "tables"])

@@ -1,0 +1,93 @@
+"""Retrieve a pair of values that were never seen together, by signatures and by a linear probe."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax
+from sklearn.metrics import roc_auc_score
+
+from composcope.arrays import Floats, Integers, Mask
+from composcope.concepts.design import concept_slices
+from composcope.evaluation.sample import Sample
+from composcope.evaluation.training import train
+from composcope.geometry.additive import probe_span
+from composcope.geometry.rank import principal_components
+from composcope.results import Results
+from composcope.signatures import Signature
+
+_PAIRS = 6
+_TEST_SHARE = 0.3
+_MOST_IMAGES = 5000
+_SHARED_DIMENSIONS = 10
+
+
+def measure_retrieval(sample: Sample, seed: int) -> Results:
+    """For some pairs of concepts, withhold every image of one pair of values, and find them
+    among other images that were withheld at random."""
+    rng, space, labels = np.random.default_rng([seed, 3]), sample.space, sample.combinations
+    records = []
+    for first, second in rng.permutation([*combinations(range(len(space.names)), 2)])[:_PAIRS]:
+        pair = [first, second]
+        wanted = labels[rng.integers(len(labels))]
+        target = (labels[:, pair] == wanted[pair]).all(axis=1)
+        draw, share = rng.random(len(labels)), min(1, _MOST_IMAGES / sample.count)
+        tested = target | (draw < _TEST_SHARE * share)
+        trained = ~tested & (draw < share)
+        images = [sample.images_each[trained & (labels[:, i] == wanted[i])].sum() for i in pair]
+        if min(images) < 2 or not (tested & ~target).any():
+            continue
+        rows = sample.rows_of(tested)
+        described = [text for i in pair for text in (space.names[i], space.values[i][wanted[i]])]
+        for method, scores in _scores(sample, trained, rows, {i: wanted[i] for i in pair}, rng):
+            records.append(
+                (*described, method, roc_auc_score(target[sample.combination_of[rows]], scores))
+            )
+    columns = ["concept", "label", "other", "other_label", "method", "auroc"]
+    return Results({"retrieval": pd.DataFrame(records, columns=columns)})
+
+
+def _scores(
+    sample: Sample,
+    trained: Mask,
+    tested: Integers,
+    wanted: dict[int, int],
+    rng: np.random.Generator,
+) -> Iterator[tuple[str, Floats]]:
+    """Higher for tested rows that are more likely to have both wanted values."""
+    probe = train(sample, "logistic", sample.combinations, trained, rng)
+    rows = sample.rows_of(trained)
+    known, queries = (sample.matrix(each).astype(np.float64) for each in (rows, tested))
+    examples = {
+        concept: known[sample.codes[rows, concept] == code] for concept, code in wanted.items()
+    }
+
+    logits, heads = probe.logits(queries + sample.mean), concept_slices(probe.sizes)
+    chances = [
+        log_softmax(logits[:, heads[concept]], axis=1)[:, code] for concept, code in wanted.items()
+    ]
+    yield "linear probe", np.sum(chances, axis=0)
+
+    spans = {concept: probe_span([probe.heads[concept]]) for concept in wanted}
+    if not all(span.size for span in spans.values()):
+        return
+    # In its own probe's span a value is nearly one point, so all but the constant vanishes.
+    apart = [
+        Signature.fit(examples[concept] @ span, 1, nullity=span.shape[1]).distance(queries @ span)
+        ** 2
+        for concept, span in spans.items()
+    ]
+    yield "signatures in own spans", -np.sum(apart, axis=0)
+
+    span = probe_span(probe.heads)
+    span = (
+        span @ principal_components((known - known.mean(axis=0)) @ span)[1][:, :_SHARED_DIMENSIONS]
+    )
+    first, second = (
+        Signature.fit(
+            points @ span, 1, nullity=max(1, span.shape[1] // 3, span.shape[1] + 1 - len(points))
+        )
+        for points in examples.values()
+    )
+    yield "intersection in a shared span", -first.intersect(second).distance(queries @ span)

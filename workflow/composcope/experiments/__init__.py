@@ -1,0 +1,1 @@
+"""The papers' synthetic experiments. Each returns tables."""

@@ -1,0 +1,14 @@
+"""Signatures, from "Simple mechanisms for representing, indexing and manipulating concepts".
+
+A concept is the set of polynomials that vanish on its points. The scikit-learn estimators are in
+`composcope.signatures.estimators`.
+"""
+
+from composcope.signatures.algebra import atoms
+from composcope.signatures.attention import AttentionStack
+from composcope.signatures.dictionary import Dictionary, discover
+from composcope.signatures.features import monomials
+from composcope.signatures.hierarchy import Family
+from composcope.signatures.signature import Signature
+
+__all__ = ["AttentionStack", "Dictionary", "Family", "Signature", "atoms", "discover", "monomials"]

@@ -1,0 +1,180 @@
+"""Split mixed points into hypersurfaces: take one at a time, then refit, prune, split and merge."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import bdtrc
+
+from composcope.arrays import Floats, Integers, Mask
+from composcope.signatures.growing import BAND, Cloud, Surface
+
+REACH = 4.0
+"""A point further than this many standard deviations from every surface belongs to none."""
+
+_SEEDS_A_ROUND = 3
+_PATIENCE = 12
+_ROUNDS = 3
+# Very small, since a search tries very many surfaces.
+_MOST_LUCK = 1e-8
+
+
+def nearest(distances: list[Floats], count: int, limit: float) -> Integers:
+    """The index of each point's nearest surface, or −1 where none is within the limit."""
+    return np.argmin([np.full(count, limit), *distances], axis=0) - 1
+
+
+class Separation:
+    def __init__(self, cloud: Cloud, min_points: int, rng: np.random.Generator) -> None:
+        self.cloud, self.min_points, self.rng = cloud, min_points, rng
+        self._everything = np.ones(len(cloud.points), dtype=bool)
+
+    def run(self) -> list[Surface]:
+        surfaces: list[Surface] = []
+        for _ in range(_ROUNDS):
+            before = [surface.support for surface in surfaces]
+            surfaces = self._settle(
+                surfaces + self._extract(self._owners(surfaces) < 0, self.cloud.degree)
+            )
+            surfaces = self._settle(self._simplify(surfaces))
+            surfaces = self._settle(self._merge(self._regrow(surfaces)))
+            if len(surfaces) == len(before) or self.cloud.is_exact:
+                break
+        return surfaces
+
+    def _simplify(self, surfaces: list[Surface]) -> list[Surface]:
+        return [piece for surface in surfaces for piece in self._simplest(surface)]
+
+    def _regrow(self, surfaces: list[Surface]) -> list[Surface]:
+        """Start afresh on each surface, largest first, free to take points from the smaller ones.
+
+        A fragment is thus replaced by the whole curve, and its fellow fragments are left empty.
+        """
+        kept: list[Surface] = []
+        free = self._everything
+        for surface in sorted(surfaces, key=lambda each: -each.support):
+            own = surface.members & free
+            if own.sum() < self._needed(surface.degree):
+                continue
+            best = self._best_proposal(own, free, self.cloud.degree)
+            better = best is not None and (best.members & free).sum() > 1.1 * own.sum()
+            pieces = self._simplest(best) if best is not None and better else []
+            for each in [*pieces, surface]:
+                if (each.members & free).sum() >= self._needed(each.degree):
+                    kept.append(each)
+                    free = free & (each.distances > BAND * self.cloud.noise)
+        return kept
+
+    def _best_proposal(self, around: Mask, free: Mask, degree: int) -> Surface | None:
+        proposals = [
+            surface
+            for _ in range(1 if self.cloud.is_exact else _SEEDS_A_ROUND)
+            for surface in self.cloud.proposals(around, free, degree, self.rng)
+            if self._stands_out(surface, free)
+        ]
+        return max(proposals, key=lambda surface: self.cloud.gain(surface, free), default=None)
+
+    def _owners(self, surfaces: list[Surface]) -> Integers:
+        distances = [surface.distances for surface in surfaces]
+        return nearest(distances, len(self._everything), REACH * self.cloud.noise)
+
+    def _needed(self, degree: int) -> int:
+        """The points that define a surface confirm nothing."""
+        return max(self.min_points, 2 * self.cloud.size(degree))
+
+    def _extract(self, free: Mask, degree: int, most: int | None = None) -> list[Surface]:
+        found: list[Surface] = []
+        failures, patience = 0, _PATIENCE if most is None else 2
+        while failures < patience and free.sum() >= self._needed(1) and len(found) != most:
+            if (best := self._best_proposal(free, free, degree)) is None:
+                failures += 1
+                continue
+            found.append(best)
+            free, failures = free & (best.distances > REACH * self.cloud.noise), 0
+        return found
+
+    def _stands_out(self, surface: Surface, free: Mask) -> bool:
+        """Whether the free points are far denser on the surface than just beside it."""
+        off = surface.distances[free] / self.cloud.noise
+        on, beside = (off <= BAND).sum(), ((off > BAND) & (off <= 2 * BAND)).sum()
+        enough = (surface.members & free).sum() >= self._needed(surface.degree)
+        # With no surface there, a quarter of the points within four bands would lie in the first.
+        confirming = on - self.cloud.size(surface.degree)
+        luck = bdtrc(confirming - 1, confirming + (off <= 4 * BAND).sum() - on, 0.25)
+        return bool(enough and on > 3 * beside and luck < _MOST_LUCK)
+
+    def _settle(self, surfaces: list[Surface]) -> list[Surface]:
+        """Give each point to its nearest surface and refit; drop those that became needless."""
+        surfaces = self._prune(surfaces)
+        for _ in range(3):
+            owners = self._owners(surfaces)
+            surfaces = [
+                self.cloud.refit(surface, owners == index, surface.degree)[0]
+                for index, surface in enumerate(surfaces)
+                if (owners == index).sum() >= self._needed(surface.degree)
+            ]
+        return self._prune(surfaces)
+
+    def _prune(self, surfaces: list[Surface]) -> list[Surface]:
+        surfaces = list(surfaces)
+        while surfaces:
+            near = np.array([each.distances <= BAND * self.cloud.noise for each in surfaces])
+            alone = near & (near.sum(axis=0) == 1)
+            spare = alone.sum(axis=1) - [self._needed(each.degree) for each in surfaces]
+            if spare.min() >= 0:
+                break
+            del surfaces[int(spare.argmin())]
+        return surfaces
+
+    def _explains(self, distances: Floats, before: Floats) -> bool:
+        """Whether new distances of the same points are as small as noise or the old ones allow."""
+        noise = self.cloud.noise
+        kept = distances <= REACH * noise
+        allowed = max(float((before**2).mean()), noise**2) * (1 + 4 * np.sqrt(2 / len(before)))
+        return bool(kept.mean() >= 0.95 and (distances[kept] ** 2).mean() <= allowed)
+
+    def _simplest(self, surface: Surface) -> list[Surface]:
+        """The surface, or those of lower degree that it is made of, as a conic may be two lines."""
+        if surface.degree > 1:
+            pieces = self._extract(surface.members, surface.degree - 1, most=surface.degree)
+            for count in range(1, len(pieces) + 1):
+                distances = np.min([piece.distances for piece in pieces[:count]], axis=0)
+                if self._explains(distances[surface.members], surface.distances[surface.members]):
+                    return [part for piece in pieces[:count] for part in self._simplest(piece)]
+        return [surface]
+
+    def _merge(self, surfaces: list[Surface]) -> list[Surface]:
+        """Join pieces of one surface, such as a hyperbola's two branches."""
+        merged: list[Surface] = []
+        for surface in sorted(surfaces, key=lambda each: -each.support):
+            for index, other in enumerate(merged):
+                if (joined := self._joined(other, surface)) is not None:
+                    merged[index] = joined
+                    break
+            else:
+                merged.append(surface)
+        return merged
+
+    def _core(self, surface: Surface) -> Mask:
+        """The members, less far-off points that merely lie where the surface goes on."""
+        gaps = self.cloud.squared_gaps(np.median(self.cloud.points[surface.members], axis=0))
+        return surface.members & (gaps <= np.quantile(gaps[surface.members], 0.9))
+
+    def _joined(self, first: Surface, second: Surface) -> Surface | None:
+        degree, cores = max(first.degree, second.degree), [self._core(first), self._core(second)]
+        both = members = cores[0] | cores[1]
+        # The two pieces' normals need not agree in sign, so the guide is a plain algebraic fit.
+        features = self.cloud.features[both, : self.cloud.size(degree)]
+        direction = np.linalg.eigh(features.T @ features)[1][:, 0]
+        joined = replace(first, degree=degree, coefficients=direction)
+        for _ in range(4):
+            joined = self.cloud.refit(joined, members, degree)[0]
+            typical = np.median(joined.distances[both])
+            if typical > 10 * self.cloud.noise:
+                return None
+            members = both & (joined.distances <= max(4 * typical, BAND * self.cloud.noise))
+        pieces = zip((first, second), cores, strict=True)
+        if all(
+            self._explains(joined.distances[core], each.distances[core]) for each, core in pieces
+        ):
+            return replace(joined, members=joined.distances <= BAND * self.cloud.noise)
+        return None
