@@ -8,7 +8,8 @@ run:
   evaluations:
     - {probe: logistic, scoring: held_out}
     - {probe: adam, scoring: paper}
-  experiments: [retrieval, circles, table1, signature_claims]
+    - {probe: text, scoring: held_out}
+  experiments: [desiderata, interactions, retrieval, theory, circles, table1, signature_claims]
 
 evaluation: {folds: 5, shuffles: 5, seed: 0}
 

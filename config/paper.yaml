@@ -6,7 +6,7 @@ run:
   evaluations:
     - {probe: logistic, scoring: held_out}
     - {probe: adam, scoring: paper}
-  experiments: []
+  experiments: [desiderata, interactions]
 embedding: {batch_size: 128, shard_size: 4096}
 datasets:
   pug-animals: {embedding_jobs: 2}

@@ -4,7 +4,7 @@ run:
   models: [resnet18, pixels]
   evaluations:
     - {probe: logistic, scoring: held_out}
-  experiments: []
+  experiments: [interactions]
 datasets:
   tiny:
     kind: sprites

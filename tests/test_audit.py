@@ -63,6 +63,9 @@ def test_planted_angles_and_ranks():
         [0.5, 1, 0.6, 0], abs=1e-4
     )
     assert result.value("cosine_across") == pytest.approx(16 * 0.6 / 73, abs=1e-4)
+    assert result.value("cosine_difference") == pytest.approx(36 * 0.6 / 117, abs=1e-4)
+    angles = result.tables["angles"].query("quantity == 'smallest_angle'")["value"]
+    assert sorted(angles) == pytest.approx([np.degrees(np.arccos(0.6)), *[90] * 5], abs=0.01)
     assert result.value("cosine_within") == pytest.approx((6 * 0.5 + 12) / 18, abs=1e-4)
     assert [result.value("rank95", name) for name in "abcd"] == [2, 1, 1, 2]
 

@@ -1,12 +1,14 @@
 """Each backend against its library's own documented usage."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import numpy as np
 import open_clip
 import pytest
 import timm
+import tokenizers
 import torch
 import transformers
 from PIL import Image
@@ -15,6 +17,7 @@ from composcope.datasets.sprites import draw
 from composcope.encoders import devices
 from composcope.encoders.contract import FINAL, Options
 from composcope.encoders.running import encode_rows, locate_weights, open_encoder
+from composcope.probes.text import unit_rows
 
 RNG = np.random.default_rng(0)
 IMAGES = [
@@ -185,3 +188,122 @@ def test_auto_prefers_cuda_then_mps(monkeypatch, gpus, mps, expected):
     assert devices.candidates("auto") == expected
     with pytest.raises(ValueError, match="'cuda:5' is absent"):
         devices.candidates("cuda:5")
+
+
+def test_open_clip_text_and_layers(tiny_clip):
+    model, inputs = open_clip_usage("tiny-clip", pretrained=tiny_clip["pretrained"])
+    tokens, expected = model.visual._embeds(inputs), {FINAL: model.encode_image(inputs)}
+    for layer, block in enumerate(model.visual.transformer.resblocks, start=1):
+        tokens = block(tokens)
+        expected[layer] = tokens.mean(dim=1)
+    for layers in ((1,), (2, 3)):
+        with encoder_of(tiny_clip, layers=layers) as encoder:
+            outputs = run(encoder)
+            assert set(outputs) == {FINAL, *layers}
+            assert all(error(outputs[layer], expected[layer]) < 1e-4 for layer in outputs)
+    text = model.encode_text(open_clip.get_tokenizer("tiny-clip")(["a heart", "a star"]))
+    assert error(encoder.encode_text(["a heart", "a star"]), text) < 1e-4
+    with (
+        pytest.raises(ValueError, match="block 4, but the model has 3"),
+        encoder_of(tiny_clip, layers=(4,)),
+    ):
+        pass
+
+
+def test_layers_of_timm_and_transformers():
+    model = timm.create_model(RESNET["name"], pretrained=True, features_only=True).eval()
+    with encoder_of(RESNET, layers=(3,)) as encoder:
+        assert error(run(encoder)[3], model(encoder.transform(PICTURES))[2].mean(dim=(2, 3))) < 1e-4
+    model = transformers.AutoModel.from_pretrained(DINO["name"])
+    with encoder_of(DINO, layers=(5,)) as encoder:
+        states = model(encoder.transform(PICTURES), output_hidden_states=True).hidden_states
+        assert error(run(encoder)[5], states[5].mean(dim=1)) < 1e-4
+
+
+def test_zero_shot_equals_siglips_documented_usage(tmp_path):
+    """With a small SigLIP of random weights. It pools the last of 64 positions too."""
+    words = ["<pad>", "<unk>", "a", "red", "heart", "star"]
+    backend = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: index for index, word in enumerate(words)}, "<unk>")
+    )
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>")
+    shape = {
+        "hidden_size": 16,
+        "intermediate_size": 32,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    config = transformers.SiglipConfig(
+        text_config=shape | {"vocab_size": 6}, vision_config=shape | {"image_size": 32}
+    )
+    model, processor = (
+        transformers.SiglipModel(config).eval(),
+        transformers.SiglipImageProcessor(size={"height": 32, "width": 32}),
+    )
+    for part in (tokenizer, model, processor):
+        part.save_pretrained(tmp_path)
+    tokens = tokenizer(
+        ["a red heart", "a star"], padding="max_length", max_length=64, return_tensors="pt"
+    )
+    expected = model(**tokens, **processor(PICTURES, return_tensors="pt"))
+
+    settings = {"backend": "transformers", "name": str(tmp_path)}
+    assert locate_weights(settings).has_text_tower
+    assert not locate_weights(DINO).has_text_tower
+    with encoder_of(settings) as encoder:
+        images, text = run(encoder)[FINAL], encoder.encode_text(["A red heart", "a star"])
+    assert error(unit_rows(images), expected.image_embeds) < 1e-4
+    assert error(unit_rows(text), expected.text_embeds) < 1e-4
+
+
+@pytest.mark.parametrize("model", ["clip", "resnet", "dino"])
+def test_resizing_on_the_device_matches_the_reference(model, tiny_clip):
+    settings = {"clip": tiny_clip, "resnet": RESNET, "dino": DINO}[model]
+    with encoder_of(settings, resize="device") as encoder:
+        recipe = encoder.preprocessing()
+        for image, picture in zip(IMAGES, PICTURES, strict=True):
+            levels = (
+                (recipe(torch.tensor(image)[None]) - encoder.transform([picture])).abs()
+                * 255
+                * max(recipe.std)
+            )
+            # Each of the two axes may round the other way.
+            assert levels.max() < 2.1
+            assert levels.mean() < 0.05
+        reference = encoder.forward(encoder.transform(PICTURES))
+        assert error(run(encoder)[FINAL], reference) < 0.02
+
+
+def test_reduced_precision_is_close_and_different(tiny_clip):
+    with encoder_of(tiny_clip) as exact, encoder_of(tiny_clip, precision="bfloat16") as reduced:
+        assert 1e-4 < error(run(reduced)[FINAL], run(exact)[FINAL]) < 0.05
+
+
+def test_running_out_of_gpu_memory_halves_the_batch(tiny_clip):
+    with encoder_of(tiny_clip) as encoder:
+        expected, sizes = run(encoder)[FINAL], []
+
+        def small_gpu(inputs):
+            sizes.append(len(inputs))
+            if len(inputs) > 2:
+                raise torch.OutOfMemoryError
+            return encoder.forward(inputs)
+
+        encoder._forward = small_gpu
+        assert error(run(encoder, batch_size=5)[FINAL], expected) < 1e-5
+    assert sizes == [5, 2, 2, 1]
+
+
+def test_jobs_take_different_gpus_and_wait_when_all_are_taken(tmp_path):
+    locks = [tmp_path / "0", tmp_path / "1"]
+
+    def take():
+        with devices.first_free(locks) as index:
+            return index
+
+    with ThreadPoolExecutor() as pool, devices.first_free(locks) as first:
+        with devices.first_free(locks) as second:
+            third = pool.submit(take)
+            assert not wait([third], timeout=0.5).done
+        assert (first, second, third.result()) == (0, 1, 1)

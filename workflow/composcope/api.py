@@ -1,7 +1,7 @@
 """`audit`: every metric for embeddings in memory, by the same functions as the workflow's."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -11,10 +11,13 @@ import pandas as pd
 
 from composcope import __version__
 from composcope.concepts.space import encode_labels
+from composcope.concepts.supports import DEFAULT_SUPPORTS, make_rules
 from composcope.datasets.describe import describe_labels
 from composcope.evaluation.accuracy import measure_accuracy
 from composcope.evaluation.comparison import compare_models
+from composcope.evaluation.desiderata import desiderata_probe, measure_desiderata
 from composcope.evaluation.factorization import measure_factorization
+from composcope.evaluation.interactions import measure_interactions
 from composcope.evaluation.orthogonality import measure_orthogonality
 from composcope.evaluation.protocol import Protocol, run_trials
 from composcope.evaluation.rank import measure_rank
@@ -96,6 +99,9 @@ def audit(
     folds: int = 5,
     shuffles: int = 5,
     seed: int = 0,
+    *,
+    text_embeddings: Mapping[str, Any] | None = None,
+    supports: Sequence[str | Mapping[str, Any]] = DEFAULT_SUPPORTS,
 ) -> Audit:
     """Measure how nearly embeddings are sums of orthogonal, low-rank concept factors.
 
@@ -104,7 +110,7 @@ def audit(
     embeddings : (N, d) array, CPU tensor, memory map or h5py dataset
     labels : DataFrame or mapping of columns
         N rows, and one column for each of two or more concepts.
-    probe : "logistic", "lda" or "adam"
+    probe : "logistic", "lda", "adam" or "text"
         The linear readout. `lda` never holds the embeddings in memory.
     scoring : "held_out" or "paper"
         `held_out` measures on combinations that the probes never saw, so noise scores 0.
@@ -114,7 +120,14 @@ def audit(
     shuffles : int
         Runs with permuted labels, which give the chance levels.
     seed : int
-        Decides the splits and shuffles.
+        Decides the splits, shuffles and supports.
+    text_embeddings : mapping from each concept to a (values, d) array
+        The prompts of the `text` probe, in the values' order: numbers by value, text in natural
+        order, a categorical in its own. A mapping from value to vector does as well.
+    supports : list
+        The training supports on which transfer, stability and divisibility are measured: "cross",
+        "binary", {"diagonal": k}, {"fraction": f}, {"size": n} or {"combinations": [...]}.
+        An empty list skips them, which more than halves the time.
 
     Raises
     ------
@@ -123,8 +136,9 @@ def audit(
     """
     protocol = Protocol(probe, scoring, folds, shuffles, seed)
     space, codes = encode_labels(labels)
-    sample = Sample(embeddings, space, codes)
-    trials = run_trials(sample, protocol)
+    sample = Sample(embeddings, space, codes, protocol.normalises)
+    make_rules(supports, space, sample.combinations)  # Refuses a bad one before the long work.
+    trials = run_trials(sample, protocol, text_embeddings)
     views = view_trials(sample, trials, scoring)
     geometry = (measure_factorization, measure_orthogonality, measure_rank)
     measured = combine(
@@ -134,6 +148,11 @@ def audit(
     parts = [
         measured.labelled(probe=probe, scoring=scoring),
         Results({"provenance": provenance_table(facts)}),
+    ]
+    plain = Sample(embeddings, space, codes) if protocol.normalises else sample
+    parts += [
+        measure_desiderata(plain, supports, desiderata_probe(probe), seed),
+        measure_interactions(plain),
     ]
     result = Audit(describe_labels(space, codes), combine(parts), asdict(protocol))
     for warning in result.warnings:

@@ -125,14 +125,23 @@ def encoded_parts(wildcards):
     )
 
 
+def prompt_embeddings(wildcards):
+    trained = wildcards.get("evaluation", "text").split("-")[0] != "text"
+    if trained or not PLAN.reads_text(wildcards):
+        return []
+    return [f"results/.state/text/{wildcards.dataset}/{wildcards.model}.json"]
+
+
 def model_results(wildcards):
     return expand(
         "results/.state/measured/{dataset}/{model}/{evaluation}/{measure}.json",
-        evaluation=PLAN.evaluations,
+        evaluation=PLAN.evaluations_of(wildcards),
         measure=MEASURES,
         **wildcards,
     ) + expand(
-        "results/.state/measured/{dataset}/{model}/{name}.json", name=PLAN.analyses, **wildcards
+        "results/.state/measured/{dataset}/{model}/{name}.json",
+        name=PLAN.analyses_of(wildcards),
+        **wildcards,
     )
 
 

@@ -96,3 +96,27 @@ rule adopt:
         job=job("adopt"),
     shell:
         stage("--dataset {input.dataset:q}")
+
+
+rule text:
+    """Embed the prompts for the zero-shot probe."""
+    input:
+        stamp=stamp("text"),
+        dataset="results/data/{dataset}.h5",
+        weights="results/.state/weights/{model}.json",
+    output:
+        main="results/.state/text/{dataset}/{model}.json",
+    log:
+        "results/logs/text/{dataset}/{model}.log",
+    conda:
+        "../../envs/encoders.yaml"
+    threads: cores(4)
+    resources:
+        mem_mb=memory(12000),
+        runtime=minutes(20),
+        local_threads=own_threads,
+    params:
+        launcher=launcher,
+        job=job("text"),
+    shell:
+        stage("--dataset {input.dataset:q} --weights {input.weights:q}")

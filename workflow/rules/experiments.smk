@@ -88,3 +88,73 @@ rule retrieval:
         job=job("retrieval"),
     shell:
         stage("--embeddings {input.embeddings:q}")
+
+
+rule desiderata:
+    """Transferability, stability and divisibility over training supports."""
+    input:
+        stamp=stamp("desiderata"),
+        embeddings="results/embeddings/{dataset}/{model}.h5",
+    output:
+        main="results/.state/measured/{dataset}/{model}/desiderata.json",
+    log:
+        "results/logs/desiderata/{dataset}/{model}.log",
+    conda:
+        "../../envs/analysis.yaml"
+    threads: cores(4)
+    resources:
+        mem_mb=memory(2000, per_input=3),
+        runtime=minutes(20, per_input_gb=60),
+        local_threads=own_threads,
+    params:
+        launcher=launcher,
+        job=job("desiderata"),
+    shell:
+        stage("--embeddings {input.embeddings:q}")
+
+
+rule interactions:
+    """The pairs of concepts that interact, and the worst combinations."""
+    input:
+        stamp=stamp("interactions"),
+        dataset="results/data/{dataset}.h5",
+        embeddings="results/embeddings/{dataset}/{model}.h5",
+    output:
+        main="results/.state/measured/{dataset}/{model}/interactions.json",
+    log:
+        "results/logs/interactions/{dataset}/{model}.log",
+    conda:
+        "../../envs/analysis.yaml"
+    threads: 1
+    resources:
+        mem_mb=memory(2000, per_input=1),
+        runtime=minutes(20),
+        local_threads=own_threads,
+    params:
+        launcher=launcher,
+        job=job("interactions"),
+    shell:
+        stage("--dataset {input.dataset:q} --embeddings {input.embeddings:q}")
+
+
+rule theory:
+    """Check each claim of the first paper."""
+    input:
+        stamp=stamp("theory"),
+    output:
+        main="results/.state/experiments/theory.json",
+        table="results/theory/claims.csv",
+    log:
+        "results/logs/theory.log",
+    conda:
+        "../../envs/analysis.yaml"
+    threads: 1
+    resources:
+        mem_mb=memory(1000),
+        runtime=minutes(10),
+        local_threads=own_threads,
+    params:
+        launcher=launcher,
+        job=job("theory"),
+    shell:
+        stage("--table {output.table:q}")

@@ -2,6 +2,7 @@ rule probes:
     """Fit a probe for each fold and each shuffle."""
     input:
         stamp=stamp("probes"),
+        text=prompt_embeddings,
         embeddings="results/embeddings/{dataset}/{model}.h5",
     output:
         main="results/probes/{dataset}/{model}/{evaluation}.h5",
@@ -18,7 +19,7 @@ rule probes:
         launcher=launcher,
         job=job("probes"),
     shell:
-        stage("--embeddings {input.embeddings:q}")
+        stage("--embeddings {input.embeddings:q} --text {input.text:q}")
 
 
 rule accuracy:
@@ -121,6 +122,7 @@ rule summarise:
     """One model's metrics. They are written even if another model fails."""
     input:
         stamp=stamp("summarise"),
+        text=prompt_embeddings,
         embeddings="results/embeddings/{dataset}/{model}.h5",
         results=model_results,
     output:
@@ -140,5 +142,5 @@ rule summarise:
         job=job("summarise"),
     shell:
         stage(
-            "--embeddings {input.embeddings:q} --results {input.results:q} --metrics {output.metrics:q}"
+            "--embeddings {input.embeddings:q} --text {input.text:q} --results {input.results:q} --metrics {output.metrics:q}"
         )

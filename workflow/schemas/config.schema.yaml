@@ -18,15 +18,16 @@ properties:
           additionalProperties: false
           required: [probe, scoring]
           properties:
-            probe: {enum: [logistic, lda, adam]}
+            probe: {enum: [logistic, lda, adam, text]}
             scoring: {enum: [held_out, paper]}
       experiments:
         $ref: "#/$defs/names"
-        items: {enum: [retrieval, circles, table1, signature_claims]}
+        items: {enum: [desiderata, interactions, retrieval, theory, circles, table1, signature_claims]}
   evaluation:
     type: object
     additionalProperties: false
     properties:
+      supports: {$ref: "#/$defs/supports"}
       folds: {type: integer, minimum: 2}
       shuffles: {type: integer, minimum: 0}
       seed: {$ref: "#/$defs/seed"}
@@ -56,6 +57,21 @@ $defs:
   resize: {enum: [reference, device]}
   names: {type: array, uniqueItems: true, items: {$ref: "#/$defs/text"}}
   numbers: {type: array, minItems: 1, uniqueItems: true, items: {type: number}}
+  supports:
+    type: array
+    uniqueItems: true
+    items:
+      if: {type: string}
+      then: {enum: [cross, binary]}
+      else:
+        type: object
+        additionalProperties: false
+        properties:
+          fraction: {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
+          size: {type: integer, minimum: 2}
+          diagonal: {$ref: "#/$defs/count"}
+          combinations: {type: array, minItems: 1, items: {type: object}}
+          name: {$ref: "#/$defs/text"}
   values:
     type: object
     additionalProperties: {type: array, minItems: 1, items: {type: [string, number]}}
@@ -97,6 +113,15 @@ $defs:
         minProperties: 1
         additionalProperties: {$ref: "#/$defs/text"}
       key: {$ref: "#/$defs/text"}
+      supports: {$ref: "#/$defs/supports"}
+      prompts:
+        type: object
+        additionalProperties:
+          type: object
+          additionalProperties: false
+          properties:
+            templates: {$ref: "#/$defs/names", minItems: 1, items: {pattern: "\\{\\}"}}
+            words: {type: object, additionalProperties: {$ref: "#/$defs/text"}}
       embedding_jobs: {$ref: "#/$defs/count"}
       resolution: {type: integer, minimum: 8, maximum: 1024}
       grid:
@@ -144,6 +169,11 @@ $defs:
       seed: {$ref: "#/$defs/seed"}
       pooling: {enum: [pooler, cls, mean]}
       size: {type: integer, minimum: 1, maximum: 64}
+      layers: {type: array, uniqueItems: true, items: {$ref: "#/$defs/count"}}
+      checkpoints:
+        type: object
+        patternProperties: {"^[0-9]+$": {$ref: "#/$defs/text"}}
+        additionalProperties: false
       control: {type: boolean}
       batch_size: {$ref: "#/$defs/count"}
       precision: {$ref: "#/$defs/precision"}

@@ -6,7 +6,7 @@ from itertools import permutations
 import numpy as np
 
 from composcope.arrays import Integers
-from composcope.concepts.design import unidentified_concepts
+from composcope.concepts.design import completing_combinations, unidentified_concepts
 from composcope.concepts.space import ConceptSpace
 from composcope.messages import listing
 
@@ -65,7 +65,9 @@ def _unidentified(space: ConceptSpace, combinations: Integers) -> list[str]:
     names = [space.names[concept] for concept in unidentified_concepts(combinations, space.sizes)]
     if not names:
         return []
+    further = [*map(space.describe, completing_combinations(combinations, space.sizes))]
     return [
         f"These combinations cannot identify the factors of {listing(names)}, so the geometry is "
-        "left empty. Add combinations that cross these concepts, or drop one of them."
+        f"left empty. Drop one of these concepts, or collect {len(further)} more combinations: "
+        f"{listing(further, 4)} (see tables/to_collect.csv)."
     ]

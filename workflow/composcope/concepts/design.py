@@ -1,9 +1,11 @@
 """The one-hot design of a set of combinations, and what it can identify."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
+from scipy.linalg import qr
 from scipy.sparse import csr_array
 
 from composcope.arrays import Floats, Integers
@@ -73,3 +75,24 @@ def distinct_combinations(codes: Integers) -> tuple[Integers, Integers]:
     index = np.empty(len(codes), dtype=np.intp)
     index[order] = np.cumsum(first) - 1
     return codes[order[first]], index
+
+
+def completing_combinations(codes: Integers, sizes: Sequence[int]) -> Integers:
+    """The fewest further combinations after which these identify the factors.
+
+    Each can raise the rank by one at most, and the cross around any combination spans the whole
+    design, so some of its members reach that bound.
+    """
+    arms = [(concept, value) for concept, size in enumerate(sizes) for value in range(size)]
+    cross = np.tile(codes[0], (len(arms), 1))
+    cross[np.arange(len(arms)), [concept for concept, _ in arms]] = [value for _, value in arms]
+    free = null_space(design_gram(codes, sizes))
+    _, pivots = qr((one_hot(cross, sizes) @ free).T, mode="r", pivoting=True)
+    return cross[np.sort(pivots[: free.shape[1] - (len(sizes) - 1)])]
+
+
+def sampled_grid(sizes: Sequence[int], most: int, rng: np.random.Generator) -> Integers:
+    """Every combination, or `most` drawn at random where there are more."""
+    if math.prod(sizes) <= most:
+        return full_grid(sizes)
+    return rng.integers(sizes, size=(most, len(sizes)))

@@ -10,7 +10,7 @@ import pandas as pd
 from natsort import natsorted
 
 from composcope.arrays import Integers
-from composcope.messages import listing
+from composcope.messages import listing, unknown
 
 MAX_VALUES = 1000
 
@@ -29,6 +29,11 @@ class ConceptSpace:
     @property
     def grid_size(self) -> int:
         return math.prod(self.sizes)
+
+    def concept_index(self, name: object) -> int:
+        if str(name) not in self.names:
+            raise unknown("concept", name, self.names)
+        return self.names.index(str(name))
 
     def describe(self, combination: Iterable[int]) -> str:
         """One row of codes as `colour=red, shape=heart`."""

@@ -10,7 +10,12 @@ from PIL import Image, ImageOps
 
 from composcope.arrays import Integers
 from composcope.concepts.checks import label_warnings
-from composcope.concepts.design import design_rank, distinct_combinations, full_rank
+from composcope.concepts.design import (
+    completing_combinations,
+    design_rank,
+    distinct_combinations,
+    full_rank,
+)
 from composcope.concepts.space import ConceptSpace
 from composcope.files.archive import Archive
 from composcope.results import Results, combine
@@ -40,6 +45,13 @@ def describe_labels(space: ConceptSpace, codes: Integers) -> Results:
     ]
     tables = {
         "datasets": pd.DataFrame([overview]),
+        "to_collect": pd.DataFrame(
+            {
+                "combination": [
+                    *map(space.describe, completing_combinations(combinations, space.sizes))
+                ]
+            }
+        ),
         "counts": pd.DataFrame(counts, columns=["concept", "label", "images"]),
     }
     return Results(tables, label_warnings(space, combinations))

@@ -1,7 +1,7 @@
 """How nearly orthogonal the factors of different concepts are."""
 
 from collections.abc import Sequence
-from itertools import combinations_with_replacement
+from itertools import combinations, combinations_with_replacement
 
 import numpy as np
 
@@ -10,40 +10,69 @@ from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import metric_results, split_table, summarise
 from composcope.evaluation.views import View
 from composcope.geometry.additive import RANK_TOLERANCE
-from composcope.geometry.orthogonality import cosines_across, cosines_within, directions
+from composcope.geometry.orthogonality import (
+    cosines_across,
+    cosines_within,
+    differences,
+    directions,
+    principal_angles,
+)
 from composcope.results import Results
 
-Cosines = dict[tuple[int, int], Floats]
+Pair = tuple[int, int]
 
 
 def measure_orthogonality(sample: Sample, views: Sequence[View]) -> Results:
     names, splits = sample.space.names, [view.split for view in views]
-    scores, pairs = [], []
+    scores, cosine_rows, angle_rows = [], [], []
     for view in views:
-        cosines = _cosines(view.factors, len(names))
-        within = [values for (i, j), values in cosines.items() if i == j]
-        across = [values for (i, j), values in cosines.items() if i != j]
+        factors = view.factors or [np.zeros((2, 1))] * len(names)
+        cosines, between_differences = _cosines(factors)
         scores.append(
-            [("cosine_within", "", _mean(*within)), ("cosine_across", "", _mean(*across))]
+            [
+                ("cosine_within", "", _mean(*(each for (i, j), each in cosines.items() if i == j))),
+                ("cosine_across", "", _mean(*(each for (i, j), each in cosines.items() if i != j))),
+                ("cosine_difference", "", _mean(*between_differences.values())),
+            ]
         )
-        pairs.append([(names[i], names[j], _mean(values)) for (i, j), values in cosines.items()])
-    keys = ["concept", "other"]
+        cosine_rows.append([(names[i], names[j], _mean(each)) for (i, j), each in cosines.items()])
+        own = []
+        for (i, j), each in between_differences.items():
+            angles = principal_angles(factors[i], factors[j])
+            quantities = {
+                "cosine_difference": each,
+                "smallest_angle": angles[:1],
+                "mean_angle": angles,
+            }
+            own += [
+                (names[i], names[j], name, _mean(values)) for name, values in quantities.items()
+            ]
+        angle_rows.append(own)
     tables = metric_results(splits, scores).tables
-    return Results(tables | {"cosines": summarise(split_table(splits, pairs, keys), keys)})
+    for name, rows, keys in (
+        ("cosines", cosine_rows, ["concept", "other"]),
+        ("angles", angle_rows, ["concept", "other", "quantity"]),
+    ):
+        tables[name] = summarise(split_table(splits, rows, keys), keys)
+    return Results(tables)
 
 
-def _cosines(factors: list[Floats] | None, concepts: int) -> Cosines:
-    pairs = combinations_with_replacement(range(concepts), 2)
-    if factors is None:
-        return {pair: np.empty(0) for pair in pairs}
-    longest = max(float(np.linalg.norm(block, axis=1).max()) for block in factors)
-    units = [directions(block, RANK_TOLERANCE * longest) for block in factors]
-    return {
+def _cosines(factors: list[Floats]) -> tuple[dict[Pair, Floats], dict[Pair, Floats]]:
+    """For each two concepts: |cos| between their factors, and between their difference vectors."""
+    negligible = RANK_TOLERANCE * max(
+        float(np.linalg.norm(block, axis=1).max()) for block in factors
+    )
+    units = [directions(block, negligible) for block in factors]
+    steps = [directions(differences(block), negligible) for block in factors]
+    of_factors = {
         (i, j): cosines_within(units[i]) if i == j else cosines_across(units[i], units[j])
-        for i, j in pairs
+        for i, j in combinations_with_replacement(range(len(factors)), 2)
+    }
+    return of_factors, {
+        (i, j): cosines_across(steps[i], steps[j]) for i, j in combinations(range(len(factors)), 2)
     }
 
 
 def _mean(*groups: Floats) -> float:
-    pooled = np.concatenate(groups)
-    return float(pooled.mean()) if len(pooled) else np.nan
+    count = sum(map(len, groups))
+    return float(sum(group.sum() for group in groups) / count) if count else np.nan

@@ -1,7 +1,9 @@
 """A protocol decides the splits, and gives one fitted probe for each."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -14,8 +16,9 @@ from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import train
 from composcope.messages import unknown
 from composcope.probes.probe import Probe
+from composcope.probes.text import text_probe
 
-PROBES = ("logistic", "lda", "adam")
+PROBES = ("logistic", "lda", "adam", "text")
 SCORINGS = ("held_out", "paper")
 PAPER_HELD_OUT_SHARE = 0.1
 
@@ -37,6 +40,11 @@ class Protocol:
             value = getattr(self, name)
             if not isinstance(value, Integral) or int(value) < least:
                 raise ValueError(f"{name} must be a whole number from {least}, not {value!r}.")
+
+    @property
+    def normalises(self) -> bool:
+        """Whether the embeddings are scaled to unit length first, as zero-shot models expect."""
+        return self.probe == "text"
 
 
 @dataclass(frozen=True)
@@ -79,9 +87,16 @@ def plan_splits(space: ConceptSpace, combinations: Integers, protocol: Protocol)
     ]
 
 
-def run_trials(sample: Sample, protocol: Protocol) -> list[Trial]:
-    trials = []
+def run_trials(
+    sample: Sample, protocol: Protocol, text_embeddings: Mapping[str, Any] | None = None
+) -> list[Trial]:
+    if (protocol.probe == "text") != (text_embeddings is not None):
+        raise ValueError('probe="text" and text_embeddings={concept: array} go together.')
     splits = plan_splits(sample.space, sample.combinations, protocol)
+    if text_embeddings is not None:
+        probe = text_probe(text_embeddings, sample.space, sample.dimension)
+        return [Trial(split, probe) for split in splits]
+    trials = []
     for index, split in enumerate(tqdm(splits, f"{protocol.probe} probes", unit="fit", delay=10)):
         rng = np.random.default_rng([protocol.seed, 2, index])
         trials.append(

@@ -13,7 +13,7 @@ from composcope.probes.logistic import fit_logistic
 from composcope.probes.probe import Probe
 
 # The bias of a value that training never showed: it is never predicted.
-_NEVER = -1e30
+NEVER = -1e30
 
 
 def train(
@@ -48,6 +48,6 @@ def train(
 def _with_unseen_values(probe: Probe, seen: Sequence[Integers], sizes: tuple[int, ...]) -> Probe:
     starts = np.cumsum([0, *sizes[:-1]])
     rows = np.concatenate([start + values for start, values in zip(starts, seen, strict=True)])
-    weights, bias = np.zeros((sum(sizes), probe.weights.shape[1])), np.full(sum(sizes), _NEVER)
+    weights, bias = np.zeros((sum(sizes), probe.weights.shape[1])), np.full(sum(sizes), NEVER)
     weights[rows], bias[rows] = probe.weights, probe.bias
     return Probe(weights, bias, sizes, probe.unconverged)

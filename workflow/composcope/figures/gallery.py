@@ -4,12 +4,21 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from composcope.figures import data, factors, retrieval, scores, signatures
+from composcope.figures import (
+    data,
+    factors,
+    generalization,
+    retrieval,
+    scores,
+    series,
+    signatures,
+    theory,
+)
 from composcope.figures.style import Chart, Tables, house_style, model_looks
 from composcope.files.results import write_csv
 from composcope.names import slug
 
-_OF_A_DATASET = (scores, factors, retrieval, data)
+_OF_A_DATASET = (scores, generalization, factors, series, retrieval, data)
 
 
 def render_all(tables: Tables, folder: Path) -> list[dict[str, str]]:
@@ -43,7 +52,8 @@ def _charts(tables: Tables) -> Iterator[tuple[str, str, Chart]]:
             for name, table in own.items()
         }
         for module in _OF_A_DATASET:
-            for chart in module.charts(whole_models, looks):
+            for chart in module.charts(own if module is series else whole_models, looks):
                 yield f"dataset:{dataset}", f"{slug(dataset)}--{chart.name}", chart
-    for chart in signatures.charts(tables):
-        yield "signatures", f"signatures--{chart.name}", chart
+    for section, charts in (("theory", theory.charts), ("signatures", signatures.charts)):
+        for chart in charts(tables):
+            yield section, f"{section}--{chart.name}", chart

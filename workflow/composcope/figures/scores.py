@@ -1,6 +1,7 @@
 """Models side by side: R², accuracy and cosines."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -36,16 +37,20 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         f"perfect sum. Accuracy is on combinations that the probes never saw. {_BARS}",
         *_bars(overall, names, looks),
     )
-    if len(tables["correlations"]) and overall["model"].nunique() > 1:
-        yield _r2_against_accuracy(tables["correlations"], looks)
+    compared = (
+        tables["correlations"].groupby(["probe", "scoring"]).filter(lambda rows: len(rows) > 1)
+    )
+    if len(compared):
+        yield _r2_against_accuracy(compared, looks)
     yield _accuracy_by_concept(first_protocol(metrics))
     if overall.loc[overall["metric"] == "cosine_across", "value"].notna().any():
         yield Chart(
             "cosines",
             "Are the concepts orthogonal?",
-            "Mean absolute cosine between factors. The theory predicts values near 0 across "
-            f"concepts. Noise is nearly orthogonal too, so compare with chance. {_BARS}",
-            *_bars(overall, ["cosine_within", "cosine_across"], looks),
+            "Mean absolute cosine between factors, and between two concepts' difference vectors, "
+            "which Proposition 1 predicts to be 0. "
+            f"Noise is nearly orthogonal too, so compare with chance. {_BARS}",
+            *_bars(overall, ["cosine_within", "cosine_across", "cosine_difference"], looks),
         )
     if len(cosines := first_protocol(tables["cosines"]).dropna(subset="value")):
         yield _cosine_matrices(cosines)
@@ -127,13 +132,18 @@ def _accuracy_by_concept(metrics: pd.DataFrame) -> Chart:
     )
 
 
-def _cosine_matrices(data: pd.DataFrame) -> Chart:
+def pair_matrices(data: pd.DataFrame, **style: Any) -> Figure:
+    """One concept × concept heat map a model."""
     groups = list(data.groupby("model", sort=False))
     side = 1.2 + 0.33 * data["concept"].nunique()
     figure, axes = panels(len(groups), 2 if len(groups) == 4 else 3, (side + 0.2, side - 0.3))
     for panel, (model, group) in zip(axes, groups, strict=True):
-        heat_map(panel, wide(group, "other", "concept"))
+        heat_map(panel, wide(group, "other", "concept"), **style)
         panel.set_title(short(model))
+    return figure
+
+
+def _cosine_matrices(data: pd.DataFrame) -> Chart:
     return Chart(
         "cosine_matrix",
         "Which concepts share directions?",
@@ -141,5 +151,5 @@ def _cosine_matrices(data: pd.DataFrame) -> Chart:
         f"concept ({protocol_name(*data.iloc[0][['probe', 'scoring']])}). Dark cells off the "
         "diagonal are entangled concepts.",
         data,
-        figure,
+        pair_matrices(data),
     )

@@ -29,6 +29,7 @@ METRIC_NAMES = {
     "accuracy": "accuracy",
     "cosine_within": "|cos| within a concept",
     "cosine_across": "|cos| across concepts",
+    "cosine_difference": "|cos| of difference vectors",
 }
 
 

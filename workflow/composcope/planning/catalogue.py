@@ -22,6 +22,13 @@ class Model:
     layer: int | None = None
     step: int | None = None
 
+    @property
+    def may_read_text(self) -> bool:
+        """False where it is plain, before any weights are seen, that there is no text tower."""
+        trained = self.settings.get("pretrained") != "random"
+        dual = self.settings.get("backend") in ("open_clip", "transformers")
+        return dual and trained and self.layer is None
+
     def row(self) -> dict[str, Any]:
         control = self.settings.get("control", False)
         facts = {"series": self.series, "layer": self.layer, "step": self.step}
@@ -29,10 +36,27 @@ class Model:
 
 
 def expand_models(config: Mapping[str, Any]) -> dict[str, Model]:
+    """The run's models by slug, with `name@step9` for checkpoints and `name@layer3` for layers."""
     models = []
-    for name in config["run"]["models"]:
-        models.append(Model(name, slug(name), dict(config["models"][name]), name))
-    return {slug(model.name): model for model in models}
+    for series in config["run"]["models"]:
+        settings = config["models"][series]
+        weights_key = "name" if settings["backend"] == "transformers" else "pretrained"
+        versions = [
+            (f"{series}@step{step}", settings | {weights_key: path}, int(step))
+            for step, path in sorted(
+                settings.get("checkpoints", {}).items(), key=lambda item: int(item[0])
+            )
+        ]
+        for name, own, step in versions or [(series, settings, None)]:
+            models.append(Model(name, slug(name), own, series, None, step))
+            models += [
+                Model(f"{name}@layer{layer}", slug(name), own, series, layer, step)
+                for layer in sorted(own.get("layers", []))
+            ]
+    by_slug = {slug(model.name): model for model in models}
+    if len(by_slug) < len(models):
+        raise ValueError("A model's name equals that of another's layer or checkpoint. Rename it.")
+    return by_slug
 
 
 def ready_embeddings(settings: Mapping[str, Any]) -> dict[str, Model]:

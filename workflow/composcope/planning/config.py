@@ -48,6 +48,8 @@ def _explain(error: ValidationError) -> str:
     schema: Any = error.schema
     instance: Any = error.instance
     if error.validator == "additionalProperties":
+        if "patternProperties" in schema:
+            return f"In {place}: the keys must be training steps, not {listing(instance)}."
         key = next(key for key in instance if key not in schema["properties"])
         return f"In {place}: {unknown('key', key, schema['properties'])}"
     if "propertyNames" in error.absolute_schema_path:

@@ -19,6 +19,7 @@ MEASURES = ("accuracy", "factorization", "orthogonality", "rank")
 
 # The main table of each experiment that needs no embeddings.
 SYNTHETIC = {
+    "theory": "results/theory/claims.csv",
     "circles": "results/signatures/circles.csv",
     "table1": "results/signatures/table1.csv",
     "signature_claims": "results/signatures/claims.csv",
@@ -48,7 +49,9 @@ _SCOPES = {
     "weights": ("model",),
     "encode": ("dataset", "model"),
     "embed": ("model",),
+    "text": ("dataset", "model"),
     "probes": ("evaluation",),
+    "desiderata": ("dataset",),
     "summarise": ("dataset", "model"),
 }
 
@@ -61,6 +64,13 @@ class Plan:
         self.evaluations = {
             f"{each['probe']}-{each['scoring']}": each for each in config["run"]["evaluations"]
         }
+        self.zero_shot = [
+            name for name, each in self.evaluations.items() if each["probe"] == "text"
+        ]
+        if next(iter(self.evaluations)) in self.zero_shot:
+            raise ValueError(
+                "run.evaluations must start with a trained probe, which every model has."
+            )
         self.ready = {
             name: ready_embeddings(settings)
             for name in self.datasets
@@ -110,13 +120,28 @@ class Plan:
         model: Model = _look_up(models, wildcards["model"])
         return model
 
+    def reads_text(self, wildcards: Wildcards) -> bool:
+        return bool(self.zero_shot) and self.model(wildcards).may_read_text
+
+    def evaluations_of(self, wildcards: Wildcards) -> list[str]:
+        return [
+            name
+            for name in self.evaluations
+            if name not in self.zero_shot or self.reads_text(wildcards)
+        ]
+
+    def analyses_of(self, wildcards: Wildcards) -> list[str]:
+        return self.analyses if self.model(wildcards).layer is None else []
+
     def parts(self, dataset: str) -> int:
         return int(self.dataset(dataset).get("embedding_jobs", 1))
 
     def _all_jobs(self) -> Iterator[tuple[str, Wildcards]]:
         yield from (("download", {"dataset": dataset}) for dataset in self.published)
         for dataset in self.datasets:
-            yield from ((stage, {"dataset": dataset}) for stage in ("prepare", "describe"))
+            yield from (
+                (stage, {"dataset": dataset}) for stage in ("prepare", "describe", *self.analyses)
+            )
         for dataset, model in self.pairs:
             own = {"dataset": dataset, "model": model}
             yield "summarise", own
@@ -124,12 +149,13 @@ class Plan:
                 yield "adopt", own
                 continue
             yield "embed", own
+            if self.reads_text(own):
+                yield "text", own
             encoder = own | {"model": self.models[model].encoder}
             yield from ((stage, encoder) for stage in ("weights", "encode"))
         yield from (("probes", {"evaluation": name}) for name in self.evaluations)
         yield from (
-            (stage, {})
-            for stage in (*MEASURES, *self.analyses, *self.synthetic, "tables", "figures", "report")
+            (stage, {}) for stage in (*MEASURES, *self.synthetic, "tables", "figures", "report")
         )
 
     def _stamp(self, stage: str, wildcards: Wildcards) -> str:
@@ -149,7 +175,7 @@ class Plan:
                 "code": self._code(f"stages.{stage}"),
                 "store": self.config["store"],
             }
-            encodes = stage in ("weights", "encode")
+            encodes = stage in ("weights", "encode", "text")
             versions = self._encoder_versions if encodes else self._analysis_versions
             job["planned"] = data_digest([job, versions, __version__])[:16]
             # These change no result, so they stay out of the stamp.
@@ -166,7 +192,12 @@ class Plan:
                 return _only(self.dataset(scope["dataset"]), *_DOWNLOAD_KEYS)
             case "prepare":
                 return _without(
-                    self.dataset(scope["dataset"]), "embedding_jobs", "embeddings", "key"
+                    self.dataset(scope["dataset"]),
+                    "embedding_jobs",
+                    "embeddings",
+                    "key",
+                    "prompts",
+                    "supports",
                 )
             case "adopt":
                 return self.model(scope).settings
@@ -175,25 +206,42 @@ class Plan:
             case "encode":
                 settings = self.model(scope).settings
                 return {
-                    "backend_code": self._code(f"encoders.{settings['backend']}_backend"),
+                    "backend_code": self._backend_code(scope),
                     "layers": sorted(settings.get("layers", [])),
                     "parts": self.parts(scope["dataset"]),
                     **self._embedding(scope, "precision", "resize", "compile"),
                 }
+            case "text":
+                given = _only(self.dataset(scope["dataset"]), "kind", "prompts")
+                return given | {"backend_code": self._backend_code(scope)}
+            case "desiderata":
+                first = next(iter(self.evaluations.values()))
+                settings = (
+                    first
+                    | self.config["evaluation"]
+                    | _only(self.dataset(scope["dataset"]), "supports")
+                )
+                return _only(settings, "probe", "seed", "supports")
             case "embed":
                 return {"layer": self.model(scope).layer or 0}
             case "probes":
-                return dict(self.config["evaluation"] | self.evaluations[scope["evaluation"]])
+                return _without(
+                    self.config["evaluation"] | self.evaluations[scope["evaluation"]], "supports"
+                )
             case "summarise":
                 return {
                     "dataset": self.datasets[scope["dataset"]],
                     "model": self.model(scope).row(),
                     "evaluation": self.config["evaluation"],
-                    "parts": [*self.evaluations, *self.analyses],
+                    "parts": [*self.evaluations_of(scope), *self.analyses_of(scope)],
+                    "zero_shot": bool(self.zero_shot) and self.model(scope).layer is None,
                 }
             case "tables":
                 return {"datasets": list(self.datasets.values()), "config": self._used_config()}
         return {}
+
+    def _backend_code(self, scope: Wildcards) -> str:
+        return self._code(f"encoders.{self.model(scope).settings['backend']}_backend")
 
     def _used_config(self) -> dict[str, Any]:
         """The config without the catalogue entries that this run leaves aside."""

@@ -23,8 +23,8 @@ def open_sample(job: Job, normalise: bool = False) -> Iterator[Sample]:
 def measure_trials(job: Job, measure: Callable[[Sample, list[Trial], Protocol], Results]) -> None:
     def build(folder: Path) -> None:
         protocol, trials = read_trials(job.path("probes"))
-        with open_sample(job) as sample:
-            results = measure(sample, trials, protocol)
+        with open_sample(job, protocol.normalises) as sample:
+            results = measure(sample, trials, protocol) if trials else Results()
         labelled = results.labelled(probe=protocol.probe, scoring=protocol.scoring)
         write_results(folder / "output", labelled)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from composcope import __version__
+from composcope.files.formats import read_json
 from composcope.files.labelled import open_embeddings
 from composcope.files.results import read_results, write_csv, write_results
 from composcope.provenance import NUMERICAL_LIBRARIES, provenance_table, versions
@@ -18,6 +19,7 @@ def run(job: Job) -> None:
         facts = {
             "composcope": __version__,
             "embedding": file.provenance,
+            "prompts": read_json(job.path("text"))["prompts"] if job.paths("text") else {},
             "evaluation": job.settings["evaluation"],
             "analysis_versions": versions(NUMERICAL_LIBRARIES),
         }
@@ -25,6 +27,8 @@ def run(job: Job) -> None:
     def build(folder: Path) -> None:
         own = Results({"provenance": provenance_table(facts)})
         results = combine([*map(read_results, job.paths("results")), own])
+        if job.settings["zero_shot"] and "text" not in set(results.tables["metrics"]["probe"]):
+            results.tables["notes"] = pd.DataFrame({"note": ["has no trained text tower"]})
         results = results.labelled(dataset=dataset, model=model["model"])
         results.tables["models"] = pd.DataFrame([{"dataset": dataset, **model}])
         write_results(folder / "output", results.about(f"{model['model']} on {dataset}"))

@@ -1,0 +1,73 @@
+"""Each metric by a model's depth, and by its training step."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from composcope.figures.style import (
+    METRIC_NAMES,
+    Chart,
+    Look,
+    Tables,
+    first_protocol,
+    model_legend,
+    panels,
+)
+
+_AXES = {
+    "layer": (
+        "By depth",
+        "Each block's output, averaged over its tokens or positions. The dashed line is the "
+        "model's own output.",
+    ),
+    "step": ("By training step", "One point a checkpoint, in the colour of the last."),
+}
+
+
+def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    metrics = first_protocol(tables["metrics"])
+    overall = metrics[
+        (metrics["concept"] == "") & metrics["metric"].isin(list(METRIC_NAMES))
+    ].merge(tables["models"])
+    if len(layers := overall.dropna(subset="layer")):
+        yield _chart(
+            "layer", layers.assign(line=layers["model"].str.rpartition("@")[0]), overall, looks
+        )
+    if len(steps := overall[overall["layer"].isna()].dropna(subset="step")):
+        steps = steps.sort_values("step")
+        yield _chart(
+            "step",
+            steps.assign(line=steps.groupby("series")["model"].transform("last")),
+            overall,
+            looks,
+        )
+
+
+def _chart(axis: str, data: pd.DataFrame, overall: pd.DataFrame, looks: dict[str, Look]) -> Chart:
+    figure, axes = panels(len(METRIC_NAMES), 4, size=(2.6, 2.0))
+    for panel, (metric, title) in zip(axes, METRIC_NAMES.items(), strict=True):
+        for line, rows in data[data["metric"] == metric].sort_values(axis).groupby("line"):
+            look, places = looks[str(line)], rows[axis].astype(float)
+            panel.plot(places, rows["value"], color=look.colour, marker=look.marker)
+            panel.fill_between(
+                places, rows["low"], rows["high"], color=look.colour, alpha=0.2, lw=0
+            )
+            panel.plot(places, rows["chance"], ":", color=look.colour)
+            if axis == "layer":
+                final = overall.loc[
+                    (overall["model"] == line) & (overall["metric"] == metric), "value"
+                ]
+                panel.axhline(final.iloc[0], color=look.colour, linestyle="--", linewidth=0.8)
+        panel.set(title=title, ylim=(-0.05, 1.05))
+        panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    figure.supxlabel(axis, fontsize="medium")
+    model_legend(figure, looks, list(data["line"].unique()))
+    title, caption = _AXES[axis]
+    return Chart(
+        f"by_{axis}",
+        title,
+        f"{caption} Bands are 95% intervals, and dotted lines are chance.",
+        data.drop(columns="line"),
+        figure,
+    )

@@ -1,0 +1,189 @@
+"""The first paper's theory, run."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from composcope.figures.claims import claims_chart
+from composcope.figures.style import (
+    COLOURS,
+    Chart,
+    Tables,
+    legend_outside,
+    panels,
+    plain_log_labels,
+)
+
+
+def charts(tables: Tables) -> Iterator[Chart]:
+    if "theory/claims" not in tables:
+        return
+    for name, title, caption, draw in (
+        (
+            "descent",
+            "Proposition 1: gradient descent finds the maximum margin",
+            "The margin of gradient descent on the logistic loss, as a share of the greatest "
+            "possible. It closes in slowly, as 1/log(step).",
+            _descent,
+        ),
+        (
+            "boundaries",
+            "Figure 5: stable and unstable readouts",
+            "A 2 × 2 grid, with the hard-margin boundary from each of its four three-point "
+            "supports, one colour a concept. Only for orthogonal, additive factors do they "
+            "coincide.",
+            _boundaries,
+        ),
+        (
+            "instability",
+            "Proposition 1: what makes readouts unstable",
+            "Total variation between the hard-margin posteriors of a 2⁴ grid's cross supports, "
+            "as the factors are skewed or an interaction is added.",
+            _instability,
+        ),
+        (
+            "regions",
+            "Theorem 1: regions of hyperplanes",
+            "Points are counted by linear programming; lines are the formula. Once there are "
+            "more hyperplanes than dimensions, fewer than 2ᵐ regions exist.",
+            _regions,
+        ),
+        (
+            "packings",
+            "Figures 6 and 21: what linear probes can separate",
+            "20² combinations on a sphere, and 12³ in space. The warped grid is separable too, "
+            "but is no sum of factors: its best additive fit is misread at the crosses.",
+            _packings,
+        ),
+        (
+            "shifted_factors",
+            "Figure 16: factors are unique up to shifts",
+            "Moving one concept's factors by s and the other's by −s leaves every sum in place.",
+            _shifts,
+        ),
+        (
+            "designs",
+            "Figure 17: which designs identify the factors",
+            "One row a combination, and one column a value of three concepts. The factors can be "
+            "recovered exactly when the rank reaches 1 + c(n − 1).",
+            _designs,
+        ),
+        (
+            "pattern_ranks",
+            "Proposition 6: the dimension that fixed logits need",
+            "Two concepts of three values, α = 0.4. The rank is 1 + c(n − 1) = 5, but one less "
+            "where α + (n − 1)β = 0.",
+            _pattern_ranks,
+        ),
+    ):
+        yield Chart(name, title, caption, tables[name], draw(tables[name]))
+    yield claims_chart(tables["theory/claims"])
+
+
+def _descent(data: pd.DataFrame) -> Figure:
+    figure, (axes,) = panels(1, size=(3.4, 2.0))
+    axes.semilogx(data["step"], data["share_of_margin"], marker="o")
+    axes.axhline(1, color="k", linestyle=":")
+    axes.set(xlabel="step", ylabel="share of the maximum margin")
+    plain_log_labels(axes)
+    return figure
+
+
+def _boundaries(data: pd.DataFrame) -> Figure:
+    figure, axes = panels(3, size=(2.3, 2.2))
+    for panel, (case, group) in zip(axes, data.groupby("case", sort=False), strict=True):
+        for concept, x, y, bias in group.loc[
+            group["kind"] == "boundary", ["concept", "x", "y", "bias"]
+        ].to_numpy():
+            foot = -bias * np.array([x, y]) / (x**2 + y**2)
+            panel.axline(
+                tuple(foot), (foot[0] - y, foot[1] + x), color=COLOURS[int(concept)], alpha=0.7
+            )
+        panel.plot("x", "y", "ko", data=group[group["kind"] == "point"])
+        panel.set(title=case, xlim=(-2, 2), ylim=(-2, 2), aspect="equal")
+    return figure
+
+
+def _instability(data: pd.DataFrame) -> Figure:
+    figure, (axes,) = panels(1, size=(4.2, 2.0))
+    sns.lineplot(data, x="amount", y="total_variation", hue="change", marker="o", ax=axes)
+    axes.set_ylabel("total variation")
+    legend_outside(axes)
+    return figure
+
+
+def _regions(data: pd.DataFrame) -> Figure:
+    figure, (axes,) = panels(1, size=(4.6, 2.4))
+    shown = data.assign(arrangement=data["kind"] + ", d = " + data["dimension"].astype(str))
+    sns.lineplot(shown, x="hyperplanes", y="formula", hue="arrangement", ax=axes)
+    sns.scatterplot(shown, x="hyperplanes", y="counted", hue="arrangement", legend=False, ax=axes)
+    axes.set_ylabel("regions")
+    legend_outside(axes)
+    return figure
+
+
+def _packings(data: pd.DataFrame) -> Figure:
+    figure = Figure((10, 2.8), layout="constrained")
+    for place, (case, group) in enumerate(data.groupby("case", sort=False), start=1):
+        if case in ("sphere", "space"):
+            axes = figure.add_subplot(1, 4, place, projection="3d")
+            axes.scatter(
+                group["x"], group["y"], group["z"], s=5, c=group["first"], cmap="viridis", lw=0
+            )
+            axes.set(xticklabels=[], yticklabels=[], zticklabels=[], aspect="equal")
+        else:
+            axes = figure.add_subplot(1, 4, place)
+            for right, rows in group.groupby("right"):
+                axes.scatter(
+                    rows["x"],
+                    rows["y"],
+                    16,
+                    rows["first"],
+                    marker="o" if right else "x",
+                    cmap="viridis",
+                    vmin=0,
+                    vmax=group["first"].max(),
+                )
+            axes.set_aspect("equal")
+        axes.set_title(str(case))
+    return figure
+
+
+def _shifts(data: pd.DataFrame) -> Figure:
+    figure, axes = panels(2, size=(3.2, 2.3), sharex=True, sharey=True)
+    for panel, (version, group) in zip(axes, data.groupby("version"), strict=True):
+        sns.scatterplot(
+            group, x="x", y="y", hue="kind", style="kind", legend=panel is axes[1], ax=panel
+        )
+        panel.set(title=version, xlabel="", ylabel="")
+    legend_outside(axes[1])
+    return figure
+
+
+def _designs(data: pd.DataFrame) -> Figure:
+    figure, axes = panels(4, columns=4, size=(2.0, 2.0))
+    for panel, (design, group) in zip(axes, data.groupby("design", sort=False), strict=True):
+        for concept, column in enumerate(("first", "second", "third")):
+            panel.plot(
+                group[column] + 3 * concept, group["row"], "s", color=COLOURS[concept], markersize=9
+            )
+        title = f"{design}\nrank {group['rank'].iloc[0]} of {group['needed'].iloc[0]}"
+        panel.set(
+            title=title,
+            xlim=(-0.7, 8.7),
+            ylim=(8.7, -0.7),
+            xticks=[2.5, 5.5],
+            xticklabels=[],
+            yticks=[],
+        )
+    return figure
+
+
+def _pattern_ranks(data: pd.DataFrame) -> Figure:
+    figure, (axes,) = panels(1, size=(3.2, 1.4))
+    axes.plot(data["beta"], data["rank"], "o")
+    axes.set(xlabel="β", ylabel="rank", ylim=(3.5, 5.5), yticks=[4, 5])
+    return figure

@@ -1,0 +1,50 @@
+"""Zero-shot readouts: the embeddings of prompts as weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from composcope.arrays import Floats
+from composcope.concepts.space import ConceptSpace
+from composcope.messages import listing
+from composcope.probes.probe import Probe
+
+
+def unit_rows(vectors: Floats) -> Floats:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
+
+
+def text_probe(embeddings: Mapping[str, Any], space: ConceptSpace, dimension: int) -> Probe:
+    """From each concept's (values, d) array in the values' order, or its mapping from value to
+    vector. A (values, templates, d) array is averaged over its templates."""
+    given = {str(name): vectors for name, vectors in embeddings.items()}
+    if set(given) != set(space.names):
+        raise ValueError(
+            f"text_embeddings must have the concepts {listing(space.names)}, not {listing(given)}."
+        )
+    heads = []
+    for name, values in zip(space.names, space.values, strict=True):
+        vectors = given[name]
+        if isinstance(vectors, Mapping):
+            by_text = {str(value): vector for value, vector in vectors.items()}
+            if missing := [value for value in values if value not in by_text]:
+                raise ValueError(f"text_embeddings[{name!r}] lacks {listing(missing)}.")
+            rows = np.array([_as_array(by_text[value]) for value in values])
+        else:
+            rows = _as_array(vectors)
+        if rows.ndim not in (2, 3) or (len(rows), rows.shape[-1]) != (len(values), dimension):
+            raise ValueError(
+                f"text_embeddings[{name!r}] must have shape ({len(values)}, {dimension}), one row "
+                f"for each of {listing(values)}, not {rows.shape}."
+            )
+        if not (np.isfinite(rows).all() and rows.any(axis=-1).all()):
+            raise ValueError(f"text_embeddings[{name!r}] holds NaN, infinity or a zero vector.")
+        heads.append(unit_rows(unit_rows(rows).reshape(len(values), -1, dimension).mean(axis=1)))
+    return Probe(np.vstack(heads), np.zeros(sum(space.sizes)), space.sizes)
+
+
+def _as_array(vectors: Any) -> Floats:
+    return np.asarray(
+        vectors.detach().cpu().double() if hasattr(vectors, "detach") else vectors, np.float64
+    )

@@ -1,0 +1,34 @@
+"""Embed a data set's prompts with a model's text tower, if it has one."""
+
+import logging
+from pathlib import Path
+
+from composcope.datasets.prompts import prompts
+from composcope.encoders.contract import Options
+from composcope.files.archive import open_archive
+from composcope.files.formats import read_json, write_json
+from composcope.stages.encode import loaded
+from composcope.stages.job import Job
+
+logger = logging.getLogger(__name__)
+
+
+def run(job: Job) -> None:
+    record = read_json(job.path("weights"))
+    if not record["has_text_tower"]:
+        logger.info("This model has no text tower, so it gets no zero-shot figures")
+        write_json(job.path("output"), {"prompts": {}, "embeddings": {}})
+        return
+    with open_archive(job.path("dataset")) as archive:
+        texts = prompts(job.settings["kind"], job.settings.get("prompts", {}), archive.labels.space)
+
+    def build(folder: Path) -> None:
+        with loaded(job, record, Options("cpu")) as encoder:
+            embeddings = {
+                name: [encoder.encode_text(each).tolist() for each in values]
+                for name, values in texts.items()
+            }
+        write_json(folder / "output", {"prompts": texts, "embeddings": embeddings})
+
+    content = [texts, record["digest"], record["recipe"], job.settings["backend_code"]]
+    job.cached(build, content=content, libraries=record["libraries"])
