@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 CONDA ?= $(firstword $(foreach tool,conda mamba micromamba,$(shell command -v $(tool))))
 
-.PHONY: run install test lint run-conda
+.PHONY: run install test lint run-conda test-slurm
 
 run: $(INSTALLED)
 	$(BIN)/snakemake --cores all $(ARGS)
@@ -14,6 +14,9 @@ install: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-slurm: $(INSTALLED)
+	bash tests/slurm.sh
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -7,3 +7,4 @@ dependencies:
   - pip
   - pip:
       - snakemake>=9.27,<10
+      - snakemake-executor-plugin-slurm>=2.8

@@ -72,6 +72,15 @@ def test_the_schema_refuses(config, cause):
         )
 
 
+def test_numbers_from_the_command_line_are_numbers(tmp_path):
+    output = (
+        Project(tmp_path)
+        .run("--dry-run", "--config", "datasets={small: {embedding_jobs: 3}}")
+        .output
+    )
+    assert output.count("rule encode:") == 3
+
+
 def test_the_environments_pin_what_pyproject_asks_for():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     base = [*map(Requirement, project["dependencies"])]

@@ -76,8 +76,22 @@ class Audit:
 
         write_folder(Path(folder), named_results({model: self}, dataset))
 
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={self.value(name):.3f}" for name in ("accuracy", "r2_whitened"))
+        return f"<Audit: {shown}, {len(self.warnings)} warnings>"
 
-def named_results(audits: Mapping[str, Audit], dataset: str) -> Results:
+    def _repr_html_(self) -> str:
+        from composcope.report.page import render_for_notebook
+
+        return render_for_notebook(named_results({"this model": self}, "data"))
+
+
+def named_results(
+    audits: Mapping[str, Audit],
+    dataset: str,
+    controls: Sequence[str] = (),
+    facts: Mapping[str, Mapping[str, str]] | None = None,
+) -> Results:
     """Audits of one label table, joined as the workflow joins its models."""
     first = next(iter(audits.values()))
     parts = [
@@ -85,9 +99,11 @@ def named_results(audits: Mapping[str, Audit], dataset: str) -> Results:
         Results({"config": provenance_table(first._settings)}),
     ]
     for model, each in audits.items():
-        row = {"dataset": dataset, "model": model, "control": False, "series": model}
+        row = {"dataset": dataset, "model": model, "control": model in controls, "series": model}
         parts.append(Results({"models": pd.DataFrame([row | {"layer": None, "step": None}])}))
-        parts.append(each._measured.labelled(dataset=dataset, model=model))
+        source = Results({"provenance": provenance_table(facts[model] if facts else {})})
+        measured = combine([each._measured, source]).labelled(dataset=dataset, model=model)
+        parts.append(measured.about(model) if len(audits) > 1 else measured)
     return compare_models(combine(parts))
 
 

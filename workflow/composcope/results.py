@@ -1,7 +1,7 @@
 """What every measurement returns: named tables, and warnings for the reader."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -41,3 +41,20 @@ def combine(parts: Iterable[Results]) -> Results:
         for name, pieces in tables.items()
     }
     return Results(stacked, list(warnings))
+
+
+def first_protocol(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the first probe and scoring, which is the run's main one."""
+    if table.empty:
+        return table
+    first = table.iloc[0]
+    return table[(table["probe"] == first["probe"]) & (table["scoring"] == first["scoring"])]
+
+
+def of_dataset(tables: Mapping[str, pd.DataFrame], dataset: str) -> dict[str, pd.DataFrame]:
+    """One data set's rows of the tables that have any data set's."""
+    return {
+        name: table[table["dataset"] == dataset]
+        for name, table in tables.items()
+        if "dataset" in table
+    }

@@ -9,11 +9,22 @@ from pathlib import Path
 from snakemake.exceptions import WorkflowError
 from snakemake.settings.types import DeploymentMethod
 
-ROOT = Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).resolve().parents[1]
-# In a clone the package lies in workflow/; a wheel holds the workflow inside the package.
-PACKAGE = ROOT / "workflow" / "composcope"
-if not PACKAGE.is_dir():
-    PACKAGE = ROOT.parent
+
+def locate():
+    """The folder of config/ and envs/, and the package, in a clone or in an installed wheel."""
+    root = Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).resolve().parents[1]
+    if (root / "workflow" / "composcope").is_dir():
+        return root, root / "workflow" / "composcope"
+    if root.name == "_bundle":
+        return root, root.parent
+    # A module from a git host brings only its rule files.
+    if (installed := importlib.util.find_spec("composcope")) is None:
+        raise WorkflowError("composcope error: as a remote module, it must also be installed.")
+    package = Path(installed.origin).parent
+    return package / "_bundle" if (package / "_bundle").is_dir() else package.parents[1], package
+
+
+ROOT, PACKAGE = locate()
 STARTED = time.time()
 
 

@@ -19,6 +19,13 @@ rule embeddings:
         PLAN.stamps("download", "prepare", "weights", "encode", "embed", "adopt"),
 
 
+rule metrics:
+    """Only metrics.csv and the tables, without figures or report."""
+    input:
+        "results/metrics.csv",
+        PLAN.stamps(but=("figures", "report")),
+
+
 rule fetch:
     """Only the data sets and weights. After this, a run needs no network."""
     input:

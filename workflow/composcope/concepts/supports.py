@@ -17,6 +17,8 @@ DEFAULT_SUPPORTS: tuple[str | dict[str, Any], ...] = (
     {"diagonal": 2},
     *({"fraction": share} for share in (0.05, 0.1, 0.25, 0.5, 0.9)),
 )
+# Matches the names of the rules that draw combinations uniformly.
+RANDOM_SUPPORTS = r"(fraction|size) |binary$"
 _FORMS = "'cross', 'binary', {fraction: f}, {size: n}, {diagonal: k} or {combinations: [...]}"
 
 

@@ -1,8 +1,11 @@
 """Statistics across models."""
 
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 
+from composcope.evaluation.summary import mean_interval
 from composcope.results import Results
 
 _PROTOCOL = ["dataset", "probe", "scoring"]
@@ -14,7 +17,27 @@ def compare_models(results: Results) -> Results:
     # A model's own layers are no further models: they would weigh it several times.
     whole = models.loc[models["layer"].isna(), ["dataset", "model"]]
     overall = metrics[metrics["concept"] == ""].merge(whole)
-    return Results(results.tables | {"correlations": _correlations(overall)}, results.warnings)
+    splits = results.tables["splits"].merge(whole)
+    folds = splits[(splits["concept"] == "") & ~splits["shuffled"]]
+    tables = {"correlations": _correlations(overall), "differences": _differences(folds)}
+    return Results(results.tables | tables, results.warnings)
+
+
+def _differences(folds: pd.DataFrame) -> pd.DataFrame:
+    """Each model less each other one, fold by fold: the splits depend on the labels alone."""
+    records = []
+    for key, group in folds.groupby([*_PROTOCOL, "metric"], sort=False):
+        scores = {
+            model: rows["value"].to_numpy(float)
+            for model, rows in group.groupby("model", sort=False)
+        }
+        records += [
+            (*key, model, other, *mean_interval(scores[model] - scores[other]))
+            for model, other in permutations(scores, 2)
+        ]
+    return pd.DataFrame(
+        records, columns=[*_PROTOCOL, "metric", "model", "other", "value", "low", "high"]
+    )
 
 
 def _correlations(overall: pd.DataFrame) -> pd.DataFrame:

@@ -22,7 +22,7 @@ def supports() -> dict[str, Integers]:
         "cross": grid[cross(grid, grid[0])],
         "Latin square": grid[grid.sum(axis=1) % 3 == 0],
         "two concepts tied": grid[grid[:, 0] == grid[:, 1]],
-        "a value missing": grid[grid[:, 2] < 2][::2],
+        "one concept fixed": grid[grid[:, 2] == 0],
     }
 
 

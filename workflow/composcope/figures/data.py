@@ -40,8 +40,9 @@ def image_rows(
         for start in range(0, len(tiles), _COLUMNS)
     ]
     width, pitch = max(len(tiles) for _, tiles in lines), 1.02 + 0.14 * text_lines
-    figure = Figure((1.6 + 0.9 * width, 0.9 * pitch * len(lines)), layout="constrained")
-    axes = figure.subplots()
+    margin = 0.3 + 0.11 * max(len(short(name)) for name, _ in rows)
+    figure = Figure((0.9 * (margin + width), 0.9 * (pitch * len(lines) + 0.1)))
+    axes = figure.add_axes((0, 0, 1, 1))
     for line, (name, tiles) in enumerate(lines):
         top = line * pitch
         axes.text(-0.1, top + 0.45, short(name), ha="right", va="center", fontweight="bold")
@@ -50,6 +51,6 @@ def image_rows(
             axes.imshow(image, extent=(column, column + 0.9, top + 0.9, top))
             size = 7 if max(map(len, caption.splitlines())) <= 15 else 4.5
             axes.text(column + 0.45, top + 0.94, caption, ha="center", va="top", size=size)
-    axes.set(xlim=(0, width), ylim=(pitch * len(lines), 0))
+    axes.set(xlim=(-margin, width), ylim=(pitch * len(lines), -0.1))
     axes.set_axis_off()
     return figure

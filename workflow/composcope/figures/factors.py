@@ -12,7 +12,6 @@ from composcope.figures.style import (
     Chart,
     Look,
     Tables,
-    first_protocol,
     heat_map,
     model_legend,
     panels,
@@ -20,6 +19,7 @@ from composcope.figures.style import (
     wide,
 )
 from composcope.names import slug
+from composcope.results import first_protocol
 
 _LABELS_SHOWN = 10
 

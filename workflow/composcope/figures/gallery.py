@@ -17,6 +17,7 @@ from composcope.figures import (
 from composcope.figures.style import Chart, Tables, house_style, model_looks
 from composcope.files.results import write_csv
 from composcope.names import slug
+from composcope.results import of_dataset
 
 _OF_A_DATASET = (scores, generalization, factors, series, retrieval, data)
 
@@ -42,11 +43,7 @@ def render_all(tables: Tables, folder: Path) -> list[dict[str, str]]:
 def _charts(tables: Tables) -> Iterator[tuple[str, str, Chart]]:
     looks = model_looks(tables["models"])
     for dataset in tables["datasets"]["dataset"]:
-        own = {
-            name: table[table["dataset"] == dataset]
-            for name, table in tables.items()
-            if "dataset" in table
-        }
+        own = of_dataset(tables, dataset)
         whole_models = {
             name: table[table["model"].isin(list(looks))] if "model" in table else table
             for name, table in own.items()

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.lines import Line2D
 
+from composcope.concepts.supports import RANDOM_SUPPORTS
 from composcope.figures.data import image_rows
 from composcope.figures.scores import pair_matrices
 from composcope.figures.style import (
     Chart,
     Look,
     Tables,
-    first_protocol,
     model_legend,
     panels,
     short,
 )
+from composcope.results import first_protocol
 
 _METRICS = {
     "transfer_mean": "accuracy on unseen, mean",
@@ -69,7 +70,7 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
 
 def _desiderata(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
     figure, axes = panels(len(_METRICS), size=(3.0, 2.5))
-    is_random = data["support"].str.match(r"(fraction|size) |binary$")
+    is_random = data["support"].str.match(RANDOM_SUPPORTS)
     others = dict(zip(data.loc[~is_random, "support"].unique(), "PD^vs<>" * 9, strict=False))
     for panel, (metric, title) in zip(axes, _METRICS.items(), strict=True):
         for model, rows in data[data["metric"] == metric].sort_values("coverage").groupby("model"):

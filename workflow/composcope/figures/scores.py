@@ -12,7 +12,6 @@ from composcope.figures.style import (
     Chart,
     Look,
     Tables,
-    first_protocol,
     heat_map,
     model_legend,
     panels,
@@ -20,6 +19,7 @@ from composcope.figures.style import (
     short,
     wide,
 )
+from composcope.results import first_protocol
 
 _BARS = "Lines are 95% intervals over folds, black ticks are chance, and controls are grey."
 

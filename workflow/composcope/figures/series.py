@@ -10,10 +10,10 @@ from composcope.figures.style import (
     Chart,
     Look,
     Tables,
-    first_protocol,
     model_legend,
     panels,
 )
+from composcope.results import first_protocol
 
 _AXES = {
     "layer": (

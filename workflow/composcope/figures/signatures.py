@@ -53,15 +53,8 @@ def _arcs(data: pd.DataFrame) -> Chart:
 def _circles(data: pd.DataFrame) -> Chart:
     figure, (axes,) = panels(1, size=(4.8, 2.5))
     shown = data.assign(distance=data["distance"].clip(lower=1e-17))
-    sns.scatterplot(
-        shown,
-        x="size",
-        y="distance",
-        hue="shape",
-        style="accepted",
-        markers={True: "o", False: "X"},
-        ax=axes,
-    )
+    shown["shape"] += shown["accepted"].map({True: ", accepted", False: ", refused"})
+    sns.scatterplot(shown, x="size", y="distance", hue="shape", style="shape", ax=axes)
     axes.set(yscale="log", xlabel="radius, half-axis or shift", ylabel="distance to the concept")
     plain_log_labels(axes)
     legend_outside(axes)
@@ -105,7 +98,8 @@ def _table1(data: pd.DataFrame) -> Chart:
     caption = (
         "The share of the top 5 matches that belong to the same curve (layer 2) or kind of curve "
         "(layer 3); for discover, the share of points assigned rightly. “paper” is as published. "
-        "Plain Euclidean neighbours do about as well, so this table proves little."
+        "Plain Euclidean neighbours do about as well, so this table proves little. Lines at 100% "
+        "hide one another."
     )
     return Chart("table1", "Table 1", caption, data, figure)
 

@@ -139,14 +139,6 @@ def protocol_name(probe: object, scoring: object) -> str:
     return f"{probe} probe, {scoring} scoring"
 
 
-def first_protocol(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows of the first probe and scoring, which is the run's main one."""
-    if table.empty:
-        return table
-    first = table.iloc[0]
-    return table[(table["probe"] == first["probe"]) & (table["scoring"] == first["scoring"])]
-
-
 def wide(table: pd.DataFrame, index: str, columns: str, values: str = "value") -> pd.DataFrame:
     """Pivot, keeping the order in which rows and columns first appear."""
     pivoted = table.pivot(index=index, columns=columns, values=values)

@@ -87,7 +87,7 @@ def _descent(data: pd.DataFrame) -> Figure:
     figure, (axes,) = panels(1, size=(3.4, 2.0))
     axes.semilogx(data["step"], data["share_of_margin"], marker="o")
     axes.axhline(1, color="k", linestyle=":")
-    axes.set(xlabel="step", ylabel="share of the maximum margin")
+    axes.set(xlabel="step", ylabel="margin / maximum")
     plain_log_labels(axes)
     return figure
 

@@ -1,7 +1,12 @@
 """Merge a user's config over the defaults, and refuse what the schema does not know."""
 
+import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +20,10 @@ _PATH_KEYS = ("store", "labels", "path", "embeddings", "pretrained", "name")
 
 def load_config(given: Mapping[str, Any], defaults: Path, schema: Path) -> dict[str, Any]:
     config = _merged(_read(defaults), given)
-    errors = Draft202012Validator(_read(schema)).iter_errors(config)
+    validator = Draft202012Validator(_read(schema))
+    for error in list(validator.iter_errors(config)):
+        _parse_number(config, error)
+    errors = validator.iter_errors(config)
     # A misspelt key also makes a required one missing, and is the more useful thing to say.
     if first := min(errors, key=lambda e: e.validator != "additionalProperties", default=None):
         raise ValueError(_explain(first))
@@ -24,6 +32,16 @@ def load_config(given: Mapping[str, Any], defaults: Path, schema: Path) -> dict[
             if name not in config[kind]:
                 raise ValueError(f"In run.{kind}: {unknown(kind[:-1], name, config[kind])}")
     return config
+
+
+def _parse_number(config: dict[str, Any], error: ValidationError) -> None:
+    """Snakemake's `--config key={...}` hands over nested numbers and booleans as text."""
+    if error.validator == "type" and isinstance(error.instance, str):
+        *parents, last = error.absolute_path
+        with suppress(ValueError):
+            value = json.loads(error.instance.lower())
+            if isinstance(value, int | float):
+                reduce(getitem, parents, config)[last] = value
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -39,7 +57,7 @@ def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
             value = _merged(base if isinstance(base, Mapping) else {}, value)
         elif key in _PATH_KEYS and isinstance(value, str):
             value = os.path.expanduser(value)
-        result[str(key)] = value
+        result[str(key)] = deepcopy(value)
     return result
 
 

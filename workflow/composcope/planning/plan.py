@@ -1,7 +1,7 @@
 """Each job's slice of the config, its code hash and its stamp."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -104,13 +104,15 @@ class Plan:
         """For a rule's `input`: a file that exists only while the job's results are current."""
         return lambda wildcards: self._stamp(stage, wildcards)
 
-    def stamps(self, *stages: str) -> list[str]:
-        """For a target: the stamps of these stages, or of all.
+    def stamps(self, *stages: str, but: Sequence[str] = ()) -> list[str]:
+        """For a target: the stamps of these stages, or of all but some.
 
         A missing input forces a job only if the target asks for that input too.
         """
         chosen = (job for job in self._all_jobs() if not stages or job[0] in stages)
-        return sorted({self._stamp(stage, wildcards) for stage, wildcards in chosen})
+        return sorted(
+            {self._stamp(stage, wildcards) for stage, wildcards in chosen if stage not in but}
+        )
 
     def dataset(self, name: str) -> dict[str, Any]:
         return dict(_look_up(self.config["datasets"], _look_up(self.datasets, name)))

@@ -6,23 +6,31 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from composcope import __version__
-from composcope.results import Results
+from composcope.report.findings import findings
+from composcope.results import Results, first_protocol, of_dataset
 
 _HEADLINES = ("accuracy", "r2_whitened", "r2_logit", "r2_raw", "cosine_within", "cosine_across")
+_PAIRED = ("accuracy", "r2_whitened", "r2_logit", "cosine_across")
+# From sections 5.1 and 5.3 of the first paper. Shown only as a labelled reference.
+_PUBLISHED = {
+    "r2_whitened": "0.4 to 0.6",
+    "cosine_within": "0.53 to 0.55",
+    "cosine_across": "0.12 to 0.15",
+}
+_PAPERS = (
+    ("theory", "Theory", "On the necessary conditions of compositional models"),
+    (
+        "signatures",
+        "Concept signatures",
+        "Simple mechanisms for representing, indexing and manipulating concepts",
+    ),
+)
 
 
 def render_report(results: Results, figures: Sequence[Mapping[str, str]], folder: Path) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["number"] = _number
     tables = results.tables
     embedded = [
         {
@@ -31,39 +39,87 @@ def render_report(results: Results, figures: Sequence[Mapping[str, str]], folder
         }
         for figure in figures
     ]
-    return environment.get_template("page.html").render(
+    papers = [
+        {
+            "section": section,
+            "title": title,
+            "source": source,
+            "claims": _records(tables, f"{section}/claims"),
+        }
+        for section, title, source in _PAPERS
+        if any(figure["section"] == section for figure in figures)
+    ]
+    return _template("page.html").render(
         version=__version__,
         warnings=results.warnings,
         headlines=_HEADLINES,
-        datasets=[_dataset(tables, row) for row in tables["datasets"].to_dict("records")],
+        paired=_PAIRED,
+        published=_PUBLISHED,
+        datasets=[
+            _dataset(name, of_dataset(tables, name)) for name in tables["datasets"]["dataset"]
+        ],
+        papers=papers,
         figures=embedded,
-        config=tables["config"].to_dict("records"),
+        config=_records(tables, "config"),
     )
 
 
-def _dataset(tables: Mapping[str, pd.DataFrame], overview: Mapping[Any, Any]) -> dict[str, Any]:
-    own = {
-        name: table[table["dataset"] == overview["dataset"]]
-        for name, table in tables.items()
-        if "dataset" in table
-    }
-    overall = own["metrics"][own["metrics"]["concept"] == ""]
+def render_for_notebook(results: Results) -> str:
+    metrics = results.tables["metrics"]
+    rows = metrics[metrics["concept"] == ""].to_dict("records")
+    sentences = findings(results.tables).sentences
+    return _template("notebook.html").render(
+        sentences=sentences, warnings=results.warnings, rows=rows
+    )
+
+
+def _template(name: str) -> Template:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": _number, "tuple": tuple}
+    return environment.get_template(name)
+
+
+def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
+    found = findings(tables)
+    overall = tables["metrics"][tables["metrics"]["concept"] == ""]
     comparison = [
-        {"key": key, "cells": {row["metric"]: row for row in group.to_dict("records")}}
-        for key, group in overall.groupby(["model", "probe", "scoring"], sort=False)
+        {"key": key, "cells": cells}
+        for key, cells in _by_metric(overall, ["model", "probe", "scoring"])
     ]
+    differences = first_protocol(tables["differences"])
+    from_best = differences[differences["other"] == found.models[0]["model"]]
     return {
-        "name": overview["dataset"],
-        "overview": overview,
+        "name": name,
+        "overview": _records(tables, "datasets")[0],
+        "findings": found,
+        "protocol": f"{overall['probe'].iloc[0]} probe with {overall['scoring'].iloc[0]} scoring",
         "comparison": comparison,
-        "counts": _grouped(own["counts"], "concept"),
-        "duplicates": len(own["duplicates"]) if "duplicates" in own else None,
-        "provenance": _grouped(own["provenance"], "model"),
+        "paper": [row for row in comparison if row["key"][2] == "paper"],
+        "differences": _by_metric(from_best, "model"),
+        "notes": _grouped(tables["notes"], "note") if "notes" in tables else [],
+        "headroom": _records(tables, "headroom"),
+        "counts": _grouped(tables["counts"], "concept"),
+        "duplicates": len(tables["duplicates"]) if "duplicates" in tables else None,
+        "provenance": _grouped(tables["provenance"], "model"),
     }
 
 
-def _grouped(table: pd.DataFrame, column: str) -> list[tuple[Any, list[Any]]]:
-    return [(key, group.to_dict("records")) for key, group in table.groupby(column, sort=False)]
+def _records(tables: Mapping[str, pd.DataFrame], name: str) -> list[Any]:
+    return tables[name].to_dict("records") if name in tables else []
+
+
+def _grouped(table: pd.DataFrame, columns: str | list[str]) -> list[tuple[Any, list[Any]]]:
+    return [(key, group.to_dict("records")) for key, group in table.groupby(columns, sort=False)]
+
+
+def _by_metric(table: pd.DataFrame, columns: str | list[str]) -> list[tuple[Any, Any]]:
+    return [(key, {row["metric"]: row for row in rows}) for key, rows in _grouped(table, columns)]
 
 
 def _base64(path: Path) -> str:

@@ -28,7 +28,9 @@ def run(job: Job) -> None:
         own = Results({"provenance": provenance_table(facts)})
         results = combine([*map(read_results, job.paths("results")), own])
         if job.settings["zero_shot"] and "text" not in set(results.tables["metrics"]["probe"]):
-            results.tables["notes"] = pd.DataFrame({"note": ["has no trained text tower"]})
+            results.tables["notes"] = pd.DataFrame(
+                {"note": ["No zero-shot figures, for want of a trained text tower"]}
+            )
         results = results.labelled(dataset=dataset, model=model["model"])
         results.tables["models"] = pd.DataFrame([{"dataset": dataset, **model}])
         write_results(folder / "output", results.about(f"{model['model']} on {dataset}"))

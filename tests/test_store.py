@@ -1,0 +1,90 @@
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from composcope import cli
+from composcope.files import upkeep
+from composcope.files.formats import write_json
+from composcope.files.labelled import open_embeddings
+from composcope.files.probes import read_trials
+from composcope.files.shards import Shards
+from composcope.files.store import Store, deliver
+from composcope.signatures import Signature
+
+FORMAT_1 = Path(__file__).parent / "stored" / "format-1"
+
+
+def test_what_format_1_stored_still_opens():
+    """These files are frozen. A later format adds a folder of its own, and a migration."""
+    with open_embeddings(FORMAT_1 / "embeddings.h5") as file:
+        assert file.labels.space.values == (("red", "green"), ("square", "heart"))
+        assert (file.vectors.shape, file.provenance["backend"]) == ((4, 12), "pixels")
+        vectors, codes = file.vectors[()], file.labels.codes
+    protocol, trials = read_trials(FORMAT_1 / "probes.h5")
+    trained = ~trials[0].split.held_out
+    assert protocol.probe == "lda"
+    assert np.array_equal(trials[0].probe.predict(vectors)[trained], codes[trained])
+    assert Signature.load(FORMAT_1 / "signature.h5").equations() == ["x² + y² − 4 = 0"]
+    store = upkeep.open_store(FORMAT_1 / "store")
+    assert [(item.kind, item.is_damaged()) for item in upkeep.items(store)] == [
+        ("prepare", False),
+        ("vectors", False),
+    ]
+    with h5py.File(next(FORMAT_1.glob("store/entries/prepare/*/output"))) as file:
+        digests = [row.tobytes() for row in file["digests"]]
+    assert Shards(store, next(FORMAT_1.glob("store/vectors/*")).name).missing(digests) == []
+
+
+def test_files_from_a_newer_release_are_refused(tmp_path):
+    for name, read in (
+        ("probes.h5", read_trials),
+        ("signature.h5", Signature.load),
+        ("embeddings.h5", lambda path: open_embeddings(path).__enter__()),
+    ):
+        deliver(FORMAT_1 / name, tmp_path / name)
+        with h5py.File(tmp_path / name, "r+") as file:
+            file.attrs["format_version"] = 99
+        with pytest.raises(ValueError, match="newer release"):
+            read(tmp_path / name)
+    (tmp_path / "store.json").write_text(
+        json.dumps({"format": "composcope-store", "format_version": 99})
+    )
+    with pytest.raises(ValueError, match="newer release"):
+        Store(tmp_path)
+
+
+def test_a_failed_build_leaves_nothing(tmp_path):
+    def build(folder):
+        (folder / "output").write_text("half")
+        raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        Store(tmp_path).entry("stage", "key", build)
+    assert upkeep.items(Store(tmp_path)) == []
+
+
+def test_large_files_are_linked_and_small_ones_copied(tmp_path):
+    for size in (10, 2**24 + 1):
+        (tmp_path / f"{size}").write_bytes(bytes(size))
+        deliver(tmp_path / f"{size}", tmp_path / "out")
+        assert (tmp_path / "out").samefile(tmp_path / f"{size}") == (size > 10)
+
+
+def test_pruning_respects_other_directories_and_running_jobs(tmp_path, monkeypatch, capsys):
+    store, state = Store(tmp_path / "store"), tmp_path / "theirs" / "results" / ".state"
+    entry = store.entry("stage", "key", lambda folder: (folder / "output").touch())
+    write_json(state / "receipts" / "a.json", {"output": "receipts", "uses": ["entries/stage/key"]})
+    store.register(state)
+    monkeypatch.chdir(tmp_path)
+    assert cli.main(["store", "prune", "--yes"]) == 0
+    with store.writing("other"):
+        assert cli.main(["store", "prune", "--yes"]) == 2
+    (tmp_path / "theirs").rename(tmp_path / "unmounted")
+    assert cli.main(["store", "prune", "--yes"]) == 2
+    assert "--forget-missing" in capsys.readouterr().err
+    assert entry.exists()
+    assert cli.main(["store", "prune", "--yes", "--forget-missing"]) == 0
+    assert not entry.exists()

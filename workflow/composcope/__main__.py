@@ -1,0 +1,5 @@
+import sys
+
+from composcope.cli import main
+
+sys.exit(main())

@@ -1,0 +1,107 @@
+"""The `composcope` command. It imports nothing heavy until a command runs."""
+
+import argparse
+import math
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from composcope import __version__
+from composcope.messages import missing_extra
+
+
+def _limit(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    try:
+        if name and math.isfinite(float(number)):
+            return name, float(number)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} should look like r2_whitened=0.7")
+
+
+def _add_audit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "embeddings",
+        nargs="+",
+        type=Path,
+        help="npy, npz, HDF5 or safetensors; several are compared",
+    )
+    add("--labels", type=Path, help="CSV, TSV, Parquet or xlsx, one row an embedding")
+    add("--out", type=Path, default=Path("audit"), help="the folder to write (default: audit)")
+    add("--concepts", nargs="+", metavar="COLUMN", help="default: all but the images' names")
+    add("--image-column", metavar="COLUMN", help="the column that names the images")
+    add("--key", help="the array to use, in a file that holds several")
+    add("--probe", choices=["logistic", "lda", "adam", "text"], default="logistic")
+    add("--scoring", choices=["held_out", "paper"], default="held_out")
+    add("--folds", type=int, default=5, help="default: 5")
+    add("--shuffles", type=int, default=5, help="runs that give the chance levels (default: 5)")
+    add("--seed", type=int, default=0, help="default: 0")
+    add(
+        "--text-embeddings", type=Path, metavar="FILE", help="for --probe text: one array a concept"
+    )
+    add("--no-supports", action="store_true", help="skip transfer, stability and divisibility")
+    add(
+        "--control",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="treat this file as a control",
+    )
+    add("--json", action="store_true", help="print JSON instead of the summary")
+    for side in ("under", "over"):
+        text = f"exit with 1 if the metric is {side} this, or cannot be measured; may be repeated"
+        add(
+            f"--fail-{side}",
+            type=_limit,
+            action="append",
+            default=[],
+            metavar="METRIC[:CONCEPT]=X",
+            help=text,
+        )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "composcope", description="Measure whether embeddings are sums of concept factors."
+    )
+    parser.add_argument("--version", action="version", version=f"composcope {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+
+    _add_audit(command("audit", "audit embeddings that you have, and write a report"))
+    command("init", "write a commented composcope.yaml")
+    command("run", "run the workflow here, with composcope.yaml; other options go to Snakemake")
+    store = command("store", "show the store's sizes, verify it, or prune what no result uses")
+    store.add_argument("action", nargs="?", choices=["size", "verify", "prune"], default="size")
+    store.add_argument("--store", type=Path, default=Path("store"), help="default: store")
+    store.add_argument("--yes", action="store_true", help="delete; without it, prune only lists")
+    store.add_argument(
+        "--forget-missing", action="store_true", help="take results that cannot be found as gone"
+    )
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The exit status is 0, 1 for a check that failed, or 2 for an error."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words[:1] == ["run"] and words[1:] not in (["-h"], ["--help"]):
+        arguments = argparse.Namespace(command="run", passed=words[1:])
+    else:
+        arguments = _parser().parse_args(words)
+    try:
+        return int(import_module(f"composcope.commands.{arguments.command}").main(arguments))
+    except KeyboardInterrupt:
+        return 130
+    except ModuleNotFoundError as error:
+        cause = missing_extra(error.name)
+    except MemoryError:
+        cause = "Out of memory. With --probe lda, npy and HDF5 files are read from disk."
+    except (ValueError, OSError) as error:
+        cause = str(error)
+    print(f"composcope error: {cause}", file=sys.stderr)
+    return 2
