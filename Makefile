@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 CONDA ?= $(firstword $(foreach tool,conda mamba micromamba,$(shell command -v $(tool))))
 
-.PHONY: run install test lint run-conda test-slurm
+.PHONY: run install test lint run-conda test-slurm test-install bench
 
 run: $(INSTALLED)
 	$(BIN)/snakemake --cores all $(ARGS)
@@ -17,6 +17,17 @@ test: $(INSTALLED)
 
 test-slurm: $(INSTALLED)
 	bash tests/slurm.sh
+
+test-install: $(INSTALLED)
+	bash tests/install.sh
+
+# LIKE names npz files of real embeddings and labels, whose spectrum the synthetic data then take.
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/probes.py $(LIKE)
+	$(BIN)/python benchmarks/streaming.py $(firstword $(LIKE))
+	$(BIN)/python benchmarks/embedding.py
+	$(BIN)/python benchmarks/precision.py
+	$(BIN)/python benchmarks/idle.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

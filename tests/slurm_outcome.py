@@ -16,6 +16,7 @@ failed = [job for job in jobs if job["JobState"] == "FAILED"]
 
 assert all(("gpu" in job["line"].split("TresPer", 1)[-1][:30]) == (job in encoding) for job in jobs)
 assert sum(job["JobState"] == "COMPLETED" for job in encoding) == 2
+assert {job["NumCPUs"] for job in encoding} == {"8"}
 assert all("broken" in job["Comment"] for job in failed)
 assert sorted(job["MinMemoryNode"] for job in failed) == ["12000M"] * 2 + ["24000M"] * 2
 assert sum("measure" in job["Comment"] for job in jobs) == 1

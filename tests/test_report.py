@@ -50,7 +50,14 @@ def test_the_findings_say_what_was_planted(results):
     )
     assert "weakest concept is c" in weakest
     assert "a and b interact most" in pair
-    assert "a random 90% of the combinations gave best" in coverage
+    assert coverage.startswith("Even 90% of the combinations did not")
+
+
+def test_the_least_coverage_that_transfers_is_named():
+    labels = grid(4, 5, 5)
+    supports = [{"size": 4}, {"fraction": 0.6}, {"fraction": 0.9}]
+    result = audit(additive(labels), labels, "lda", shuffles=0, supports=supports)
+    assert "a random 60% of the combinations gave this model 95%" in result._repr_html_()
 
 
 def test_an_audit_shows_itself_in_a_notebook(audits):

@@ -26,7 +26,8 @@ def test_what_format_1_stored_still_opens():
     protocol, trials = read_trials(FORMAT_1 / "probes.h5")
     trained = ~trials[0].split.held_out
     assert protocol.probe == "lda"
-    assert np.array_equal(trials[0].probe.predict(vectors)[trained], codes[trained])
+    assert np.array_equal(trials[0].split.labels, codes)
+    assert np.array_equal(trials[0].probe.predict(vectors)[trained, 0], codes[trained, 0])
     assert Signature.load(FORMAT_1 / "signature.h5").equations() == ["x² + y² − 4 = 0"]
     store = upkeep.open_store(FORMAT_1 / "store")
     assert [(item.kind, item.is_damaged()) for item in upkeep.items(store)] == [

@@ -55,13 +55,16 @@ MEASURES = planning("plan").MEASURES
 stamp, job = PLAN.stamp, PLAN.job
 
 IN_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-ON_THIS_MACHINE = workflow.local_exec or workflow.dryrun
 CORES = planning("machine").available_cores()
 GPUS = planning("machine").usable_gpus(PLAN.config["embedding"]["device"])
-if ON_THIS_MACHINE:
-    # `--cores 8` on a 2-core machine must not start 8 threads.
-    workflow.register_resource("local_threads", CORES)
-    workflow.register_resource("local_encoders", GPUS or CORES)
+# `--cores 8` on a 2-core machine must not start 8 threads, nor two encoders on one GPU.
+workflow.register_resource("local_threads", CORES)
+workflow.register_resource("local_encoders", GPUS or CORES)
+
+
+def on_this_machine():
+    """The executor is unknown while the Snakefile is read, so only rules' functions may ask."""
+    return workflow.local_exec or workflow.dryrun
 
 
 def launcher(wildcards, input):
@@ -80,18 +83,22 @@ def stage(flags=""):
 
 
 def cores(wanted):
-    return min(wanted, CORES) if ON_THIS_MACHINE else wanted
+    return lambda wildcards: min(wanted, CORES) if on_this_machine() else wanted
 
 
 def encoder_cores(wildcards):
     """Few enough for every GPU of this machine to have a job."""
-    if ON_THIS_MACHINE and GPUS:
+    if on_this_machine() and GPUS:
         return max(1, min(8, CORES, workflow.cores) // GPUS)
-    return cores(8)
+    return cores(8)(wildcards)
 
 
 def own_threads(wildcards, threads):
-    return threads
+    return threads * on_this_machine()
+
+
+def own_encoder(wildcards):
+    return int(on_this_machine())
 
 
 def memory(base, per_input=0):

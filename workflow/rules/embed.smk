@@ -39,7 +39,7 @@ rule encode:
         mem_mb=memory(12000),
         runtime=encoder_minutes,
         local_threads=own_threads,
-        local_encoders=1,
+        local_encoders=own_encoder,
     params:
         launcher=launcher,
         job=job("encode"),

@@ -60,7 +60,7 @@ def _chart(axis: str, data: pd.DataFrame, overall: pd.DataFrame, looks: dict[str
                 ]
                 panel.axhline(final.iloc[0], color=look.colour, linestyle="--", linewidth=0.8)
         panel.set(title=title, ylim=(-0.05, 1.05))
-        panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     figure.supxlabel(axis, fontsize="medium")
     model_legend(figure, looks, list(data["line"].unique()))
     title, caption = _AXES[axis]

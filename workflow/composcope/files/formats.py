@@ -1,5 +1,6 @@
 """The version of every stored format, and the checks on opening one."""
 
+import io
 import json
 import os
 import uuid
@@ -60,13 +61,41 @@ def read_json(path: Path, kind: str | None = None) -> dict[str, Any]:
     return data
 
 
+class _PatientFile(io.FileIO):
+    """Keeps a failed write to itself. HDF5 writes from destructors, where it would lose the error
+    or crash on it."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        left = whole = memoryview(data).cast("B")
+        try:
+            while left and not self.error:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.error = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return size or 0
+
+
 @contextmanager
 def create_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
     # Through a Python file, so that a full disk is a plain OSError and HDF5 takes no lock,
     # which fails on NFS and Lustre. There is one writer, and the file appears by renaming.
-    with replacing(path) as temporary, temporary.open("w+b") as raw, h5py.File(raw, "w") as file:
-        file.attrs.update(header(kind))
-        yield file
+    with replacing(path) as temporary, _PatientFile(temporary, "w+") as raw:
+        try:
+            with h5py.File(raw, "w") as file:
+                file.attrs.update(header(kind))
+                yield file
+        finally:
+            if raw.error:
+                raise raw.error
 
 
 @contextmanager

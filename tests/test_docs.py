@@ -1,0 +1,108 @@
+"""Run every block of the manual, page by page, in a folder that holds the files that it names."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+import yaml
+
+from composcope.files.store import Store
+from composcope.planning.config import load_config
+from planted import additive, grid
+from workflows import ROOT, write_mugs
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^(<!-- dry run -->\n)?```(\w*)\n(.*?)^```", re.M | re.S)
+
+
+def furnish(folder):
+    write_mugs(folder / "mugs")
+    labels = grid(4, 3, 5).set_axis(["colour", "shape", "pose"], axis=1)
+    labels.to_csv(folder / "labels.csv", index=False)
+    np.save(folder / "embeddings.npy", additive(labels, noise=0.05))
+    np.save(folder / "older.npy", additive(labels, noise=2))
+    (folder / "checkpoints").mkdir()
+    torch.save(timm.create_model("resnet18").state_dict(), folder / "checkpoints/epoch_9.pt")
+    Store(folder / "store").entry("stage", "key", lambda entry: (entry / "output").touch())
+    for name in ("Snakefile", "workflow", "config", "envs", "profiles"):
+        (folder / name).symlink_to(ROOT / name)
+
+
+def execute(words):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    run = subprocess.run(words, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert run.returncode == 0, f"{words}\n{run.stderr[-3000:]}"
+
+
+def plan(words):
+    if words[0] == "make":
+        execute(["make", "--dry-run", "-C", str(ROOT), *words[1:]])
+    elif words[0] == "pip":
+        extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+            "optional-dependencies"
+        ]
+        assert words[:2] == ["pip", "install"]
+        assert set(re.findall(r"\w+", words[2])) <= set(extras)
+    elif words[0] == "python":
+        execute(["python", "-m", "py_compile", str(ROOT / words[1])])
+    else:
+        # Even a dry run needs conda for this flag. The CI script makes a real conda run.
+        execute([*(word for word in words if word != "--use-conda"), "--dry-run"])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_block_runs(page, tmp_path, monkeypatch):
+    furnish(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for dry, language, text in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(text, names)
+        elif language == "yaml":
+            load_config(
+                yaml.safe_load(text),
+                ROOT / "config/config.yaml",
+                ROOT / "workflow/schemas/config.schema.yaml",
+            )
+            if named := re.match(r"# (\S+\.yaml)\n", text):
+                Path(named[1]).write_text(text)
+        elif language == "sh":
+            for line in text.splitlines():
+                (plan if dry else execute)(shlex.split(line, comments=True))
+        elif language == "snakemake":
+            Path("composcope").symlink_to(ROOT)
+            Path("theirs.smk").write_text(text)
+            plan(["snakemake", "composcope_all", "--snakefile", "theirs.smk", "--cores", "1"])
+        else:
+            assert language == "text"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+            ]
+
+
+def test_every_config_key_is_documented():
+    def keys(schema):
+        for name, inner in schema.get("properties", {}).items():
+            yield name
+            yield from keys(inner)
+
+    schema = yaml.safe_load((ROOT / "workflow/schemas/config.schema.yaml").read_text())
+    words = set(re.findall(r"\w+", (ROOT / "docs/config.md").read_text()))
+    assert {key for part in (schema, *schema["$defs"].values()) for key in keys(part)} <= words
