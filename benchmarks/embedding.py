@@ -17,7 +17,7 @@ from composcope.encoders.contract import FINAL, Options
 from composcope.encoders.running import encode_rows, locate_weights, open_encoder
 from composcope.planning.machine import available_cores
 
-REPEATS = 3
+REPEATS = 5
 GPU_OPTIONS = [
     {},
     {"resize": "device"},
@@ -70,13 +70,12 @@ def compare(name: str, device: str, count: int, batch_size: int, choices: dict) 
     weights = locate_weights({"backend": "open_clip", "name": name, "pretrained": "random"})
     seconds: dict[str, list[float]] = {"usual": [], "ours": []}
     readings: list[float] = []
-    # The usual loop goes first: opening our encoder changes settings for the whole process.
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        expected = usual()
-        seconds["usual"].append(time.perf_counter() - start)
     with open_encoder("open_clip", weights, Options(device, **choices)) as encoder:
+        # In turns, so that a busy machine slows both alike.
         for _ in range(REPEATS):
+            start = time.perf_counter()
+            expected = usual()
+            seconds["usual"].append(time.perf_counter() - start)
             readings.clear()
             with gpu_busy(device, readings):
                 start = time.perf_counter()
@@ -102,7 +101,7 @@ def compare(name: str, device: str, count: int, batch_size: int, choices: dict) 
 
 
 def main() -> None:
-    compare("ViT-B-32-quickgelu", "cpu", 160, 16, {})
+    compare("ViT-B-32-quickgelu", "cpu", 96, 16, {})
     if not torch.cuda.is_available():
         print("No GPU here, so the GPU rows are not measured.")
         return

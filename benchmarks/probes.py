@@ -115,7 +115,8 @@ def compare(name: str, points: np.ndarray, codes: np.ndarray, quick: bool) -> No
     print(f"{name}, {points.shape[0]:,} × {points.shape[1]}, {torch.get_num_threads()} threads")
     ours, seconds = timed(fit)
     print(f"  logistic: {seconds:.2f} s, {accuracy(ours)}")
-    print(f"  audit without supports: {timed(lambda: audit(points, labels, supports=[]))[1]:.1f} s")
+    metrics = timed(lambda: audit(points, labels, supports=[]))[1]
+    print(f"  audit of all metrics, without supports: {metrics:.1f} s")
     whole = timed(lambda: audit(points, labels))[1]
     print(f"  default audit: {whole:.1f} s", flush=True)
     if quick:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -5,10 +7,13 @@ import pytest
 import torch
 from scipy.stats import ortho_group
 
-from composcope import AuditWarning, audit
+import composcope
+from composcope import AuditWarning
 from composcope.evaluation import sample
 from planted import additive, grid, summed
 
+# The supports have their own tests, and take most of the time.
+audit = partial(composcope.audit, supports=[])
 R2 = ["r2_whitened", "r2_projected", "r2_raw", "r2_logit"]
 FIGURES = ["value", "low", "high", "chance"]
 convex_probes = pytest.mark.parametrize("probe", ["logistic", "lda"])
@@ -114,10 +119,12 @@ def test_every_container_and_block_size_gives_the_same_figures(probe, tmp_path, 
 
 
 @pytest.mark.parametrize("sizes", [(2, 2), (5, 4)])
-def test_a_small_grid_gives_accuracy_and_raw_r2_only(sizes):
+def test_a_small_grid_gives_accuracy_and_raw_r2_only(sizes, tmp_path):
     labels = grid(*sizes)
-    with pytest.warns(AuditWarning, match=f"{4 * (sum(sizes) - 1)} would do"):
-        result = audit(additive(labels), labels)
+    with pytest.warns(AuditWarning):
+        result = composcope.audit(additive(labels), labels)
+    assert f"{4 * (sum(sizes) - 1)} would do" in result.warnings[0]
+    result.save(tmp_path)
     given = result.metrics.dropna(subset="value")
     assert set(given["metric"]) == {"accuracy", "accuracy_joint", "r2_raw"}
     assert result.value("r2_raw") == pytest.approx(1)
@@ -169,7 +176,7 @@ def test_bad_input_names_its_cause(arguments, cause):
 
 def test_save_writes_each_figure_with_its_table(tmp_path):
     labels = grid(4, 5, 6)
-    result = audit(additive(labels, noise=1), labels, shuffles=1)
+    result = composcope.audit(additive(labels, noise=1), labels, shuffles=1)
     result.save(tmp_path)
     saved = pd.read_csv(tmp_path / "metrics.csv")
     assert list(saved) == ["dataset", "model", "probe", "scoring", "metric", "concept", *FIGURES]

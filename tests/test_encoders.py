@@ -307,3 +307,10 @@ def test_jobs_take_different_gpus_and_wait_when_all_are_taken(tmp_path):
             third = pool.submit(take)
             assert not wait([third], timeout=0.5).done
         assert (first, second, third.result()) == (0, 1, 1)
+
+
+def test_batches_prepared_ahead_in_threads_keep_their_order(tiny_clip):
+    with encoder_of(tiny_clip, resize="device") as encoder:
+        expected = run(encoder)[FINAL]
+        encoder.device_name = "a GPU"
+        assert np.array_equal(run(encoder)[FINAL], expected)

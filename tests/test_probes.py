@@ -20,7 +20,7 @@ def problem(dimension=20, noise=2.0):
     return points - points.mean(axis=0), labels.to_numpy()
 
 
-@pytest.mark.parametrize("dimension", [20, 400])
+@pytest.mark.parametrize("dimension", [5, 20, 400])
 def test_logistic_agrees_with_scikit_learn(dimension):
     points, codes = problem(dimension)
     probe = logistic.fit_logistic(points, codes, SIZES)
@@ -37,6 +37,18 @@ def test_logistic_agrees_with_scikit_learn(dimension):
         assert np.allclose(
             softmax(probe.logits(points)[:, rows], axis=1), theirs.predict_proba(points), atol=3e-3
         )
+
+
+def test_logistic_reaches_the_optimum_when_its_preconditioner_only_samples_the_rows():
+    labels = grid(4, 3, 2, repeats=200)
+    points = additive(labels, 12, noise=0.5) * np.geomspace(1, 0.01, 12)
+    points -= points.mean(axis=0)
+    probe = logistic.fit_logistic(points, labels.to_numpy(), SIZES)
+    strength = 1e-4 * points.var(axis=0).mean() * len(points)
+    theirs = LogisticRegression(C=1 / strength, solver="newton-cg", tol=1e-10).fit(
+        points, labels["a"]
+    )
+    assert np.linalg.norm(probe.heads[0] - theirs.coef_) < 0.005 * np.linalg.norm(theirs.coef_)
 
 
 def test_lda_equals_the_textbook_formula_at_the_best_ridge():
@@ -87,4 +99,4 @@ def test_a_probe_that_did_not_converge_says_so(monkeypatch):
     monkeypatch.setattr(logistic, "MAX_ITERATIONS", 2)
     labels = grid(4, 4, 4)
     with pytest.warns(AuditWarning, match="'a', 'b', 'c' did not converge"):
-        audit(additive(labels, noise=1), labels, shuffles=0)
+        audit(additive(labels, noise=1), labels, shuffles=0, supports=[])

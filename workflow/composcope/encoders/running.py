@@ -1,7 +1,7 @@
 """Load a backend, and stream images through it."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -56,27 +56,42 @@ def encode_rows(
     workers: int = 1,
     advance: Callable[[int], object] = lambda _: None,
 ) -> dict[int, Floats]:
-    """Encode the images of `rows`, while `workers` threads read and prepare the next batches."""
+    """Encode the images of `rows`, while `workers` threads read and prepare the next batches.
 
-    def batches(pool: ThreadPoolExecutor) -> Iterator[Any]:
-        pending: deque[Future[Any]] = deque()
-        starts = deque(range(0, len(rows), batch_size))
-        while starts or pending:
-            while starts and len(pending) <= workers:
-                some = rows[starts[0] : starts.popleft() + batch_size]
-                pending.append(pool.submit(lambda some: encoder.prepare(read(some)), some))
-            batch = pending.popleft().result()
+    On the CPU the model needs every core, and a thread beside it only slows it, so there is none.
+    """
+
+    def prepare(start: int) -> Any:
+        return encoder.prepare(read(rows[start : start + batch_size]))
+
+    def counted(batches: Iterator[Any]) -> Iterator[Any]:
+        for batch in batches:
             yield batch
             advance(len(batch))
 
-    with ThreadPoolExecutor(workers) as pool:
-        outputs = encoder.encode(batches(pool))
+    starts = range(0, len(rows), batch_size)
+    on_cpu = encoder.device_name == "cpu"
+    outputs = encoder.encode(
+        counted(map(prepare, starts) if on_cpu else prefetched(prepare, starts, workers))
+    )
     if not all(np.isfinite(vectors).all() for vectors in outputs.values()):
         raise ValueError(
             "The model's output is not finite. If its precision is float16, use bfloat16 or "
             "float32; otherwise check the checkpoint."
         )
     return outputs
+
+
+def prefetched(work: Callable[[int], Any], items: Iterable[int], workers: int) -> Iterator[Any]:
+    """`map` in threads, only a few items ahead, so that memory stays bounded."""
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[Any]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def _brief(error: Exception) -> str:

@@ -56,8 +56,15 @@ class Sample:
         """The sorted `rows`, centred, as one float32 array."""
         result = np.empty((len(rows), self.dimension), dtype=np.float32)
         start = 0
+        rounded = self.mean.astype(np.float32)
         for block, _ in self._read(rows):
-            np.subtract(block, self.mean, out=result[start : start + len(block)], casting="unsafe")
+            own = result[start : start + len(block)]
+            if block.dtype == np.float32:
+                # In two float32 steps, which is as exact as one in float64, and much faster.
+                np.subtract(block, rounded, out=own)
+                own -= (self.mean - rounded).astype(np.float32)
+            else:
+                own[:] = block - self.mean
             start += len(block)
         return result
 

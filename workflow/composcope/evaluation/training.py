@@ -33,8 +33,7 @@ def train(
         raw += sample.mean
         fitted = fit_adam(raw, codes, sizes, rng)
     elif probe == "logistic":
-        centred = sample.matrix(rows)
-        fitted = fit_logistic(centred, codes, sizes, sample.spread(rows)).shifted(sample.mean)
+        fitted = fit_logistic(sample.matrix(rows), codes, sizes).shifted(sample.mean)
     else:
         sums, counts = np.zeros((sum(sizes), sample.dimension)), np.zeros(sum(sizes))
         for block, numbers in sample.blocks(rows):

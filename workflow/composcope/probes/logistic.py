@@ -1,9 +1,7 @@
 """Multinomial logistic regression, run to convergence.
 
 Each head runs its own L-BFGS, and all share the two float32 products with the features that an
-iteration costs. The preconditioner is the Kronecker approximation of the Hessian: the covariance
-of the predictions times that of the features. It is diagonal in the principal axes of both, so
-renewing it at every step costs nothing.
+iteration costs.
 """
 
 from collections import deque
@@ -13,6 +11,7 @@ import numpy as np
 
 from composcope.arrays import Floats, Integers
 from composcope.concepts.design import concept_slices
+from composcope.probes.curvature import preconditioner
 from composcope.probes.probe import Probe
 from composcope.probes.spread import Spread
 
@@ -21,23 +20,26 @@ PENALTY = 1e-4
 # R² weighs a head's weakest direction like its strongest.
 TOLERANCE = 1e-6
 MAX_ITERATIONS = 1000
-_HISTORY = 30
+# Past steps that L-BFGS keeps. With the corrected preconditioner, old ones only mislead.
+_HISTORY, _HISTORY_IF_CORRECTED = 30, 3
+_ROWS_A_DIMENSION = 4
 
 
-def fit_logistic(
-    centred: Floats, codes: Integers, sizes: Sequence[int], spread: Spread | None = None
-) -> Probe:
+def fit_logistic(centred: Floats, codes: Integers, sizes: Sequence[int]) -> Probe:
     """Minimise mean cross-entropy + λ·v·‖W‖²/2 for (N, d) features and (N, c) codes.
 
     The features should be roughly centred, as float32 holds no digits to spare for an offset.
-    Every value must occur. `spread` saves computing the features' covariance again.
+    Every value must occur.
     """
-    spread = spread or Spread.from_rows(centred)
     features = np.ascontiguousarray(centred, dtype=np.float32)
+    # The axes only precondition, so a sample does. They are complete whenever it is a sample.
+    sampled = np.random.default_rng(0).permutation(len(features))[: 8 * features.shape[1]]
+    spread = Spread.from_rows(features[np.sort(sampled)])
+    v = spread.mean_variance if len(sampled) == len(features) else _mean_variance(features)
     # Coefficients are in principal axes and in units of √v, with the bias in the last column.
-    axes = spread.axes / np.sqrt(spread.mean_variance)
+    axes = spread.axes / np.sqrt(v)
     mean = spread.mean @ axes
-    variances = np.append(spread.variances / spread.mean_variance, 1.0)
+    variances = np.append(spread.variances / v, 1.0)
     heads = [_Head(column, size, variances) for column, size in zip(codes.T, sizes, strict=True)]
 
     active = [head for head, size in zip(heads, sizes, strict=True) if size > 1]
@@ -64,6 +66,12 @@ def fit_logistic(
     return probe.centred().shifted(spread.mean)
 
 
+def _mean_variance(features: Floats) -> float:
+    squares = np.einsum("ij,ij->i", features, features).mean(dtype=np.float64)
+    mean = np.full(len(features), 1 / len(features), dtype=np.float32) @ features
+    return max(float(squares - mean @ mean), 0) / features.shape[1] or 1.0
+
+
 def _rows_of(heads: Sequence["_Head"]) -> list[slice]:
     return concept_slices([len(head.coefficients) for head in heads])
 
@@ -82,7 +90,11 @@ class _Head:
         self.gradient: Floats = np.zeros_like(self.coefficients)
         self.direction: Floats = np.zeros_like(self.coefficients)
         self.last_step: Floats | None = None
-        self.history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_HISTORY)
+        # With few rows a dimension the Kronecker product is off everywhere, and memory helps more.
+        self.correct = len(codes) >= _ROWS_A_DIMENSION * len(variances)
+        self.history: deque[tuple[Floats, Floats, float]] = deque(
+            maxlen=_HISTORY_IF_CORRECTED if self.correct else _HISTORY
+        )
         self.converged = False
 
     def residuals(self) -> Floats:
@@ -106,16 +118,14 @@ class _Head:
         return float(loss + (self.penalties * self.coefficients**2).sum() / 2)
 
     def _apply_inverse_hessian(self, gradient: Floats) -> Floats:
-        together = (self.probabilities @ self.probabilities.T).astype(np.float64)
-        # The diagonal of diag(p) − ppᵀ cancels in float32; its rows sum to 0, so rebuild it.
-        np.fill_diagonal(together, 0)
-        covariance = (np.diag(together.sum(axis=1)) - together) / self.targets.shape[1]
-        strengths, basis = np.linalg.eigh(covariance)
-        diagonal = np.outer(np.maximum(strengths, 1e-9), self.variances) + self.penalties
-
-        def precondition(vector: Floats) -> Floats:
-            return np.asarray(basis @ (basis.T @ vector / diagonal))
-
+        precondition = preconditioner(
+            self.probabilities,
+            self.logits,
+            self.coefficients,
+            self.variances,
+            self.penalties,
+            self.correct,
+        )
         result, weights = gradient.copy(), []
         for step, change, curvature in reversed(self.history):
             weights.append(np.vdot(step, result) / curvature)

@@ -80,7 +80,7 @@ def _fill(job: Job, record: dict[str, Any], archive: Archive, keys: dict[int, st
                 if not (digests := missing(chunk)):
                     continue
                 rows = [row_of[digest] for digest in digests]
-                workers = max(1, job.threads - 1) if encoder.device_name != "cpu" else 1
+                workers = max(1, job.threads - 1)
                 outputs = encode_rows(
                     encoder, archive.images, rows, job.runtime["batch_size"], workers, bar.update
                 )
