@@ -170,7 +170,9 @@ def audit(
         measure_desiderata(plain, supports, desiderata_probe(probe), seed),
         measure_interactions(plain),
     ]
-    result = Audit(describe_labels(space, codes), combine(parts), asdict(protocol))
+    result = Audit(
+        describe_labels(space, codes), combine(parts), asdict(protocol) | {"supports": supports}
+    )
     for warning in result.warnings:
         warnings.warn(warning, AuditWarning, stacklevel=2)
     return result

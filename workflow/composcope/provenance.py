@@ -22,6 +22,9 @@ def provenance_table(facts: Mapping[str, Any]) -> pd.DataFrame:
             if isinstance(value, Mapping):
                 yield from rows(f"{prefix}{key}.", value)
             else:
-                yield prefix + key, value if isinstance(value, str) else json.dumps(value)
+                yield (
+                    prefix + key,
+                    value if isinstance(value, str) else json.dumps(value, default=str),
+                )
 
     return pd.DataFrame(rows("", facts), columns=["key", "value"])

@@ -47,8 +47,8 @@ def first_protocol(table: pd.DataFrame) -> pd.DataFrame:
     """The rows of the first probe and scoring, which is the run's main one."""
     if table.empty:
         return table
-    first = table.iloc[0]
-    return table[(table["probe"] == first["probe"]) & (table["scoring"] == first["scoring"])]
+    protocols = table[["probe", "scoring"]]
+    return table[(protocols == protocols.iloc[0]).all(axis=1)]
 
 
 def of_dataset(tables: Mapping[str, pd.DataFrame], dataset: str) -> dict[str, pd.DataFrame]:

@@ -169,12 +169,14 @@ def for_each_pair(pattern):
 
 def repeat_errors():
     """Say last what went wrong, since Snakemake's own account of a failure buries it."""
+    messages = {}
     for log in sorted(Path("results", "logs").rglob("*.log")):
         if log.stat().st_mtime >= STARTED - 1:
             text = log.read_text(encoding="utf-8", errors="replace")
             _, prefix, message = text.rpartition("\ncomposcope error")
             if prefix:
-                print(prefix + message, end="", file=sys.stderr)
+                messages[prefix + message] = None
+    print(*messages, sep="", end="", file=sys.stderr)
 
 
 def repeat_warnings():

@@ -95,4 +95,4 @@ def sampled_grid(sizes: Sequence[int], most: int, rng: np.random.Generator) -> I
     """Every combination, or `most` drawn at random where there are more."""
     if math.prod(sizes) <= most:
         return full_grid(sizes)
-    return rng.integers(sizes, size=(most, len(sizes)))
+    return np.asarray(rng.integers(sizes, size=(most, len(sizes))))

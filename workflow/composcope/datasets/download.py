@@ -6,9 +6,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx2
+from huggingface_hub import get_session, get_token
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.file_download import http_get
-from huggingface_hub.utils import build_hf_headers, get_session
 from tqdm import tqdm
 
 from composcope.datasets.publications import Publication
@@ -102,13 +102,12 @@ def _advertised_size(source: Publication) -> int:
 def _fetch(url: str, stem: Path, source: Publication) -> Path:
     partial = stem.with_suffix(".partial")
     # A hub token goes to the hub alone, never to a mirror.
-    on_hub = urlsplit(url)[:2] == ("https", "huggingface.co")
+    token = get_token() if urlsplit(url)[:2] == ("https", "huggingface.co") else None
+    headers = {"authorization": f"Bearer {token}"} if token else None
     try:
         with partial.open("ab") as file:
             # `hf_hub_download` starts afresh in each process; the client under it can resume.
-            http_get(
-                url, file, resume_size=file.tell(), headers=build_hf_headers() if on_hub else None
-            )
+            http_get(url, file, resume_size=file.tell(), headers=headers)
     except HfHubHTTPError as error:
         # 416: there is nothing past what an earlier run fetched.
         if (status := error.response.status_code) != 416:

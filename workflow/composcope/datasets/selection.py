@@ -70,7 +70,9 @@ def _as_number(text: str) -> float:
         return np.nan
 
 
-def _binned(name: str, column: "pd.Series[Any]", bins: int | Sequence[float]) -> pd.Categorical:
+def _binned(
+    name: str, column: "pd.Series[Any]", bins: int | Sequence[float]
+) -> "pd.Categorical[str]":
     """Bins of equal counts, or between the given edges. Each includes its lower edge."""
     values, codes = encode_column(name, column)
     numbers = np.array([_as_number(value) for value in values])

@@ -19,7 +19,9 @@ _BLOCK_ROWS = 15_000
 def read(files: Sequence[Path]) -> Source:
     (path,) = files
     with h5py.File(path, "r", locking=False) as file:
-        shapes = {name: getattr(item, "shape", ()) for name, item in file.items()}
+        shapes: dict[str, tuple[int, ...]] = {
+            name: getattr(item, "shape", ()) for name, item in file.items()
+        }
         count = shapes.get("labels", (0,))[0]
         right = shapes.get("images") == (count, 64, 64, 3) and shapes.get("labels") == (count, 6)
         expect(right, path, "images (N, 64, 64, 3) and labels (N, 6)", shapes)

@@ -127,7 +127,9 @@ def lemma_3_2(rng: np.random.Generator) -> Iterator[Claim]:
             list(combinations(range(5), 2)),
         ),
     ):
-        found = atoms([_subspace(np.vstack(planted[list(union)]), rng) for union in unions])
+        found = atoms(
+            [_subspace(np.vstack([planted[atom] for atom in union]), rng) for union in unions]
+        )
         recovered = sum(
             any(each.includes(atom) and atom.includes(each) for each in found) for atom in truth
         )

@@ -62,7 +62,7 @@ def descent(rng: np.random.Generator) -> pd.DataFrame:
     """Gradient descent on the logistic loss, against the maximum margin. The bias is a feature."""
     points, labels = binary_grid(3, cosine=0.5)
     points += 0.2 * rng.normal(size=points.shape)
-    signed = np.column_stack([points, np.ones(len(points))]) * (2 * labels[:, :1] - 1)
+    signed = np.column_stack([points, np.ones(len(points))]) * (2.0 * labels[:, :1] - 1)
     best, weights, records = shortest_solution(signed), np.zeros(signed.shape[1]), []
     for step in range(1, 10**5 + 1):
         weights += expit(-signed @ weights) @ signed / len(signed)
@@ -93,7 +93,7 @@ def instability() -> pd.DataFrame:
 
 def boundaries() -> pd.DataFrame:
     """Figure 5: a 2 × 2 grid's points, and each support's boundary for each concept."""
-    records = []
+    records: list[tuple[object, ...]] = []
     for case, settings in (
         ("orthogonal", {}),
         ("skewed", {"cosine": 0.6}),

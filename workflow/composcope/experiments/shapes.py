@@ -64,12 +64,14 @@ def conics(rng: np.random.Generator) -> list[Shape]:
     """Four ellipses, four hyperbolas and four lines, anywhere."""
     shapes: list[Shape] = [partial(ellipse, *rng.uniform(1, 4, 2)) for _ in range(4)]
     shapes += [partial(hyperbola, *rng.uniform(0.8, 2, 2)) for _ in range(4)]
-    return [placed(shape, 2, rng) for shape in [*shapes, *[partial(flat, 2, 5)] * 4]]
+    shapes += [partial(flat, 2, 5)] * 4
+    return [placed(shape, 2, rng) for shape in shapes]
 
 
 def spheres_and_planes(rng: np.random.Generator) -> list[Shape]:
     shapes: list[Shape] = [partial(sphere, radius) for radius in rng.uniform(1, 4, 6)]
-    return [placed(shape, 3, rng) for shape in [*shapes, *[partial(flat, 3, 4)] * 6]]
+    shapes += [partial(flat, 3, 4)] * 6
+    return [placed(shape, 3, rng) for shape in shapes]
 
 
 def mixture(

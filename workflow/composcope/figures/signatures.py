@@ -70,12 +70,13 @@ def _table1(data: pd.DataFrame) -> Chart:
     shown = pd.concat(
         [data, published.assign(method="paper", percent=published["paper"])], ignore_index=True
     )
-    groups = list(shown[shown["method"] != "chance"].groupby(["dataset", "layer", "n"], sort=False))
+    groups = list(shown.groupby(["dataset", "layer", "n"], sort=False))
     groups.sort(key=lambda group: group[0])
     figure, axes = panels(len(groups), size=(2.9, 1.9), sharex=True, sharey=True)
     for panel, ((dataset, layer, n), group) in zip(axes, groups, strict=True):
+        chance = group.loc[group["method"] == "chance", "percent"]
         sns.lineplot(
-            group,
+            group[group["method"] != "chance"],
             x="storage",
             y="percent",
             hue="method",
@@ -83,12 +84,6 @@ def _table1(data: pd.DataFrame) -> Chart:
             marker="o",
             legend=panel is axes[2],
             ax=panel,
-        )
-        chance = (
-            shown.query("method == 'chance'")
-            .set_index(["dataset", "layer", "n"])
-            .sort_index()
-            .loc[(dataset, layer, n), "percent"]
         )
         panel.set(
             title=f"{dataset}, n = {n}\nlayer {layer}, chance {chance.iloc[0]:.0f}%",

@@ -14,6 +14,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.rcsetup import cycler
 
 Tables = dict[str, pd.DataFrame]
 
@@ -67,7 +68,7 @@ def house_style() -> Iterator[None]:
         **sns.axes_style("whitegrid"),
         **sns.plotting_context("paper", font_scale=1.05),
         "font.sans-serif": ["DejaVu Sans"],
-        "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+        "axes.prop_cycle": cycler(color=COLOURS),
         "grid.color": "0.92",
         # A label such as "$5" is text, not mathematics.
         "text.parse_math": False,

@@ -102,7 +102,8 @@ def _boundaries(data: pd.DataFrame) -> Figure:
             panel.axline(
                 tuple(foot), (foot[0] - y, foot[1] + x), color=COLOURS[int(concept)], alpha=0.7
             )
-        panel.plot("x", "y", "ko", data=group[group["kind"] == "point"])
+        points = group[group["kind"] == "point"]
+        panel.plot(points["x"], points["y"], "ko")
         panel.set(title=case, xlim=(-2, 2), ylim=(-2, 2), aspect="equal")
     return figure
 

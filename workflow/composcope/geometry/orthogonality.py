@@ -27,7 +27,7 @@ def differences(factors: Floats, most: int = 2000) -> Floats:
     """uₐ − u_b for every two values, or for a fixed sample of them where there are very many."""
     first, second = np.triu_indices(len(factors), k=1)
     kept = np.random.default_rng(0).permutation(len(first))[:most]
-    return factors[first[kept]] - factors[second[kept]]
+    return np.asarray(factors[first[kept]] - factors[second[kept]])
 
 
 def principal_angles(first: Floats, second: Floats) -> Floats:

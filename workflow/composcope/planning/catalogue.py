@@ -41,7 +41,7 @@ def expand_models(config: Mapping[str, Any]) -> dict[str, Model]:
     for series in config["run"]["models"]:
         settings = config["models"][series]
         weights_key = "name" if settings["backend"] == "transformers" else "pretrained"
-        versions = [
+        versions: list[tuple[str, dict[str, Any], int | None]] = [
             (f"{series}@step{step}", settings | {weights_key: path}, int(step))
             for step, path in sorted(
                 settings.get("checkpoints", {}).items(), key=lambda item: int(item[0])

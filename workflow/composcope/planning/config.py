@@ -34,7 +34,7 @@ def load_config(given: Mapping[str, Any], defaults: Path, schema: Path) -> dict[
     return config
 
 
-def _parse_number(config: dict[str, Any], error: ValidationError) -> None:
+def _parse_number(config: Any, error: ValidationError) -> None:
     """Snakemake's `--config key={...}` hands over nested numbers and booleans as text."""
     if error.validator == "type" and isinstance(error.instance, str):
         *parents, last = error.absolute_path

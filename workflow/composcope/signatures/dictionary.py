@@ -78,7 +78,7 @@ def _signature(surface: Surface, points: Floats, frame: Frame) -> Signature:
 
 def _pencils(cloud: Cloud, surfaces: list[Surface]) -> list[list[int]]:
     """Sets of four or more surfaces whose polynomials are all blends of the same two."""
-    found = []
+    found: list[list[int]] = []
     for degree in sorted({surface.degree for surface in surfaces}):
         own = {index: each for index, each in enumerate(surfaces) if each.degree == degree}
         pencil = _Pencils(cloud, own, degree)

@@ -81,7 +81,7 @@ class Moments:
         factor: Floats = np.empty((0, size))
         for rows in pieces:
             features = monomials(frame.apply(points[rows]), degree) * np.sqrt(weights[rows, None])
-            factor = np.linalg.qr(np.vstack([factor, features]), mode="r")
+            factor = _triangular(factor, features)
         rounding = float(np.finfo(points.dtype).eps) * float(max(points.max(), -points.min()))
         return cls(
             frame, degree, factor, float(weights.sum()), int(np.count_nonzero(weights)), rounding
@@ -92,7 +92,7 @@ class Moments:
 
     def pooled(self, other: "Moments") -> "Moments":
         frame = Frame.shared([self.frame, other.frame], [self.weight, other.weight])
-        factor = np.linalg.qr(np.vstack([self.factor_in(frame), other.factor_in(frame)]), mode="r")
+        factor = _triangular(self.factor_in(frame), other.factor_in(frame))
         totals = self.weight + other.weight, self.count + other.count
         return Moments(frame, self.degree, factor, *totals, max(self.rounding, other.rounding))
 
@@ -100,3 +100,7 @@ class Moments:
         """The m singular values relative to the largest, falling, and their (m, m) columns."""
         _, singular, right = np.linalg.svd(self.factor)
         return np.pad(singular / singular[0], (0, len(right) - len(singular))), right.T
+
+
+def _triangular(*pieces: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(np.vstack(pieces), mode="r"))

@@ -20,7 +20,7 @@ _MOST_LUCK = 1e-8
 
 def nearest(distances: list[Floats], count: int, limit: float) -> Integers:
     """The index of each point's nearest surface, or −1 where none is within the limit."""
-    return np.argmin([np.full(count, limit), *distances], axis=0) - 1
+    return np.asarray(np.argmin([np.full(count, limit), *distances], axis=0) - 1)
 
 
 class Separation:
@@ -168,7 +168,7 @@ class Separation:
         joined = replace(first, degree=degree, coefficients=direction)
         for _ in range(4):
             joined = self.cloud.refit(joined, members, degree)[0]
-            typical = np.median(joined.distances[both])
+            typical = float(np.median(joined.distances[both]))
             if typical > 10 * self.cloud.noise:
                 return None
             members = both & (joined.distances <= max(4 * typical, BAND * self.cloud.noise))

@@ -292,5 +292,5 @@ def _moments_of(
     if projection is not None:
         # In the points' own precision, so that their round-off is not taken for structure.
         pieces = [points[rows] @ projection for rows in blocks(len(points), points.shape[1])]
-        points = np.vstack(pieces or [projection[:0]]).astype(points.dtype)
+        points = np.vstack([projection[:0], *pieces]).astype(points.dtype)
     return Moments.of(points, degree, checked)
