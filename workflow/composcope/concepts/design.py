@@ -88,7 +88,7 @@ def completing_combinations(codes: Integers, sizes: Sequence[int]) -> Integers:
     cross[np.arange(len(arms)), [concept for concept, _ in arms]] = [value for _, value in arms]
     free = null_space(design_gram(codes, sizes))
     _, pivots = qr((one_hot(cross, sizes) @ free).T, mode="r", pivoting=True)
-    return cross[np.sort(pivots[: free.shape[1] - (len(sizes) - 1)])]
+    return np.asarray(cross[np.sort(pivots[: free.shape[1] - (len(sizes) - 1)])])
 
 
 def sampled_grid(sizes: Sequence[int], most: int, rng: np.random.Generator) -> Integers:

@@ -75,7 +75,7 @@ def _ranks(data: pd.DataFrame, counts: pd.DataFrame) -> Chart:
     )
     values = counts.groupby("concept").size()[ranks.columns]
     text = ranks.map("{:.1f}".format) + [f" / {count}" for count in values]
-    figure, (axes,) = panels(1, size=(1 + 0.8 * ranks.shape[1], 0.6 + 0.28 * len(ranks)))
+    figure, (axes,) = panels(1, size=(1.8 + 0.8 * ranks.shape[1], 0.6 + 0.28 * len(ranks)))
     heat_map(axes, ranks / values, text=text.to_numpy(), fmt="")
     return Chart(
         "ranks",
@@ -115,8 +115,15 @@ def _draw_components(axes: Axes, group: pd.DataFrame) -> None:
         axes.plot(factors["pc1"], factors["pc2"], color="0.3", linewidth=0.8)
     size = 60 if len(factors) <= _LABELS_SHOWN else 25
     axes.scatter(factors["pc1"], factors["pc2"], size, colours(factors["code"]), ec="k", zorder=3)
-    every = -(-len(factors) // _LABELS_SHOWN)
-    for label, x, y in factors[["label", "pc1", "pc2"]].to_numpy()[::every]:
+    if len(factors) > _LABELS_SHOWN:
+        # Only the outermost, which have room for a name.
+        ends = {
+            end
+            for axis in (factors["pc1"], factors["pc2"])
+            for end in (axis.idxmin(), axis.idxmax())
+        }
+        factors = factors[factors.index.isin(ends)]
+    for label, x, y in factors[["label", "pc1", "pc2"]].to_numpy():
         box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
         axes.annotate(
             short(label), (x, y), (0, 7), textcoords="offset points", ha="center", size=8, bbox=box

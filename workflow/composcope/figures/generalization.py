@@ -90,6 +90,7 @@ def _desiderata(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
                     mew=1.2,
                 )
         panel.set(title=title, xscale="log", ylim=(-0.03, 1.03), xlabel="coverage (%)")
+        panel.set_xlim(min(8, 80 * data["coverage"].min()), 115)
         panel.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     guides = [
         Line2D([], [], color="k", ls="", marker=marker, fillstyle="none", label=short(name))

@@ -119,7 +119,7 @@ def _accuracy_by_concept(metrics: pd.DataFrame) -> Chart:
     table = pd.concat(
         [table, wide(data, "model", "concept", "chance").iloc[:1].set_axis(["(chance)"])]
     )
-    figure, (axes,) = panels(1, size=(1 + 0.6 * table.shape[1], 0.7 + 0.28 * len(table)))
+    figure, (axes,) = panels(1, size=(2.2 + 0.55 * table.shape[1], 0.7 + 0.28 * len(table)))
     heat_map(axes, table)
     axes.set_title(protocol_name(*data.iloc[0][["probe", "scoring"]]))
     return Chart(

@@ -36,6 +36,5 @@ def principal_angles(first: Floats, second: Floats) -> Floats:
     for factors in (first, second):
         shares, axes = principal_components(factors)
         bases.append(axes[:, : rank95(shares)])
-    return np.degrees(
-        np.arccos(np.clip(np.linalg.svd(bases[0].T @ bases[1], compute_uv=False), 0, 1))
-    )
+    cosines = np.linalg.svd(bases[0].T @ bases[1], compute_uv=False)
+    return np.asarray(np.degrees(np.arccos(np.clip(cosines, 0, 1))))
