@@ -144,8 +144,15 @@ def test_edits_redo_exactly_what_depends_on_them(moved):
     moved.change(evaluation={"seed": 1})
     assert moved.redo("metrics") == (0, {"probes", *MEASURES, "summarise", "tables"})
 
-    moved.edit("encoders/pixels_backend.py", "/ 255", "/ 256")
+
+def test_a_run_that_stops_after_the_new_stamp_leaves_nothing_stale(moved):
+    moved.redo("embeddings")
+    before = moved.vectors()
+    moved.edit("encoders/pixels_backend.py", "/ 255", "/ 510")
+    assert moved.redo("embeddings", "--omit-from", "encode") == (0, set())
+    shutil.rmtree(moved.folder / ".snakemake")
     assert moved.redo("embeddings") == (48, {"embed"})
+    assert np.array_equal(2 * moved.vectors(), before)
 
 
 def test_changed_images_and_labels_under_old_time_stamps(moved):

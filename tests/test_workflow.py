@@ -34,6 +34,20 @@ def test_the_stages_and_audit_give_the_same_numbers(finished):
     pd.testing.assert_frame_equal(staged, result.metrics, atol=1e-6)
 
 
+def test_results_record_how_they_were_made(finished):
+    facts = finished.table("tables/provenance.csv").set_index("key")["value"]
+    assert facts["evaluation.seed"] == "0"
+    assert facts["embedding.devices"] == '["cpu"]'
+    assert facts["analysis_versions.numpy"] == np.__version__
+    assert facts["embedding.precision"] == "float32"
+    assert {len(facts[f"embedding.{part}_digest"]) for part in ("images", "labels", "weights")} == {
+        64
+    }
+    assert (
+        finished.table("tables/config.csv").set_index("key")["value"]["models.pixels.size"] == "4"
+    )
+
+
 def test_a_dry_run_writes_no_result(tmp_path):
     assert "encode" in Project(tmp_path).run("--dry-run").rules
     assert {path.name for path in tmp_path.iterdir()} <= {"my.yaml", ".snakemake"}
