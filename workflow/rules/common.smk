@@ -82,15 +82,14 @@ def stage(flags=""):
     )
 
 
-def cores(wanted):
-    return lambda wildcards: min(wanted, CORES) if on_this_machine() else wanted
+def analysis_cores(wildcards):
+    """Half of this machine at most: two such jobs side by side beat one with twice the threads."""
+    return min(4, max(1, CORES // 2)) if on_this_machine() else 4
 
 
 def encoder_cores(wildcards):
     """Few enough for every GPU of this machine to have a job."""
-    if on_this_machine() and GPUS:
-        return max(1, min(8, CORES, workflow.cores) // GPUS)
-    return cores(8)(wildcards)
+    return max(1, min(8, CORES, workflow.cores) // (GPUS or 1)) if on_this_machine() else 8
 
 
 def own_threads(wildcards, threads):

@@ -110,7 +110,7 @@ rule text:
         "results/logs/text/{dataset}/{model}.log",
     conda:
         "../../envs/encoders.yaml"
-    threads: cores(4)
+    threads: analysis_cores
     resources:
         mem_mb=memory(12000),
         runtime=minutes(20),

@@ -101,7 +101,7 @@ rule desiderata:
         "results/logs/desiderata/{dataset}/{model}.log",
     conda:
         "../../envs/analysis.yaml"
-    threads: cores(4)
+    threads: analysis_cores
     resources:
         mem_mb=memory(2000, per_input=3),
         runtime=minutes(20, per_input_gb=60),

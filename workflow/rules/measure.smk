@@ -10,7 +10,7 @@ rule probes:
         "results/logs/probes/{dataset}/{model}/{evaluation}.log",
     conda:
         "../../envs/analysis.yaml"
-    threads: cores(4)
+    threads: analysis_cores
     resources:
         mem_mb=memory(1500, per_input=3),
         runtime=probe_minutes,

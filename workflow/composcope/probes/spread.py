@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh
 
 from composcope.arrays import Floats
 
@@ -26,7 +25,8 @@ class Spread:
     def from_sums(cls, count: int, total: Floats, scatter: Floats) -> "Spread":
         """From Σx and Σxxᵀ. The rows should be roughly centred, or the subtraction loses digits."""
         mean = total / count
-        variances, axes = eigh(scatter / count - np.outer(mean, mean), driver="evd")
+        # Not SciPy's, whose own BLAS threads would compete with NumPy's.
+        variances, axes = np.linalg.eigh(scatter / count - np.outer(mean, mean))
         return cls(count, mean, np.maximum(variances, 0), axes)
 
     @classmethod

@@ -1,6 +1,8 @@
 """Encode the images that the store lacks, for one part of a data set."""
 
+import ctypes
 import logging
+import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -19,8 +21,11 @@ from composcope.stages.weights import as_weights, weights_digest
 
 logger = logging.getLogger(__name__)
 
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
 
 def run(job: Job) -> None:
+    _reuse_freed_memory()
     record = read_json(job.path("weights"))
     identity = encoder_identity(job, record)
     keys = {layer: data_digest([identity, layer]) for layer in (FINAL, *job.settings["layers"])}
@@ -49,6 +54,15 @@ def loaded(job: Job, record: dict[str, Any], options: Options) -> Iterator[Encod
             job.path("weights").unlink(missing_ok=True)
             raise ValueError("The weights have changed since this run began. Run it again.")
         yield encoder
+
+
+def _reuse_freed_memory() -> None:
+    """glibc returns each large tensor to the system, and the page faults of taking it back cost
+    a quarter of a CPU encoder's time."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def _fill(job: Job, record: dict[str, Any], archive: Archive, keys: dict[int, str]) -> None:
