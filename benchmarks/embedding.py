@@ -93,7 +93,7 @@ def compare(name: str, device: str, count: int, batch_size: int, choices: dict) 
     before, after = (count / min(each) for each in seconds.values())
     busy = f", GPU {np.mean(readings):.0f}% busy" if readings else ""
     print(
-        f"{name} on {encoder.device_name} {choices or ''}: {after:.1f} images/s against "
+        f"{name} on {encoder.device_name} {choices}: {after:.1f} images/s against "
         f"{before:.1f}, "
         f"{after / before:.2f}×, relative error {error:.1g}{busy}",
         flush=True,

@@ -1,6 +1,6 @@
 """How long a run with nothing to do takes, for the default config and the paper's.
 
-Empty files stand in for the results. Snakemake reads none of them when all is up to date.
+Tiny files stand in for the results, which Snakemake does not read when all is up to date.
 """
 
 import re
@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+# Planning an encoder's job reads a count of images.
+STAND_IN = '{"images": 1}'
 
 
 def main() -> None:
@@ -32,9 +34,9 @@ def main() -> None:
             for line in re.findall(r"^    output: (.*)", snakemake("--dry-run"), re.M):
                 for path in (Path(folder, name) for name in line.split(", ")):
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    path.touch() if path.suffix else path.mkdir(exist_ok=True)
+                    path.write_text(STAND_IN) if path.suffix else path.mkdir(exist_ok=True)
             # Writes the metadata that a real run would have left.
-            snakemake("--touch", "--forceall")
+            snakemake("--touch", "--forceall", "--no-hooks")
             start = time.perf_counter()
             assert "Nothing to be done" in snakemake()
             print(f"{config}: {time.perf_counter() - start:.1f} s")

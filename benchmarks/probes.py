@@ -123,13 +123,14 @@ def compare(name: str, points: np.ndarray, codes: np.ndarray, quick: bool) -> No
         return
     for solver in ("newton-cg", "lbfgs"):
         print(
-            f"scikit-learn {solver}: "
+            f"  scikit-learn {solver}: "
             f"{scikit_learn(points[chosen], codes[chosen], ours, solver, PATIENCE * seconds)}"
         )
     theirs, baseline = timed(lambda: torch_adam(points[chosen], codes[chosen], space.sizes))
     print(f"  adam in torch: {baseline:.1f} s, {accuracy(theirs)}")
     print(
-        f"  logistic is {baseline / seconds:.0f}× as fast, and the audit {baseline / whole:.1f}×",
+        f"  logistic is {baseline / seconds:.0f}× as fast; the audit is {baseline / metrics:.1f}× "
+        f"without supports, and {baseline / whole:.1f}× with them",
         flush=True,
     )
 
