@@ -7,7 +7,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 "$root/.venv/bin/pip" wheel --quiet --no-deps --wheel-dir "$work" "$root"
 
-for source in "file://$(ls "$work"/*.whl)" "git+file://$root"; do
+for source in "file://$(ls "$work"/*.whl)" "git+file://localhost$root"; do
   cd "$(mktemp -d "$work/user.XXXX")"
   "$root/.venv/bin/python" -m venv env
   env/bin/pip install --quiet "composcope @ $source"
