@@ -28,6 +28,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/embedding.py
 	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/idle.py
+	$(BIN)/python benchmarks/survey.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -25,7 +25,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def run(job: Job) -> None:
-    _reuse_freed_memory()
+    reuse_freed_memory()
     record = read_json(job.path("weights"))
     identity = encoder_identity(job, record)
     keys = {layer: data_digest([identity, layer]) for layer in (FINAL, *job.settings["layers"])}
@@ -56,7 +56,7 @@ def loaded(job: Job, record: dict[str, Any], options: Options) -> Iterator[Encod
         yield encoder
 
 
-def _reuse_freed_memory() -> None:
+def reuse_freed_memory() -> None:
     """glibc returns each large tensor to the system, and the page faults of taking it back cost
     a quarter of a CPU encoder's time."""
     if platform.libc_ver()[0] == "glibc":
