@@ -43,7 +43,7 @@ class CodeHashes:
         if path not in self._parsed:
             tree = ast.parse(path.read_bytes(), path)
             imported: set[Path] = set()
-            for node in ast.walk(tree):
+            for node in _statements(tree):
                 for name in self._imported_names(node, path):
                     if name[0] == "composcope":
                         imported.update(self._resolve(name[1:]))
@@ -62,6 +62,14 @@ class CodeHashes:
         own = ["composcope", *path.relative_to(self._root).parts]
         base = own[: -node.level] + (node.module.split(".") if node.module else [])
         return [[*base, alias.name] for alias in node.names]
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """`ast.walk` without expressions, which are most of a tree and hold no imports."""
+    yield node
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield from _statements(child)
 
 
 def _is_docstring(statement: ast.AST) -> bool:
