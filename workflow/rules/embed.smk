@@ -32,6 +32,7 @@ rule encode:
         main=temp("results/.state/encoded/{dataset}/{model}/{part}.json"),
     log:
         "results/logs/encode/{dataset}/{model}/{part}.log",
+    priority: 1
     conda:
         "../../envs/encoders.yaml"
     threads: encoder_cores

@@ -30,6 +30,8 @@ rule table1:
         table="results/signatures/table1.csv",
     log:
         "results/logs/table1.log",
+    # Started late, it runs alone while an encoder waits for its core.
+    priority: 1
     conda:
         "../../envs/analysis.yaml"
     threads: 1

@@ -40,6 +40,7 @@ rule stamp:
         "results/.state/stamps/{family}/{fingerprint}.stamp",
     log:
         "results/.state/stamps/{family}/{fingerprint}.log",
+    priority: 2
     localrule: True
     conda:
         "../../envs/analysis.yaml"
