@@ -78,7 +78,8 @@ def _bars(
 def _draw_bars(axes: Axes, rows: pd.DataFrame, looks: dict[str, Look]) -> None:
     places = list(range(len(rows)))
     axes.barh(places, rows["value"], 0.7, color=[looks[name].colour for name in rows.index])
-    axes.hlines(places, rows["low"], rows["high"], color="0.15", linewidth=1)
+    # None of these metrics can pass 1, and the values are written beyond it.
+    axes.hlines(places, rows["low"], rows["high"].clip(upper=1), color="0.15", linewidth=1)
     axes.plot(rows["chance"], places, "k|", markersize=13, markeredgewidth=1.6)
     for place, value in enumerate(rows["value"]):
         axes.text(1.16, place, "–" if pd.isna(value) else f"{value:.2f}", ha="right", va="center")
