@@ -58,7 +58,7 @@ def loaded(job: Job, record: dict[str, Any], options: Options) -> Iterator[Encod
 
 def reuse_freed_memory() -> None:
     """glibc returns each large tensor to the system, and the page faults of taking it back cost
-    a quarter of a CPU encoder's time."""
+    up to a quarter of a CPU encoder's time."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
