@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from composcope.names import slug
 from workflows import MUGS, ROOT, SMALL, Project, copy_workflow, write_mugs
 
-DATASET = "a b'$(touch pwned)<script>"
-MODEL = '=cmd|../"{x}", é'
+DATASET = "a b'$(touch pwned)<script>" + "я" * 30
+MODEL = '=cmd|../"{x}", é' + "模型" * 60
 
 
 def test_names_stay_text_in_a_path_with_spaces(tmp_path):

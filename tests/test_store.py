@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import h5py
@@ -7,11 +8,11 @@ import pytest
 
 from composcope import cli
 from composcope.files import upkeep
-from composcope.files.formats import write_json
+from composcope.files.atomic import write_json
 from composcope.files.labelled import open_embeddings
 from composcope.files.probes import read_trials
 from composcope.files.shards import Shards
-from composcope.files.store import Store, deliver
+from composcope.files.store import Store
 from composcope.signatures import Signature
 
 FORMAT_1 = Path(__file__).parent / "stored" / "format-1"
@@ -45,7 +46,7 @@ def test_files_from_a_newer_release_are_refused(tmp_path):
         ("signature.h5", Signature.load),
         ("embeddings.h5", lambda path: open_embeddings(path).__enter__()),
     ):
-        deliver(FORMAT_1 / name, tmp_path / name)
+        shutil.copy(FORMAT_1 / name, tmp_path / name)
         with h5py.File(tmp_path / name, "r+") as file:
             file.attrs["format_version"] = 99
         with pytest.raises(ValueError, match="newer release"):
@@ -65,13 +66,6 @@ def test_a_failed_build_leaves_nothing(tmp_path):
     with pytest.raises(RuntimeError):
         Store(tmp_path).entry("stage", "key", build)
     assert upkeep.items(Store(tmp_path)) == []
-
-
-def test_large_files_are_linked_and_small_ones_copied(tmp_path):
-    for size in (10, 2**24 + 1):
-        (tmp_path / f"{size}").write_bytes(bytes(size))
-        deliver(tmp_path / f"{size}", tmp_path / "out")
-        assert (tmp_path / "out").samefile(tmp_path / f"{size}") == (size > 10)
 
 
 def test_pruning_respects_other_directories_and_running_jobs(tmp_path, monkeypatch, capsys):

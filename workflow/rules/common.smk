@@ -50,7 +50,17 @@ def make_plan():
         raise WorkflowError(f"composcope error in the config. {error}") from None
 
 
+def protect(*paths):
+    """Stop before Snakemake removes an output that holds the user's own work."""
+    try:
+        planning("tidying").protect(paths)
+    except ValueError as error:
+        raise WorkflowError(f"composcope error: {error}") from None
+
+
 PLAN = make_plan()
+if workflow.is_main_process:
+    protect(*PLAN.results())
 MEASURES = planning("plan").MEASURES
 stamp, job = PLAN.stamp, PLAN.job
 
@@ -124,6 +134,18 @@ def probe_minutes(wildcards, input, attempt):
     return minutes(10, per_gb)(wildcards, input, attempt)
 
 
+def guarding(folder, resource):
+    """Snakemake asks for a job's resources just before it empties the job's folder. So this
+    catches a file that was put there while the run was going on."""
+
+    def checked(wildcards, input, attempt):
+        if workflow.is_main_process:
+            protect(folder)
+        return resource(wildcards, input, attempt)
+
+    return checked
+
+
 def one_of(names):
     return "|".join(map(re.escape, names)) or "(?!)"
 
@@ -190,6 +212,10 @@ wildcard_constraints:
     model=r"[^/]+",
     evaluation=r"[a-z]+-[a-z_]+",
     part=r"\d+",
+
+
+onstart:
+    planning("tidying").set_aside_outdated(PLAN.results())
 
 
 onerror:

@@ -15,7 +15,7 @@ rule tables:
         "../../envs/analysis.yaml"
     threads: 1
     resources:
-        mem_mb=memory(1000, per_input=10),
+        mem_mb=guarding("results/tables", memory(1000, per_input=10)),
         runtime=minutes(10),
         local_threads=own_threads,
     params:
@@ -46,7 +46,7 @@ rule figures:
         "../../envs/analysis.yaml"
     threads: 1
     resources:
-        mem_mb=memory(2000, per_input=10),
+        mem_mb=guarding("results/figures", memory(2000, per_input=10)),
         runtime=minutes(30),
         local_threads=own_threads,
     params:

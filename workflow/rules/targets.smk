@@ -2,14 +2,9 @@
 rule all:
     default_target: True
     input:
-        "results/report.html",
-        "results/metrics.csv",
-        "results/tables",
-        "results/figures",
-        for_each_pair("results/embeddings/{dataset}/{model}.h5"),
-        for_each_pair("results/metrics/{dataset}/{model}.csv"),
-        list(PLAN.synthetic.values()),
+        list(PLAN.results()),
         PLAN.stamps(),
+        PLAN.config_stamp(),
 
 
 rule embeddings:
@@ -17,6 +12,7 @@ rule embeddings:
     input:
         for_each_pair("results/embeddings/{dataset}/{model}.h5"),
         PLAN.stamps("download", "prepare", "weights", "encode", "embed", "adopt"),
+        PLAN.config_stamp(),
 
 
 rule metrics:
@@ -24,6 +20,7 @@ rule metrics:
     input:
         "results/metrics.csv",
         PLAN.stamps(but=("figures", "report")),
+        PLAN.config_stamp(),
 
 
 rule fetch:
@@ -32,6 +29,7 @@ rule fetch:
         expand("results/.state/sources/{dataset}.json", dataset=PLAN.published),
         expand("results/.state/weights/{model}.json", model=PLAN.encoders),
         PLAN.stamps("download", "weights"),
+        PLAN.config_stamp(),
 
 
 rule stamp:

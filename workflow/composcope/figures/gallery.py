@@ -16,7 +16,7 @@ from composcope.figures import (
 )
 from composcope.figures.style import Chart, Tables, house_style, model_looks
 from composcope.files.results import write_csv
-from composcope.names import slug
+from composcope.names import shortened, slug
 from composcope.results import of_dataset
 
 _OF_A_DATASET = (scores, generalization, factors, series, retrieval, data)
@@ -50,7 +50,7 @@ def _charts(tables: Tables) -> Iterator[tuple[str, str, Chart]]:
         }
         for module in _OF_A_DATASET:
             for chart in module.charts(own if module is series else whole_models, looks):
-                yield f"dataset:{dataset}", f"{slug(dataset)}--{chart.name}", chart
+                yield f"dataset:{dataset}", shortened(f"{slug(dataset)}--{chart.name}"), chart
     for section, charts in (("theory", theory.charts), ("signatures", signatures.charts)):
         for chart in charts(tables):
             yield section, f"{section}--{chart.name}", chart

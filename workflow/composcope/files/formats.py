@@ -2,14 +2,14 @@
 
 import io
 import json
-import os
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
+
+from composcope.files.atomic import replacing
 
 VERSIONS = {
     "store": 1,
@@ -35,23 +35,6 @@ def check_header(found: Mapping[str, Any], kind: str, path: Path) -> None:
             f"{path} comes from a newer release of composcope ({kind} format "
             f"{found['format_version']}; this release reads up to {VERSIONS[kind]}). Upgrade it."
         )
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        yield temporary
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def write_json(path: Path, data: Mapping[str, Any]) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(data), encoding="utf-8")
 
 
 def read_json(path: Path, kind: str | None = None) -> dict[str, Any]:

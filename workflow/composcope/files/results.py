@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from composcope.files.formats import header, read_json, replacing, write_json
+from composcope.files.atomic import replacing, write_json
+from composcope.files.formats import header, read_json
 from composcope.results import Results
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")

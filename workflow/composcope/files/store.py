@@ -5,17 +5,16 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from composcope.files.atomic import write_json
 from composcope.files.digests import data_digest, file_digest
-from composcope.files.formats import check_header, header, read_json, replacing, write_json
+from composcope.files.formats import check_header, header, read_json
 
 MANIFEST = "manifest.json"
-# Smaller files are copied, so that editing a result cannot reach into the store.
-_LINK_ABOVE_BYTES = 2**24
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM)
 
 logger = logging.getLogger(__name__)
@@ -109,18 +108,3 @@ def _digests(entry: Path) -> dict[str, str]:
     files = (path for path in sorted(entry.rglob("*")) if path.is_file())
     names = (path.relative_to(entry).as_posix() for path in files)
     return {name: file_digest(entry / name) for name in names if name != MANIFEST}
-
-
-def deliver(source: Path, target: Path) -> None:
-    """Put a stored file or folder at `target`. A file appears whole or not at all."""
-    if source.is_dir():
-        target.mkdir(parents=True, exist_ok=True)
-        for child in source.iterdir():
-            deliver(child, target / child.name)
-        return
-    with replacing(target) as temporary:
-        if source.stat().st_size > _LINK_ABOVE_BYTES:
-            with suppress(OSError):
-                os.link(source, temporary)
-        if not temporary.exists():
-            shutil.copyfile(source, temporary)

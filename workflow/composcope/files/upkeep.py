@@ -64,7 +64,8 @@ def unused(store: Store) -> list[Item]:
     used = set()
     for state in {*users(store).values(), Path("results", ".state").resolve()}:
         for receipt in map(read_json, state.glob("receipts/*.json")):
-            if (state / receipt["output"]).exists():
+            set_aside = state / "earlier" / receipt["output"].removeprefix("../")
+            if (state / receipt["output"]).exists() or set_aside.exists():
                 used.update(receipt["uses"])
     return [
         item for item in items(store) if item.path.relative_to(store.root).as_posix() not in used

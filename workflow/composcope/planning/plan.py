@@ -114,6 +114,44 @@ class Plan:
             {self._stamp(stage, wildcards) for stage, wildcards in chosen if stage not in but}
         )
 
+    def results(self) -> dict[str, list[str]]:
+        """Each path that the run writes for the user, with the stamps of all that it comes from."""
+
+        def stamps(stages: Sequence[str], **wildcards: str) -> list[str]:
+            return [
+                self._stamp(stage, own)
+                for stage, own in jobs
+                if stage in stages and all(wildcards.get(key, own[key]) == own[key] for key in own)
+            ]
+
+        jobs = list(self._all_jobs())
+        paths = {path: stamps([name]) for name, path in self.synthetic.items()}
+        for dataset, model in self.pairs:
+            own = {"dataset": dataset, "model": model}
+            data = stamps(["download", "prepare"], dataset=dataset)
+            encoded = stamps(["weights", "encode"], dataset=dataset, model=self.model(own).encoder)
+            vectors = data + encoded + stamps(["embed", "adopt"], **own)
+            paths[f"results/data/{dataset}.h5"] = data
+            paths[f"results/embeddings/{dataset}/{model}.h5"] = vectors
+            scored = stamps([*MEASURES, *self.analyses_of(own), "summarise"], **own)
+            for name in self.evaluations_of(own):
+                stages = ["probes", "text"] if name in self.zero_shot else ["probes"]
+                fitted = vectors + stamps(stages, evaluation=name, **own)
+                paths[f"results/probes/{dataset}/{model}/{name}.h5"] = fitted
+                scored += fitted
+            paths[f"results/metrics/{dataset}/{model}.csv"] = scored
+        tables = self.stamps(but=("figures", "report"))
+        return paths | {
+            "results/metrics.csv": tables,
+            "results/tables": tables,
+            "results/figures": self.stamps(but=("report",)),
+            "results/report.html": self.stamps(),
+        }
+
+    def config_stamp(self) -> str:
+        """For every target: with it, any change to the config starts a run, which tidies up."""
+        return f"{STATE}/stamps/config/{data_digest(self._used_config())[:16]}.stamp"
+
     def dataset(self, name: str) -> dict[str, Any]:
         return dict(_look_up(self.config["datasets"], _look_up(self.datasets, name)))
 
@@ -183,6 +221,10 @@ class Plan:
             # These change no result, so they stay out of the stamp.
             if stage == "encode":
                 job["runtime"] = self._embedding(scope, "device", "batch_size", "shard_size")
+            job["modules"] = [f"stages.{stage}"]
+            if stage in ("encode", "text"):
+                job["modules"].append(f"encoders.{self.model(scope).settings['backend']}_backend")
+            job["all_code"] = self._code(*job["modules"])
             self._jobs[family] = job | {"family": family, "state": STATE}
         return self._jobs[family]
 

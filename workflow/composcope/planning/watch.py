@@ -6,26 +6,11 @@ ctime back, so new content under an older time stamp is noticed too.
 """
 
 import json
-import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ..files.atomic import Status, statuses
 from ..files.digests import data_digest
-
-Status = tuple[int, int, int] | None
-
-
-def statuses(paths: Iterable[str | Path]) -> dict[str, Status]:
-    return {str(path): _status(path) for path in paths}
-
-
-def _status(path: str | Path) -> Status:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def record(planned: str, stamp: str, seen: dict[str, Status]) -> dict[str, Any]:

@@ -1,16 +1,42 @@
 """Write results as the workflow lays them out."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from composcope.figures.gallery import render_all
-from composcope.files.formats import replacing
+from composcope.files.ledger import Ledger, files_in
 from composcope.files.results import write_tables
+from composcope.files.unrecorded import DATA_TABLES
+from composcope.names import slug
 from composcope.report.page import render_report
 from composcope.results import Results
 
 
+def check_folder(folder: Path, dataset: str) -> None:
+    """Refuse, before any work, a folder in which an audit would overwrite the user's files."""
+    if (folder / ".state" / "stamps").exists():
+        raise ValueError(f"{folder} holds a workflow's results. Give the audit another folder.")
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Give the audit a folder.")
+    names = ["metrics.csv", "report.html", *(f"tables/{name}.csv" for name in DATA_TABLES)]
+    figures = folder.glob(f"figures/{slug(dataset)[:200]}--*")
+    ledger = Ledger(folder)
+    ledger.check({*(folder / name for name in names), *figures, *ledger.files()})
+
+
 def write_folder(folder: Path, results: Results) -> None:
-    write_tables(folder, results)
-    figures = render_all(results.tables, folder / "figures")
-    with replacing(folder / "report.html") as page:
-        page.write_text(render_report(results, figures, folder / "figures"), encoding="utf-8")
+    """Replace an earlier audit's files, and leave all others alone."""
+    check_folder(folder, results.tables["datasets"]["dataset"].iloc[0])
+    ledger = Ledger(folder)
+    with TemporaryDirectory() as name:
+        made = Path(name)
+        write_tables(made, results)
+        figures = render_all(results.tables, made / "figures")
+        page = render_report(results, figures, made / "figures")
+        (made / "report.html").write_text(page, encoding="utf-8")
+        targets = [folder / path.relative_to(made) for path in files_in(made)]
+        earlier = ledger.files()
+        ledger.check({*targets, *earlier})
+        ledger.publish(made, folder)
+    for path in set(earlier) - set(targets):
+        path.unlink()

@@ -5,7 +5,7 @@ from pathlib import Path
 from composcope.datasets.download import download, local_files, verified_digest
 from composcope.datasets.publications import publication
 from composcope.datasets.readers import read_source
-from composcope.files.formats import write_json
+from composcope.files.atomic import write_json
 from composcope.stages.job import Job
 
 

@@ -12,8 +12,9 @@ from tqdm import tqdm
 from composcope.encoders.contract import FINAL, Encoder, Options
 from composcope.encoders.running import encode_rows, open_encoder
 from composcope.files.archive import Archive, open_archive
+from composcope.files.atomic import check_unchanged, statuses, write_json
 from composcope.files.digests import data_digest
-from composcope.files.formats import read_json, write_json
+from composcope.files.formats import read_json
 from composcope.files.shards import Shards
 from composcope.provenance import versions
 from composcope.stages.job import Job
@@ -48,11 +49,14 @@ def encoder_identity(job: Job, record: dict[str, Any]) -> dict[str, Any]:
 @contextmanager
 def loaded(job: Job, record: dict[str, Any], options: Options) -> Iterator[Encoder]:
     weights = as_weights(record)
+    before = statuses(weights.files)
     with open_encoder(record["backend"], weights, options) as encoder:
         # A job can wait for hours, while training overwrites the checkpoint.
         if weights_digest(weights) != record["digest"]:
             job.path("weights").unlink(missing_ok=True)
             raise ValueError("The weights have changed since this run began. Run it again.")
+        check_unchanged(before)
+        job.check_code()
         yield encoder
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from composcope.figures.gallery import render_all
-from composcope.files.formats import write_json
+from composcope.files.atomic import write_json
 from composcope.files.results import read_results
 from composcope.stages.job import Job
 

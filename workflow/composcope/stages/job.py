@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from composcope import __version__
+from composcope.files.atomic import Status, check_unchanged, statuses, write_json
 from composcope.files.digests import data_digest, file_digest
-from composcope.files.formats import write_json
-from composcope.files.store import Store, deliver
+from composcope.files.ledger import Ledger
+from composcope.files.store import Store
 from composcope.planning import watch
+from composcope.planning.code import CodeHashes
 from composcope.provenance import NUMERICAL_LIBRARIES, versions
 
 
@@ -22,8 +24,9 @@ class Job:
         self.store = Store(Path(description["store"]))
         self.flags = flags
         self._description = description
-        self._watched: dict[str, watch.Status] = {}
+        self._watched: dict[str, Status] = {}
         self._used: list[Path] = []
+        self._ledger = Ledger(Path(description["state"]).parent)
 
     def path(self, name: str) -> Path:
         (path,) = self.paths(name)
@@ -34,7 +37,7 @@ class Job:
 
     def watch(self, paths: Iterable[Path]) -> None:
         """Have this job run again when one of these outside files changes. Call before reading."""
-        self._watched = watch.statuses(paths) | self._watched
+        self._watched = statuses(paths) | self._watched
 
     def uses(self, paths: Iterable[Path]) -> None:
         """Keep these store paths from being pruned while this job's output exists."""
@@ -53,6 +56,13 @@ class Job:
         Each file in the folder is named after its flag. The key covers the code, the libraries,
         the content of the `inputs`, and `content`, which by default is the job's settings.
         """
+        before = self._watched | statuses(path for name in inputs for path in self.paths(name))
+
+        def build_from_what_was_hashed(folder: Path) -> None:
+            build(folder)
+            check_unchanged(before)
+            self.check_code()
+
         key = data_digest(
             {
                 "code": [self._description["code"], __version__, versions(libraries)],
@@ -60,11 +70,19 @@ class Job:
                 "inputs": {name: [*map(_digest, self.paths(name))] for name in inputs},
             }
         )
-        entry = self.store.entry(self._description["stage"], key, build)
+        entry = self.store.entry(self._description["stage"], key, build_from_what_was_hashed)
         for name in outputs:
-            deliver(entry / name, self.path(name))
+            self._ledger.publish(entry / name, self.path(name))
         self.uses([entry])
         return entry
+
+    def check_code(self) -> None:
+        """Refuse to store anything if the code is no longer that which the run's plan hashed."""
+        package, begun = Path(__file__).parents[1], self.path("stamp").stat().st_mtime_ns
+        if all(path.stat().st_ctime_ns < begun for path in package.rglob("*.py")):
+            return
+        if CodeHashes(package)(*self._description["modules"]) != self._description["all_code"]:
+            raise ValueError("composcope's code has changed since this run began. Run it again.")
 
     def finish(self) -> None:
         state = Path(self._description["state"])

@@ -6,7 +6,8 @@ from pathlib import Path
 from composcope.datasets.prompts import prompts
 from composcope.encoders.contract import Options
 from composcope.files.archive import open_archive
-from composcope.files.formats import read_json, write_json
+from composcope.files.atomic import write_json
+from composcope.files.formats import read_json
 from composcope.stages.encode import loaded
 from composcope.stages.job import Job
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from composcope.encoders.contract import Weights
 from composcope.encoders.running import locate_weights
+from composcope.files.atomic import write_json
 from composcope.files.digests import data_digest, file_digest
-from composcope.files.formats import write_json
 from composcope.stages.job import Job
 
 
