@@ -4,6 +4,8 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - chardet==7.7.0
+      - clevercsv==0.8.5
       - filelock==4.7.0
       - h5py==3.16.0
       - httpx2==2.18.2

@@ -65,7 +65,7 @@ def test_audit_needs_neither_torch_nor_snakemake_and_help_needs_nothing():
     [
         (["audit", "none.npy", *QUICK], "none.npy does not exist"),
         (["audit", "good.npy"], "Give --labels"),
-        (["audit", "labels.csv", *QUICK], "not npy, npz, HDF5 or safetensors"),
+        (["audit", "labels.csv", *QUICK], "holds no matrix of numbers"),
         (["audit", "good.npy", *QUICK, "--concepts", "a", "z"], "Unknown column 'z'"),
         (["audit", "good.npy", *QUICK, "--probe", "text"], "go together"),
         (["store"], "not a composcope store"),

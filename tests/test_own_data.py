@@ -1,14 +1,10 @@
 import shutil
 
-import h5py
 import numpy as np
 import pytest
-import safetensors.torch
-import torch
 
 from composcope.datasets import digits, folder
 from composcope.files.labelled import open_embeddings
-from composcope.files.vectors import open_vectors
 from planted import additive, grid
 from workflows import MUGS, Project, write_mugs
 
@@ -77,27 +73,3 @@ def test_digits_has_different_images_in_each_combination():
     images = list(source.images(np.arange(len(source.labels))))
     assert set(source.labels.value_counts()) == {3}
     assert len({image.tobytes() for image in images}) == 10 * 4 * 3 * 4 * 3
-
-
-def test_every_embedding_format_gives_the_same_matrix(tmp_path):
-    matrix = np.arange(12, dtype=np.float32).reshape(4, 3) / 4
-    np.save(tmp_path / "x.npy", matrix)
-    np.savez(tmp_path / "x.npz", ids=np.arange(4), features=matrix)
-    with h5py.File(tmp_path / "x.h5", "w") as file:
-        file["group/features"] = matrix
-    for kind in (torch.float32, torch.bfloat16):
-        safetensors.torch.save_file({"x": torch.tensor(matrix).to(kind)}, tmp_path / f"{kind}")
-    for path in tmp_path.iterdir():
-        with open_vectors(path) as opened:
-            assert np.array_equal(opened[:], matrix)
-
-
-def test_pickles_and_several_matrices_are_refused(tmp_path):
-    np.save(tmp_path / "objects.npy", np.array([[{}]]))
-    torch.save(torch.eye(2), tmp_path / "x.pt")
-    np.savez(tmp_path / "two.npz", a=np.eye(2), b=np.eye(3))
-    for name, cause in (("objects.npy", "objects"), ("x.pt", "Pickles"), ("two.npz", "'a', 'b'")):
-        with pytest.raises(ValueError, match=cause), open_vectors(tmp_path / name):
-            pass
-    with open_vectors(tmp_path / "two.npz", "b") as opened:
-        assert opened.shape == (3, 3)

@@ -1,9 +1,12 @@
+import gzip
 import io
 
 import pandas as pd
 import pytest
 
-from composcope.datasets.table import read_images
+from composcope.concepts.checks import label_warnings
+from composcope.concepts.space import encode_labels
+from composcope.datasets.table import read_images, read_labels
 from composcope.files.tables import read_table
 
 CLEAN = "file,colour,size\na/1.png,None,0.5\na/2.png,NA,10\nb/é.png,007,2\nb/4.png,café,0.5\n"
@@ -29,6 +32,14 @@ VARIANTS = {
     "title": f"My mugs,,\nTaken in May, 2024\n\n{CLEAN}".encode(),
     "spaces": CLEAN.replace(",", " ,\u00a0").encode(),
     "backslashes": CLEAN.replace("/", "\\").encode(),
+    "spaces as delimiter": CLEAN.replace(",", " ").encode(),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "commented header": f"# {CLEAN}".encode(),
+    "commented header and spaces": f"# {CLEAN}".replace(",", " ").encode(),
+    "comment above the header": f"# one, two, three\n{CLEAN}".encode(),
+    "a row that groups the columns": f"source,labels,labels\n{CLEAN}".encode(),
+    "R": as_file(lambda table, file: table.to_csv(file, sep="\t", index_label=False)),
+    "JSON Lines": as_file(lambda table, file: table.to_json(file, orient="records", lines=True)),
     "index column": as_file(lambda table, file: table.to_csv(file)),
     "parquet": as_file(lambda table, file: table.to_parquet(file)),
     "xlsx": as_file(lambda table, file: table.to_excel(file, startrow=2, index=False)),
@@ -68,6 +79,8 @@ def test_headers_match_in_any_case(tmp_path):
         (CLEAN.replace("colour", "color"), "Did you mean 'color'"),
         (CLEAN.replace("size", "colour"), "2 columns named 'colour'"),
         (CLEAN + CLEAN, "row 6 repeats the header"),
+        (CLEAN + "Total,4,13\n", "row 6 .* holds totals"),
+        ('{"colour": "red"}\n[1]', "line 2, is not one JSON object"),
         ("file,colour,size\n", "no rows"),
         ("", "is empty"),
     ],
@@ -80,3 +93,99 @@ def test_doubt_is_an_error_that_names_the_cause(tmp_path, text, cause):
 def test_a_missing_table(tmp_path):
     with pytest.raises(ValueError, match="does not exist"):
         read_table(tmp_path / "none.csv")
+
+
+def labels_of(tmp_path, data, **settings):
+    (tmp_path / "labels").write_bytes(data)
+    return read_labels({"labels": tmp_path / "labels", **settings})
+
+
+def crossed(*colours):
+    return "colour,size\n" + "".join(
+        f"{colour},{size}\n" for size in range(6) for colour in colours
+    )
+
+
+def test_celebas_count_line_and_short_header(tmp_path):
+    text = "4\r\nBald Male \r\n1.jpg -1  1\r\n2.jpg  1  1\r\n3.jpg -1 -1\r\n4.jpg  1 -1\r\n"
+    assert read(tmp_path, text.encode()) == (
+        ["1.jpg", "2.jpg", "3.jpg", "4.jpg"],
+        {"Bald": ["-1", "1", "-1", "1"], "Male": ["1", "1", "-1", "-1"]},
+    )
+
+
+def test_a_row_of_units_is_no_label(tmp_path):
+    text = crossed("red", "blue").replace("size\n", "size\n(name),(cm)\n")
+    assert len(labels_of(tmp_path, text.encode()).labels) == 12
+
+
+@pytest.mark.parametrize(
+    ("words", "encoding", "given"),
+    [
+        (["красный", "синий"], "cp1251", False),
+        (["grün", "weiß"], "cp1252", False),
+        (["5µm", "it’s"], "cp1252", False),
+        (["żółty", "różowy"], "cp1250", True),
+        (["红色", "蓝色"], "gbk", True),
+    ],
+)
+def test_a_guessed_encoding_is_named_and_a_given_one_is_used(tmp_path, words, encoding, given):
+    data = crossed(*words).encode(encoding)
+    source = labels_of(tmp_path, data, encoding=encoding if given else None)
+    assert source.labels["colour"].unique().tolist() == words
+    assert [encoding[2:] in warning for warning in source.warnings] == ([] if given else [True])
+    assert labels_of(tmp_path, crossed(*words).encode()).warnings == []
+
+
+def test_one_stray_byte_is_refused_with_its_row(tmp_path):
+    data = crossed("café", "tea").encode() + "café,1\n".encode("cp1252")
+    with pytest.raises(ValueError, match="row 14 has 'café'"):
+        labels_of(tmp_path, data)
+    with pytest.raises(ValueError, match="line 14, is not utf-8"):
+        labels_of(tmp_path, data, encoding="utf-8")
+
+
+def test_parquet_keeps_a_categoricals_order(tmp_path):
+    size = pd.Categorical(["big", "small", "mid"] * 2, ["small", "mid", "big", "unused"])
+    data = pd.DataFrame({"size": size, "n": [0, 0, 0, 1, 1, 1]}).to_parquet()
+    assert encode_labels(labels_of(tmp_path, data).labels)[0].values[0] == ("small", "mid", "big")
+
+
+@pytest.mark.parametrize(
+    ("spellings", "values"),
+    [
+        (["10", "10", "10.0", "1e1", "2"], ("2", "10")),
+        (["0.5000000000000001", "0.5000000000000001", "0.5", "0.51"], ("0.5", "0.51")),
+        (["0.3", "0.30000001192092896", "-0.0", "0"], ("-0.0", "0.3")),
+        (["007", "7", "7.0", "7"], ("007", "7")),
+        (
+            ["12345678901234567", "12345678901234568"] * 2,
+            ("12345678901234567", "12345678901234568"),
+        ),
+        ([0.1 + 0.2, 0.3, 1.0, 1.0], ("0.3", "1.0")),
+    ],
+)
+def test_one_number_is_one_value(spellings, values):
+    space, _ = encode_labels({"x": spellings, "y": [row % 2 for row in range(len(spellings))]})
+    assert space.values[0] == values
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [(["NA", "a"], "'NA'"), ([-1, 0, 1, 2], "'-1'"), ([-1, 1], None), ([-2, -1, 0], None)],
+)
+def test_values_that_look_unlabelled_are_named(values, named):
+    space, codes = encode_labels({"x": values * 2, "y": sorted([0, 1] * len(values))})
+    assert [warning.split()[2] for warning in label_warnings(space, codes)] == [named] * bool(named)
+
+
+def test_columns_that_identify_rows_are_left_out_unless_asked_for(tmp_path):
+    table = pd.read_csv(io.StringIO(crossed("red", "blue")))
+    data = table.assign(caption=[f"photo {row}" for row in range(12)]).to_csv().encode()
+    source = labels_of(tmp_path, data)
+    assert list(source.labels) == ["colour", "size"]
+    assert source.warnings[0].startswith("'caption' is left out")
+    assert list(labels_of(tmp_path, data, concepts=["caption", "size"]).labels) == [
+        "caption",
+        "size",
+    ]

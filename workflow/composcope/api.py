@@ -10,7 +10,6 @@ from typing import Any
 import pandas as pd
 
 from composcope import __version__
-from composcope.concepts.space import encode_labels
 from composcope.concepts.supports import DEFAULT_SUPPORTS, make_rules
 from composcope.datasets.describe import describe_labels
 from composcope.evaluation.accuracy import measure_accuracy
@@ -23,6 +22,7 @@ from composcope.evaluation.protocol import Protocol, run_trials
 from composcope.evaluation.rank import measure_rank
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.views import view_trials
+from composcope.inputs import Inputs, in_memory, lists_of_values, pair_up
 from composcope.messages import unknown
 from composcope.provenance import NUMERICAL_LIBRARIES, provenance_table, versions
 from composcope.results import Results, combine
@@ -109,7 +109,7 @@ def named_results(
 
 def audit(
     embeddings: Any,
-    labels: pd.DataFrame | Mapping[str, Any],
+    labels: Any,
     probe: str = "logistic",
     scoring: str = "held_out",
     folds: int = 5,
@@ -118,14 +118,17 @@ def audit(
     *,
     text_embeddings: Mapping[str, Any] | None = None,
     supports: Sequence[str | Mapping[str, Any]] = DEFAULT_SUPPORTS,
+    drop: Mapping[str, Any] | None = None,
 ) -> Audit:
     """Measure how nearly embeddings are sums of orthogonal, low-rank concept factors.
 
     Parameters
     ----------
-    embeddings : (N, d) array, CPU tensor, memory map or h5py dataset
-    labels : DataFrame or mapping of columns
-        N rows, and one column for each of two or more concepts.
+    embeddings : (N, d) array, CPU tensor, memory map, h5py dataset or DataFrame
+        If both this and `labels` are DataFrames with ids, rows are matched by them.
+    labels : DataFrame, mapping of columns, or (N, c) array or tensor
+        N rows, and one column for each of two or more concepts. A column in which nearly every
+        row has its own value, such as a path, is left out.
     probe : "logistic", "lda", "adam" or "text"
         The linear readout. `lda` never holds the embeddings in memory.
     scoring : "held_out" or "paper"
@@ -144,6 +147,8 @@ def audit(
         The training supports on which transfer, stability and divisibility are measured: "cross",
         "binary", {"diagonal": k}, {"fraction": f}, {"size": n} or {"combinations": [...]}.
         An empty list skips them, which more than halves the time.
+    drop : mapping from a concept to a list of values
+        Rows with these labels are left out, as with {"colour": ["NA", None], "size": [-1]}.
 
     Raises
     ------
@@ -151,8 +156,23 @@ def audit(
         For input that cannot be audited. The message names the cause.
     """
     protocol = Protocol(probe, scoring, folds, shuffles, seed)
-    space, codes = encode_labels(labels)
-    sample = Sample(embeddings, space, codes, protocol.normalises)
+    vectors, source = in_memory(embeddings, labels)
+    given = pair_up(vectors, source, {"drop": lists_of_values(drop or {})})
+    result = audit_inputs(given, protocol, text_embeddings, supports)
+    for warning in result.warnings:
+        warnings.warn(warning, AuditWarning, stacklevel=2)
+    return result
+
+
+def audit_inputs(
+    given: Inputs,
+    protocol: Protocol,
+    text_embeddings: Mapping[str, Any] | None,
+    supports: Sequence[str | Mapping[str, Any]],
+) -> Audit:
+    embeddings, space, codes = given.matrix, given.space, given.codes
+    probe, scoring, seed = protocol.probe, protocol.scoring, protocol.seed
+    sample = Sample(embeddings, space, codes, protocol.normalises, given.rows)
     make_rules(supports, space, sample.combinations)  # Refuses a bad one before the long work.
     trials = run_trials(sample, protocol, text_embeddings)
     views = view_trials(sample, trials, scoring)
@@ -163,16 +183,12 @@ def audit(
     facts = {"composcope": __version__, "analysis_versions": versions(NUMERICAL_LIBRARIES)}
     parts = [
         measured.labelled(probe=probe, scoring=scoring),
-        Results({"provenance": provenance_table(facts)}),
+        Results({"provenance": provenance_table(facts | given.facts)}, given.matching_warnings),
     ]
     plain = Sample(embeddings, space, codes) if protocol.normalises else sample
     parts += [
         measure_desiderata(plain, supports, desiderata_probe(probe), seed),
         measure_interactions(plain),
     ]
-    result = Audit(
-        describe_labels(space, codes), combine(parts), asdict(protocol) | {"supports": supports}
-    )
-    for warning in result.warnings:
-        warnings.warn(warning, AuditWarning, stacklevel=2)
-    return result
+    described = combine([Results({}, given.label_warnings), describe_labels(space, codes)])
+    return Audit(described, combine(parts), asdict(protocol) | {"supports": supports})

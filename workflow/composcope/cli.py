@@ -21,17 +21,33 @@ def _limit(text: str) -> tuple[str, float]:
     raise argparse.ArgumentTypeError(f"{text!r} should look like r2_whitened=0.7")
 
 
+def _assignment(text: str) -> tuple[str, str]:
+    name, sign, value = text.partition("=")
+    if not (name and sign):
+        raise argparse.ArgumentTypeError(f"{text!r} should look like colour=NA")
+    return name, value
+
+
 def _add_audit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "embeddings",
         nargs="+",
         type=Path,
-        help="npy, npz, HDF5 or safetensors; several are compared",
+        help="npy, npz, HDF5, safetensors, pt, CSV or Parquet; several are compared",
     )
-    add("--labels", type=Path, help="CSV, TSV, Parquet or xlsx, one row an embedding")
+    add("--labels", type=Path, help="CSV, TSV, JSON Lines, Parquet or xlsx")
+    add("--encoding", help="of the labels, such as cp1250 (default: detected)")
+    add(
+        "--drop",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUE",
+        help="leave out the rows with this label, which may be empty; may be repeated",
+    )
     add("--out", type=Path, default=Path("audit"), help="the folder to write (default: audit)")
-    add("--concepts", nargs="+", metavar="COLUMN", help="default: all but the images' names")
+    add("--concepts", nargs="+", metavar="COLUMN", help="default: all but those that identify rows")
     add("--image-column", metavar="COLUMN", help="the column that names the images")
     add("--key", help="the array to use, in a file that holds several")
     add("--probe", choices=["logistic", "lda", "adam", "text"], default="logistic")

@@ -107,6 +107,9 @@ $defs:
       images_each: {type: integer, minimum: 1, maximum: 170}
       labels: {$ref: "#/$defs/text"}
       image_column: {$ref: "#/$defs/text"}
+      encoding: {$ref: "#/$defs/text"}
+      bits: {type: integer, minimum: 1, maximum: 16}
+      frame: {type: integer, minimum: 0}
       pattern: {$ref: "#/$defs/text"}
       embeddings:
         type: [string, object]
@@ -152,7 +155,9 @@ $defs:
         else: {propertyNames: {not: {enum: [pattern]}}}
       - if: {properties: {kind: {enum: [table, embeddings]}}}
         then: {required: [labels]}
-        else: {propertyNames: {not: {enum: [labels, image_column]}}}
+        else: {propertyNames: {not: {enum: [labels, image_column, encoding]}}}
+      - if: {properties: {kind: {enum: [table, folder]}}}
+        else: {propertyNames: {not: {enum: [bits, frame]}}}
       - if: {properties: {kind: {enum: [embeddings]}}}
         then: {required: [embeddings]}
         else: {propertyNames: {not: {enum: [embeddings, key]}}}

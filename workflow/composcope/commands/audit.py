@@ -2,25 +2,29 @@
 
 import json
 import sys
-import warnings
 from argparse import Namespace
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-import pandas as pd
 
-from composcope.api import Audit, AuditWarning, audit, named_results
+from composcope.api import Audit, audit_inputs, named_results
 from composcope.concepts.supports import DEFAULT_SUPPORTS
+from composcope.datasets.source import Source, numbered
 from composcope.datasets.table import read_labels
+from composcope.evaluation.protocol import Protocol
+from composcope.files.atomic import check_unchanged, statuses
 from composcope.files.digests import file_digest
 from composcope.files.labelled import open_embeddings
-from composcope.files.vectors import open_vectors
+from composcope.files.vectors import open_arrays, open_vectors
+from composcope.inputs import pair_up
 from composcope.messages import listing, unknown
 from composcope.report.findings import findings
-from composcope.report.folder import write_folder
+from composcope.report.folder import check_folder, write_folder
 from composcope.results import Results
 
 _SUMMARY = ["accuracy", "r2_whitened", "r2_logit", "r2_raw", "cosine_across"]
@@ -32,15 +36,17 @@ def main(arguments: Namespace) -> int:
         raise unknown("control", name, files)
     if arguments.text_embeddings and len(files) > 1:
         raise ValueError("--text-embeddings belong to one model, so give one embeddings file.")
-    labels = _labels(arguments)
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    audits = {name: _audit_file(path, labels, arguments) for name, path in files.items()}
+    dataset = arguments.labels.stem if arguments.labels else "data"
+    check_folder(arguments.out, dataset)
+    before = statuses(files.values())
+    selection = _selection(arguments)
+    source = _labels(arguments, selection)
+    audits = {name: _audit_file(path, source, selection, arguments) for name, path in files.items()}
     facts = {
         name: {"file": path.name, "file_sha256": file_digest(path)} for name, path in files.items()
     }
-    results = named_results(
-        audits, arguments.labels.stem if arguments.labels else "data", arguments.control, facts
-    )
+    check_unchanged(before)
+    results = named_results(audits, dataset, arguments.control, facts)
     write_folder(arguments.out, results)
     failures = _failures(audits, arguments)
     for warning in results.warnings:
@@ -63,10 +69,20 @@ def model_names(paths: Sequence[Path]) -> list[str]:
     raise ValueError("An embeddings file is named twice.")
 
 
-def _labels(arguments: Namespace) -> pd.DataFrame:
+def _selection(arguments: Namespace) -> dict[str, Any]:
+    """The flags that choose rows and columns, as a data set's settings."""
+    drop = defaultdict(list)
+    for name, value in arguments.drop:
+        drop[name].append(value)
+    keys = ("labels", "concepts", "image_column", "encoding")
+    return {key: getattr(arguments, key) for key in keys if getattr(arguments, key)} | {
+        "drop": drop
+    }
+
+
+def _labels(arguments: Namespace, selection: Mapping[str, Any]) -> Source:
     if arguments.labels:
-        settings = {key: getattr(arguments, key) for key in ("labels", "concepts", "image_column")}
-        return read_labels({key: value for key, value in settings.items() if value}).labels
+        return read_labels(selection, in_order=True)
     stored = []
     for path in arguments.embeddings:
         if not (path.is_file() and h5py.is_hdf5(path)):
@@ -77,29 +93,37 @@ def _labels(arguments: Namespace) -> pd.DataFrame:
             stored.append(file.labels)
     if len({labels.digest() for labels in stored}) > 1:
         raise ValueError("These files have different labels, so they cannot be compared.")
-    space = stored[0].space
-    chosen = [space.concept_index(name) for name in arguments.concepts or space.names]
-    return space.decode(stored[0].codes).iloc[:, chosen]
+    return Source(stored[0].space.decode(stored[0].codes), numbered, None)
 
 
-def _audit_file(path: Path, labels: pd.DataFrame, arguments: Namespace) -> Audit:
-    options = {
-        key: getattr(arguments, key) for key in ("probe", "scoring", "folds", "shuffles", "seed")
-    }
-    options["supports"] = () if arguments.no_supports else DEFAULT_SUPPORTS
-    if arguments.text_embeddings:
-        options["text_embeddings"] = {}
-        for name in labels:
-            with open_vectors(arguments.text_embeddings, str(name)) as vectors:
-                options["text_embeddings"][name] = np.array(vectors)
-    with (
-        open_vectors(path, arguments.key) as vectors,
-        warnings.catch_warnings(action="ignore", category=AuditWarning),
-    ):
+def _audit_file(
+    path: Path, source: Source, selection: Mapping[str, Any], arguments: Namespace
+) -> Audit:
+    protocol = Protocol(
+        **{field.name: getattr(arguments, field.name) for field in fields(Protocol)}
+    )
+    supports = () if arguments.no_supports else DEFAULT_SUPPORTS
+    with open_vectors(path, arguments.key, [*source.labels, *source.ids]) as vectors:
+        if vectors.name:
+            print(
+                f"{path}: read {vectors.name!r}, of shape {vectors.matrix.shape}.", file=sys.stderr
+            )
         try:
-            return audit(vectors, labels, **options)
+            given = pair_up(vectors, source, selection)
+            text = _text_embeddings(arguments.text_embeddings, given.space.names)
+            return audit_inputs(given, protocol, text, supports)
         except ValueError as error:
-            raise ValueError(f"{path}: {error}") from error
+            files = f"{path} with {arguments.labels}" if arguments.labels else path
+            raise ValueError(f"{files}: {error}") from error
+
+
+def _text_embeddings(path: Path | None, concepts: Sequence[str]) -> dict[str, Any] | None:
+    if path is None:
+        return None
+    with open_arrays(path) as arrays:
+        for name in set(concepts) - set(arrays):
+            raise ValueError(f"In {path}: {unknown('array', name, arrays)}")
+        return {name: np.array(arrays[name][:]) for name in concepts}
 
 
 def _failures(audits: dict[str, Audit], arguments: Namespace) -> list[str]:

@@ -1,5 +1,6 @@
 """Warnings about labels that are valid but will not give what their owner expects."""
 
+import unicodedata
 from collections import defaultdict
 from itertools import permutations
 
@@ -8,6 +9,7 @@ import numpy as np
 from composcope.arrays import Integers
 from composcope.concepts.design import completing_combinations, unidentified_concepts
 from composcope.concepts.space import ConceptSpace
+from composcope.concepts.spelling import values_that_look_unlabelled
 from composcope.messages import listing
 
 
@@ -15,6 +17,7 @@ def label_warnings(space: ConceptSpace, combinations: Integers) -> list[str]:
     """All warnings about the distinct (K, c) combinations."""
     return [
         *_lookalike_values(space),
+        *_unlabelled_values(space),
         *_lone_values(space, combinations),
         *_determined_concepts(space, combinations),
         *_unidentified(space, combinations),
@@ -26,14 +29,24 @@ def _lookalike_values(space: ConceptSpace) -> list[str]:
     for name, values in zip(space.names, space.values, strict=True):
         spellings = defaultdict(list)
         for value in values:
-            spellings["".join(value.casefold().split())].append(value)
+            plain = unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
+            spellings["".join(plain.split())].append(value)
         warnings += [
-            f"Values {listing(alike)} of {name!r} differ only in case or spacing, and count as "
-            "different values. Spell them alike if they are one."
+            f"Values {listing(alike)} of {name!r} differ only in case, spacing or form, and "
+            "count as different values. Spell them alike if they are one."
             for alike in spellings.values()
             if len(alike) > 1
         ]
     return warnings
+
+
+def _unlabelled_values(space: ConceptSpace) -> list[str]:
+    return [
+        f"In {name!r}, {listing(found)} counts as a value like any other. If it means that the "
+        "image has no label, leave those rows out with `drop`."
+        for name, values in zip(space.names, space.values, strict=True)
+        if (found := values_that_look_unlabelled(values))
+    ]
 
 
 def _lone_values(space: ConceptSpace, combinations: Integers) -> list[str]:

@@ -10,6 +10,7 @@ import pandas as pd
 from natsort import natsorted
 
 from composcope.arrays import Integers
+from composcope.concepts.spelling import one_spelling_per_number
 from composcope.messages import listing, unknown
 
 MAX_VALUES = 1000
@@ -69,40 +70,54 @@ def encode_column(name: str, column: "pd.Series[Any]") -> tuple[tuple[str, ...],
         raise ValueError(f"Concept {name!r} must hold one plain value a row.") from None
     texts = [value.decode() if isinstance(value, bytes) else str(value) for value in distinct]
     blank = [code for code, text in enumerate(texts) if not text.strip()]
-    empty = np.flatnonzero((found < 0) | np.isin(found, blank))
+    empty = column.index[(found < 0) | np.isin(found, blank)]
     if len(empty):
         raise ValueError(
-            f"Concept {name!r} has no label in row {listing(empty.tolist())} (counting from 0)."
+            f"Concept {name!r} has no label in row {listing(empty.tolist())} (counting from 0). "
+            "Label those rows, or `drop` them."
         )
+    texts = one_spelling_per_number(texts, np.bincount(found).tolist())
     if isinstance(column.dtype, pd.CategoricalDtype):
         positions = column.dtype.categories.get_indexer(pd.Index(list(distinct)))
-        values = [texts[index] for index in np.argsort(positions)]
+        values = list(dict.fromkeys(texts[index] for index in np.argsort(positions)))
     else:
         values = ordered_values(set(texts))
     code_of = {value: code for code, value in enumerate(values)}
     return tuple(values), np.array([code_of[text] for text in texts], dtype=np.int32)[found]
 
 
-def encode_labels(labels: pd.DataFrame | Mapping[str, Any]) -> tuple[ConceptSpace, Integers]:
-    """Turn c label columns into their concept space and (N, c) codes."""
+def label_frame(labels: Any) -> pd.DataFrame:
+    """A DataFrame, a mapping of columns, or an (N, c) array or tensor, as a DataFrame."""
+    if hasattr(labels, "detach"):
+        labels = labels.detach().cpu().numpy()
     if not isinstance(labels, pd.DataFrame | Mapping):
-        raise ValueError(
-            "labels must be a DataFrame or a mapping from concept names to columns, "
-            f"not {type(labels).__name__}."
-        )
+        if np.ndim(labels) != 2 and not getattr(getattr(labels, "dtype", None), "names", None):
+            raise ValueError(
+                "labels must be a DataFrame, a mapping from concept names to columns, or an "
+                f"(images, concepts) array, not one of shape {np.shape(labels)}."
+            )
+        labels = pd.DataFrame(labels if isinstance(labels, list) else np.asarray(labels))
     columns = [(str(name), _as_series(str(name), column)) for name, column in labels.items()]
     names = [name for name, _ in columns]
     if len(set(names)) < len(names) or not all(names):
         raise ValueError(f"Concepts need distinct, non-empty names, but are {listing(names)}.")
-    if len(names) < 2:
-        raise ValueError(f"Combinations need at least two concepts, but there are {len(names)}.")
     lengths = {name: len(column) for name, column in columns}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The label columns have unequal lengths: {lengths}.")
-    if lengths[names[0]] < 4:
+    return pd.DataFrame({name: column.reset_index(drop=True) for name, column in columns})
+
+
+def encode_labels(labels: pd.DataFrame | Mapping[str, Any]) -> tuple[ConceptSpace, Integers]:
+    """Turn c label columns into their concept space and (N, c) codes."""
+    frame = labels if isinstance(labels, pd.DataFrame) else label_frame(labels)
+    columns = [(str(name), column) for name, column in frame.items()]
+    names = [name for name, _ in columns]
+    if len(names) < 2:
         raise ValueError(
-            f"Too few images: {lengths[names[0]]}. The smallest usable grid, 2 × 2, has 4."
+            f"It takes at least two concepts, but the labels have {listing(names) or 'none'}."
         )
+    if len(frame) < 4:
+        raise ValueError(f"Too few images: {len(frame)}. The smallest usable grid, 2 × 2, has 4.")
     encoded = [encode_column(name, column) for name, column in columns]
     for name, (values, _) in zip(names, encoded, strict=True):
         if len(values) == 1:

@@ -1,6 +1,7 @@
 """A user's images, labelled by their paths through a pattern such as `{object}/{colour}.png`."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -27,10 +28,11 @@ def read(settings: Mapping[str, Any]) -> Source:
     folders, found = _walk(root, pattern.count("/"))
     names, records, unmatched = [], [], []
     for name in found:
-        if not (match := shortest.fullmatch(name)):
+        composed = unicodedata.normalize("NFC", name)
+        if not (match := shortest.fullmatch(composed)):
             unmatched.append(name)
             continue
-        if (other := longest.fullmatch(name)) and other.groups() != match.groups():
+        if (other := longest.fullmatch(composed)) and other.groups() != match.groups():
             raise ValueError(
                 f"{name} fits {pattern!r} in two ways: {match.groups()} and {other.groups()}. "
                 "Use a separator that no label holds, or a label table."
@@ -51,7 +53,7 @@ def read(settings: Mapping[str, Any]) -> Source:
 def _regex(pattern: str, repeat: str) -> re.Pattern[str]:
     pieces = [
         re.escape(piece) if index % 2 == 0 else "[^/]*" if piece == "*" else f"([^/]{repeat})"
-        for index, piece in enumerate(_FIELD.split(pattern))
+        for index, piece in enumerate(_FIELD.split(unicodedata.normalize("NFC", pattern)))
     ]
     return re.compile("".join(pieces), re.IGNORECASE)
 

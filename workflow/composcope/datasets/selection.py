@@ -9,6 +9,7 @@ import pandas as pd
 
 from composcope.arrays import Integers
 from composcope.concepts.space import encode_column, encode_labels
+from composcope.concepts.spelling import means_no_label
 from composcope.messages import unknown
 
 _STEPS = ("keep", "drop", "bin", "thin")
@@ -29,10 +30,12 @@ def select(table: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
     for name in columns_used(settings):
         if name not in table:
             raise unknown("concept", name, table.columns)
+    chosen = np.ones(len(table), dtype=bool)
     for name, wanted in settings.get("keep", {}).items():
-        table = table[_is_among(name, table[name], wanted)]
+        chosen &= _is_among(name, table[name], wanted)
     for name, unwanted in settings.get("drop", {}).items():
-        table = table[~_is_among(name, table[name], unwanted)]
+        chosen &= ~_is_among(name, table[name], unwanted)
+    table = table[chosen]
     if table.empty:
         raise ValueError("`keep` and `drop` leave no images.")
     for name, bins in settings.get("bin", {}).items():
@@ -51,16 +54,21 @@ def select(table: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def _is_among(name: str, column: "pd.Series[Any]", wanted: Sequence[object]) -> Any:
-    values, codes = encode_column(name, column)
-    chosen = []
+    blank = (column.isna() | (column == "")).to_numpy()
+    values, codes = encode_column(name, column[~blank])
+    result = np.zeros(len(column), dtype=bool)
     for item in wanted:
         # YAML reads 1.0 and 007 as numbers, which should still find the labels that they were.
         found = [code for code, value in enumerate(values) if value == str(item)]
-        found = found or [code for code, value in enumerate(values) if _as_number(value) == item]
-        if not found:
+        number = _as_number(str(item))
+        found = found or [code for code, value in enumerate(values) if _as_number(value) == number]
+        # pandas reads `NA` and its like as no value at all.
+        finds_blanks = means_no_label(str(item)) and blank.any()
+        if not found and not finds_blanks and str(item) not in ("", "None", "nan"):
             raise unknown(f"value of {name!r}:", item, values)
-        chosen += found
-    return np.isin(codes, chosen)
+        result[~blank] |= np.isin(codes, found)
+        result[blank] |= finds_blanks
+    return result
 
 
 def _as_number(text: str) -> float:

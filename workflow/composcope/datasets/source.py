@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from composcope.arrays import Integers
+from composcope.concepts.identifiers import Ids
+from composcope.files.finding import Finder
 from composcope.files.images import Pixels
 
 
@@ -17,7 +20,8 @@ class Source:
 
     `images`, `names` and `files` each take ascending row numbers. The images are decided by
     their names, the content of `files` and the `recipe`, which therefore form the store's key.
-    `watched` are further paths whose change should have the source read again.
+    `watched` are further paths whose change should have the source read again. Ready
+    embeddings are matched by `ids`, and `odd_rows` is a hint for when their number differs.
     """
 
     labels: pd.DataFrame
@@ -27,13 +31,17 @@ class Source:
     recipe: dict[str, Any] = field(default_factory=dict)
     watched: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    ids: Ids = field(default_factory=dict)
+    odd_rows: str = ""
 
 
 def image_files(labels: pd.DataFrame, root: Path, names: list[str]) -> Source:
     """The source whose images are files, named relative to `root`."""
 
+    find = cache(Finder().find)
+
     def files(rows: Integers) -> list[Path]:
-        return [root / names[row] for row in rows]
+        return [find(root / names[row]) for row in rows]
 
     return Source(
         labels, lambda rows: [names[row] for row in rows], lambda rows: iter(files(rows)), files

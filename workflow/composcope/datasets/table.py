@@ -1,36 +1,76 @@
 """A user's label table, with their images or for their ready embeddings."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
+from composcope.concepts.identifiers import default_concepts, identifies_rows
 from composcope.datasets.selection import columns_used
 from composcope.datasets.source import Source, image_files, numbered
+from composcope.files.headers import NUMBER, column_key
 from composcope.files.tables import read_table
 
 
-def _read(settings: Mapping[str, Any]) -> tuple[pd.DataFrame, list[str] | None]:
-    """The label columns, and the images' names if the table has them."""
-    wanted, image_column = columns_used(settings), settings.get("image_column")
-    table = read_table(Path(settings["labels"]), [*wanted, *filter(None, [image_column])])
-    image_column = table.image_column(image_column)
-    if "concepts" not in settings:
-        wanted = table.names_except(image_column, *wanted) + wanted
-    return table.labels(wanted), table.column(image_column) if image_column else None
+def read_labels(settings: Mapping[str, Any], in_order: bool = False) -> Source:
+    """By default, columns that the settings mention come last, unless `in_order` is set."""
+    return _read(settings, in_order)[0]
 
 
 def read_images(settings: Mapping[str, Any]) -> Source:
-    labels, names = _read(settings)
+    source, names = _read(settings)
     if names is None:
         raise ValueError(
             f"Set `image_column:` to the column of {settings['labels']} with the images' paths."
         )
     paths = [name.replace("\\", "/") for name in names]
-    return image_files(labels, Path(settings["labels"]).parent, paths)
+    images = image_files(source.labels, Path(settings["labels"]).parent, paths)
+    return replace(images, warnings=source.warnings)
 
 
-def read_labels(settings: Mapping[str, Any]) -> Source:
-    labels, names = _read(settings)
-    return Source(labels, (lambda rows: [names[row] for row in rows]) if names else numbered, None)
+def _read(settings: Mapping[str, Any], in_order: bool = False) -> tuple[Source, list[str] | None]:
+    """The labels, and the images' names if the table has them."""
+    wanted, image_column = columns_used(settings), settings.get("image_column")
+    expected = [*wanted, *filter(None, [image_column])]
+    table = read_table(Path(settings["labels"]), expected, settings.get("encoding"))
+    image_column = table.image_column(image_column)
+    dropped = {
+        row
+        for name, values in settings.get("drop", {}).items()
+        for row, cell in enumerate(table.cells(name))
+        if cell in map(str, values)
+    }
+
+    others = table.names_except(image_column, *wanted)
+    ids = {
+        name: table.cells(name)
+        for name in others
+        if table.header.count(name) == 1 and identifies_rows(table.cells(name))
+    }
+    warnings = table.warnings
+    if "concepts" not in settings:
+        wanted, note = default_concepts(others + wanted, ids)
+        if in_order:
+            keys = [*map(column_key, table.header)]
+            wanted.sort(key=lambda name: keys.index(column_key(name)))
+        warnings += note
+
+    # Numbers in a column without a name only count the rows of some earlier table.
+    ids = {name: cells for name, cells in ids.items() if not name.startswith("Unnamed: ")}
+    names = table.row_names()
+    if names and all(names) and not all(map(NUMBER.fullmatch, names)):
+        ids = {"row names": names} | ids
+    else:
+        names = None
+    if image_column:
+        names = table.column(image_column, dropped)
+        ids = {image_column: names} | ids
+    source = Source(
+        table.labels(wanted, dropped),
+        (lambda rows: [names[row] for row in rows]) if names else numbered,
+        None,
+        warnings=warnings,
+        ids=ids,
+        odd_rows=table.odd_rows(),
+    )
+    return source, names

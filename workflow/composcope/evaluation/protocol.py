@@ -69,9 +69,11 @@ def plan_splits(space: ConceptSpace, combinations: Integers, protocol: Protocol)
     """The real splits, then the shuffled ones."""
     available = int(testable(combinations).sum())
     if available < 2:
+        finest = int(np.argmax(space.sizes))
         raise ValueError(
             f"Too few images: of {len(combinations)} combinations, {available} can be held out "
-            "without losing a value from training. Give every value two combinations or more."
+            f"without losing a value from training. {space.names[finest]!r} has "
+            f"{space.sizes[finest]} values: give each two combinations or more."
         )
     rng = np.random.default_rng([protocol.seed, 0])
     if protocol.scoring == "paper":

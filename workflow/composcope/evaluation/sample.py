@@ -9,6 +9,7 @@ import numpy as np
 from composcope.arrays import Floats, Integers, Mask
 from composcope.concepts.design import distinct_combinations, one_hot
 from composcope.concepts.space import ConceptSpace
+from composcope.matrices import as_matrix, take_rows
 from composcope.messages import listing
 from composcope.probes.spread import Spread
 
@@ -19,11 +20,17 @@ class Sample:
     """(N, d) embeddings and (N, c) codes. The embeddings may stay on disk.
 
     With `normalise`, every row is scaled to unit length as it is read. All blocks come with the
-    overall `mean` removed, so that sums of squares keep their digits.
+    overall `mean` removed, so that sums of squares keep their digits. Errors call the rows by
+    their `row_numbers`, where these are only some of the user's rows.
     """
 
     def __init__(
-        self, embeddings: Any, space: ConceptSpace, codes: Integers, normalise: bool = False
+        self,
+        embeddings: Any,
+        space: ConceptSpace,
+        codes: Integers,
+        normalise: bool = False,
+        row_numbers: Integers | None = None,
     ) -> None:
         self._embeddings = as_matrix(embeddings)
         self._normalise = normalise
@@ -36,7 +43,7 @@ class Sample:
         self.combinations, self.combination_of = distinct_combinations(codes)
         self.images_each = np.bincount(self.combination_of)
         self._block_rows = max(1, _BLOCK_ELEMENTS // self.dimension)
-        self.mean = self._checked_mean()
+        self.mean = self._checked_mean(row_numbers)
 
     @property
     def has_repeats(self) -> bool:
@@ -122,13 +129,9 @@ class Sample:
     def _take(self, rows: Integers) -> Floats:
         if rows[-1] - rows[0] + 1 == len(rows):
             return np.asarray(self._embeddings[rows[0] : rows[-1] + 1])
-        if isinstance(self._embeddings, np.ndarray):
-            return self._embeddings[rows]
-        # HDF5 reads a range far faster than a list of rows.
-        runs = np.split(rows, np.flatnonzero(np.diff(rows // self._block_rows)) + 1)
-        return np.vstack([self._embeddings[run[0] : run[-1] + 1][run - run[0]] for run in runs])
+        return np.asarray(take_rows(self._embeddings, rows))
 
-    def _checked_mean(self) -> Floats:
+    def _checked_mean(self, row_numbers: Integers | None) -> Floats:
         total = np.zeros(self.dimension)
         broken: list[int] = []
         first, varies = None, False
@@ -139,32 +142,10 @@ class Sample:
             if not broken:
                 total += block.sum(axis=0, dtype=np.float64)
         if broken:
+            broken = broken if row_numbers is None else row_numbers[broken].tolist()
             raise ValueError(
                 f"The embeddings hold NaN or infinity in row {listing(broken)} (counting from 0)."
             )
         if not varies:
             raise ValueError("The embeddings are constant: every image has the same vector.")
         return total / self.count
-
-
-def as_matrix(embeddings: Any) -> Any:
-    if hasattr(embeddings, "detach"):
-        if embeddings.device.type != "cpu":
-            raise ValueError(f"The embeddings are on {embeddings.device}. Call .cpu() first.")
-        tensor = embeddings.detach()
-        # NumPy has no bfloat16.
-        embeddings = (tensor.float() if tensor.element_size() < 4 else tensor).numpy()
-    elif hasattr(embeddings, "toarray"):
-        embeddings = embeddings.toarray()
-    elif not isinstance(getattr(embeddings, "dtype", None), np.dtype):
-        try:
-            embeddings = np.asarray(embeddings)
-        except ValueError:
-            raise ValueError("The embeddings' rows have unequal lengths.") from None
-    if len(embeddings.shape) != 2 or not embeddings.shape[1]:
-        raise ValueError(
-            f"The embeddings must have shape (images, dimensions), not {embeddings.shape}."
-        )
-    if embeddings.dtype.kind not in "fiub":
-        raise ValueError(f"The embeddings must be real numbers, not {embeddings.dtype}.")
-    return embeddings

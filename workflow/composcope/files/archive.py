@@ -14,9 +14,11 @@ import numpy as np
 from tqdm import tqdm
 
 from composcope.arrays import Integers
+from composcope.concepts.identifiers import Ids
 from composcope.files.formats import create_hdf5, open_hdf5
 from composcope.files.images import Pixels, decode
 from composcope.files.labelled import Labels
+from composcope.files.special_images import ImageOptions
 
 _BLOCK = 64
 _PROBLEMS_SHOWN = 50
@@ -34,6 +36,8 @@ def write_archive(
     images: Iterable[Pixels | bytes | Path] | None,
     provenance: dict[str, Any],
     warnings: Sequence[str] = (),
+    ids: Ids | None = None,
+    options: ImageOptions | None = None,
 ) -> None:
     """Store equal-sized arrays as arrays, and image files as they are, after decoding each once.
 
@@ -42,14 +46,20 @@ def write_archive(
     with create_hdf5(path, "dataset") as file:
         labels.write(file)
         file.attrs["provenance"] = json.dumps(provenance, sort_keys=True)
-        file.attrs["warnings"] = json.dumps(warnings)
         file["source_rows"] = source_rows
+        if ids:
+            file["ids"] = json.dumps(ids)
+        options = options or ImageOptions()
         if images is not None:
-            _write_images(file, labels.images, images)
+            _write_images(file, labels.images, images, options)
+        file.attrs["warnings"] = json.dumps([*warnings, *options.warnings()])
 
 
 def _write_images(
-    file: h5py.File, names: Sequence[str], images: Iterable[Pixels | bytes | Path]
+    file: h5py.File,
+    names: Sequence[str],
+    images: Iterable[Pixels | bytes | Path],
+    options: ImageOptions,
 ) -> None:
     digests: list[bytes] = []
     problems, offsets = [], [0]
@@ -68,10 +78,11 @@ def _write_images(
         for name, image in block:
             assert not isinstance(image, np.ndarray)
             try:
-                with image.open("rb") if isinstance(image, Path) else io.BytesIO(image) as source:
-                    digests.append(pixel_digest(decode(source)))
-                    source.seek(0)
-                    data = source.read()
+                data = image.read_bytes() if isinstance(image, Path) else image
+                pixels = decode(io.BytesIO(data))
+                if (adjusted := options.apply(name, data)) is not data:
+                    data, pixels = adjusted, decode(io.BytesIO(adjusted))
+                digests.append(pixel_digest(pixels))
             except (OSError, ValueError) as error:
                 problems.append(f"  {name}: {getattr(error, 'strerror', None) or error}")
             else:
@@ -106,6 +117,10 @@ class Archive:
         self.warnings: list[str] = json.loads(file.attrs["warnings"])
         self.provenance: dict[str, Any] = json.loads(file.attrs["provenance"])
         self.digests: list[bytes] = [row.tobytes() for row in file.get("digests", np.empty(0))[()]]
+
+    def ids(self) -> Ids:
+        """The label table's columns that identify its rows."""
+        return dict(json.loads(self._file["ids"][()])) if "ids" in self._file else {}
 
     def images_digest(self) -> str:
         return hashlib.sha256(b"".join(self.digests)).hexdigest()

@@ -1,40 +1,51 @@
-"""The cells of a CSV, TSV, Parquet or xlsx file, as text, however it was saved."""
+"""The cells of a label table, as text: CSV and its like, JSON Lines, Parquet or xlsx."""
 
-import codecs
 import csv
 import io
+import json
 import re
 import zipfile
-from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from composcope.files.text import delimiter_of, read_text
 
 Rows = list[tuple[int, list[str]]]
 """The rows that are not blank, each with its number as an editor shows it."""
 
-# On a tie the earlier wins: decimal commas can pass for a delimiter, and the others cannot.
-_DELIMITERS = "\t;|,"
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _PADDING = re.compile(r"^[\s\u200b\ufeff]+|[\s\u200b\ufeff\x1a]+$")
 
 
-def read_sheets(path: Path) -> list[Rows]:
+@dataclass(frozen=True)
+class Sheet:
+    """`named` says that the format names its columns, so that the first row is surely the header.
+
+    `orders` has the values of each categorical column, in order.
+    """
+
+    rows: Rows
+    named: bool = False
+    orders: dict[str, list[str]] = field(default_factory=dict)
+    assumed_encoding: str | None = None
+
+
+def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
     """Each sheet of a workbook, or the one table of another file. The content decides which."""
     if not path.is_file():
         raise ValueError(f"The label table {path} does not exist.")
-    data = path.read_bytes()
-    if data.startswith(b"PAR1"):
+    with path.open("rb") as file:
+        start = file.read(4)
+    if start == b"PAR1":
         return [_parquet(path)]
-    if data.startswith(b"PK\x03\x04"):
-        return _workbook(path, data)
-    if data.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise ValueError(f"{path} is compressed or an old .xls file. Save it as CSV or xlsx.")
-    return [_delimited(path, _decode(path, data))]
+    if start == b"PK\x03\x04":
+        return [Sheet(rows) for rows in _workbook(path, path.read_bytes())]
+    if start == b"\xd0\xcf\x11\xe0":
+        raise ValueError(f"{path} is an old .xls file. Save it as CSV or xlsx.")
+    text = read_text(path, encoding)
+    named = bool(re.match(r'\s*\{\s*"', text.content))
+    rows = (_json_lines if named else _delimited)(path, text.content)
+    return [Sheet(rows, named, assumed_encoding=text.assumed)]
 
 
 def _tidy(rows: Iterable[tuple[int, Iterable[object]]]) -> Rows:
@@ -47,16 +58,39 @@ def _text(cell: object) -> str:
     return "" if cell is None or cell != cell else _PADDING.sub("", str(cell))
 
 
-def _parquet(path: Path) -> Rows:
+def _parquet(path: Path) -> Sheet:
     import pyarrow.parquet
 
     try:
-        table = pyarrow.parquet.read_table(path)
+        schema = pyarrow.parquet.read_schema(path)
+        # Lists and structs are embeddings or images, and never labels.
+        plain = [each.name for each in schema if not pyarrow.types.is_nested(each.type)]
+        table = pyarrow.parquet.read_table(path, columns=plain).unify_dictionaries()
     except (OSError, ValueError) as error:
         raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
-    names = [name for name in table.column_names if not name.startswith("__index_level_")]
-    columns = [table[name].to_pylist() for name in names]
-    return _tidy(enumerate([names, *zip(*columns, strict=True)]))
+    orders = {
+        _text(name): [_text(value) for value in table[name].chunk(0).dictionary.to_pylist()]
+        for name in plain
+        if pyarrow.types.is_dictionary(table[name].type) and len(table)
+    }
+    header = ["" if name.startswith("__index_level_") else name for name in plain]
+    records = zip(*(table[name].to_pylist() for name in plain), strict=True)
+    return Sheet(_tidy(enumerate([header, *records])), named=True, orders=orders)
+
+
+def _json_lines(path: Path, text: str) -> Rows:
+    records = {}
+    for number, line in enumerate(io.StringIO(text), start=1):
+        if line.strip():
+            try:
+                records[number] = {**json.loads(line)}
+            except (ValueError, TypeError):
+                raise ValueError(f"{path}, line {number}, is not one JSON object.") from None
+    cells = [pair for record in records.values() for pair in record.items()]
+    nested = {name for name, cell in cells if isinstance(cell, list | dict)}
+    names = list(dict.fromkeys(name for name, _ in cells if name not in nested))
+    body = ((number, map(record.get, names)) for number, record in records.items())
+    return _tidy([(0, names), *body])
 
 
 def _workbook(path: Path, data: bytes) -> list[Rows]:
@@ -70,23 +104,11 @@ def _workbook(path: Path, data: bytes) -> list[Rows]:
     return [_tidy(enumerate(sheet.iter_rows(values_only=True), start=1)) for sheet in visible]
 
 
-def _decode(path: Path, data: bytes) -> str:
-    encodings = [name for mark, name in _MARKS.items() if data.startswith(mark)][:1]
-    if not encodings and b"\0" in data[:200]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8-sig", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text
-    raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-
-
 def _delimited(path: Path, text: str) -> Rows:
-    def parse(source: str, delimiter: str, strict: bool) -> Rows:
-        lines = io.StringIO(source, newline="")
+    delimiter = delimiter_of(text, path) if text.strip() else ","
+
+    def parse(strict: bool) -> Rows:
+        lines = io.StringIO(text, newline="")
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
         try:
             return _tidy((reader.line_num, cells) for cells in reader)
@@ -95,13 +117,8 @@ def _delimited(path: Path, text: str) -> Rows:
                 f"{path}, line {reader.line_num}: {error}. Check its quotes."
             ) from None
 
-    def regularity(delimiter: str) -> int:
-        widths = Counter(len(cells) for _, cells in parse(text[:50_000], delimiter, strict=False))
-        return max((count for width, count in widths.items() if width > 1), default=0)
-
-    delimiter = max(_DELIMITERS, key=regularity)
-    rows = parse(text, delimiter, strict=False)
+    rows = parse(strict=False)
     # A quote that is never closed swallows all the lines after it.
     if rows and re.search(r"[\r\n]", rows[-1][1][-1]):
-        parse(text, delimiter, strict=True)
+        parse(strict=True)
     return rows

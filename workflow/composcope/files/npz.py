@@ -1,19 +1,30 @@
-"""Stream rows out of an npz member. `np.load` would hold all of it, whatever `mmap_mode` says."""
+"""Stream or map the arrays of an npz. `np.load` holds each whole, whatever `mmap_mode` says."""
 
 import math
+import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.lib import format as npy
 
 from composcope.arrays import Integers
 from composcope.files.images import Pixels
+from composcope.matrices import LazyMatrix
 
 _BLOCK_BYTES = 2**23
+
+
+class PickledArray(ValueError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name!r} is an array of objects, which is a pickle and is never opened. Save text "
+            "with dtype=str."
+        )
 
 
 def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -47,3 +58,45 @@ def stream_rows(path: Path, name: str, rows: Integers) -> Iterator[Pixels]:
                 yield from block[rows[first:last] - start]
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"{path} is damaged ({error}). Get it again.") from error
+
+
+def open_members(path: Path) -> dict[str, Any]:
+    """Every array but pickled ones. An uncompressed one is mapped from disk, not read."""
+    arrays: dict[str, Any] = {}
+    with zipfile.ZipFile(path) as archive, path.open("rb") as raw:
+        for info in archive.infolist():
+            if not info.filename.endswith(".npy"):
+                continue
+            with archive.open(info) as member:
+                shape, fortran_order, dtype = _header(member)
+                header_length = member.tell()
+            name = info.filename.removesuffix(".npy")
+            if dtype.hasobject:
+                arrays[name] = LazyMatrix(shape, dtype, partial(_refuse_pickle, name))
+            elif info.compress_type == zipfile.ZIP_STORED and shape and all(shape):
+                # The data follow the local header, whose extra field differs from the directory's.
+                raw.seek(info.header_offset + 26)
+                lengths = struct.unpack("<HH", raw.read(4))
+                offset = raw.tell() + sum(lengths) + header_length
+                order: Literal["C", "F"] = "F" if fortran_order else "C"
+                arrays[name] = np.memmap(path, dtype, "r", offset, shape, order)
+            else:
+                whole = cache(partial(_read_member, path, name))
+                arrays[name] = LazyMatrix(shape, dtype, partial(_sliced, whole))
+    return arrays
+
+
+def _read_member(path: Path, name: str) -> Any:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return arrays[name]
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise ValueError(f"{path} is damaged ({error}).") from error
+
+
+def _sliced(whole: Callable[[], Any], rows: slice) -> Any:
+    return whole()[rows]
+
+
+def _refuse_pickle(name: str, rows: slice) -> Any:
+    raise PickledArray(name)

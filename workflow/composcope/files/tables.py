@@ -1,25 +1,23 @@
-"""A user's label table: find its header, and read its labels as text."""
+"""A user's label table, with its labels as text."""
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from composcope.files.cells import Rows, read_sheets
+from composcope.files.cells import Rows, Sheet, read_sheets
+from composcope.files.headers import NUMBER, column_key, has_names, recurs, split_header, width
 from composcope.messages import listing, unknown
 
 IMAGE_COLUMNS = ("file", "filename", "file name", "image", "path", "image path", "filepath")
-_HEADER_WITHIN = 50
 _DECIMAL = re.compile(r"[+-]?\d+([.,]\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-
-
-def _key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,37 +27,73 @@ class Table:
     path: Path
     header: list[str]
     rows: Rows
+    sheet: Sheet
+
+    @property
+    def warnings(self) -> list[str]:
+        if encoding := self.sheet.assumed_encoding:
+            return [
+                f"{self.path.name} is not Unicode, and was read as {encoding}. If its labels look "
+                "wrong, give its `encoding`."
+            ]
+        return []
 
     def image_column(self, wanted: str | None) -> str | None:
         """The column that names the images: the one asked for, or one with a usual name."""
-        usual = (name for key in IMAGE_COLUMNS for name in self.header if _key(name) == key)
+        usual = (name for key in IMAGE_COLUMNS for name in self.header if column_key(name) == key)
         return wanted or next(usual, None)
 
     def names_except(self, *left_out: str | None) -> list[str]:
-        keys = {_key(name or "") for name in left_out} | {""}
-        return [name for name in self.header if _key(name) not in keys]
+        keys = {column_key(name or "") for name in left_out} | {""}
+        return [name for name in self.header if column_key(name) not in keys]
 
-    def column(self, name: str) -> list[str]:
-        """A column's cells, none of which may be empty."""
-        found = [index for index, own in enumerate(self.header) if own == name]
-        found = found or [index for index, own in enumerate(self.header) if _key(own) == _key(name)]
+    def row_names(self) -> list[str] | None:
+        """The column without a header in which pandas, R or CelebA name the rows, if any."""
+        return self._cells(self.header.index("")) if "" in self.header else None
+
+    def cells(self, name: str) -> list[str]:
+        found = [index for index, own in enumerate(self.header) if own == name] or [
+            index for index, own in enumerate(self.header) if column_key(own) == column_key(name)
+        ]
         if not found:
             raise ValueError(f"In {self.path}: {unknown('column', name, self.names_except())}")
         if len(found) > 1:
             raise ValueError(f"{self.path} has {len(found)} columns named {name!r}. Rename one.")
-        cells = [row[found[0]] if found[0] < len(row) else "" for _, row in self.rows]
+        return self._cells(found[0])
+
+    def column(self, name: str, dropped: Collection[int] = ()) -> list[str]:
+        """A column's cells. None may be empty, except in the `dropped` rows, counted from 0."""
+        cells = self.cells(name)
         if empty := [
-            number for (number, _), cell in zip(self.rows, cells, strict=True) if not cell
+            self.rows[row][0] for row, cell in enumerate(cells) if not cell and row not in dropped
         ]:
             raise ValueError(f"In {self.path}, {name!r} is empty in row {listing(empty)}.")
         return cells
 
-    def labels(self, names: Sequence[str]) -> pd.DataFrame:
-        return pd.DataFrame({name: self._label_column(name) for name in names})
+    def labels(self, names: Sequence[str], dropped: Collection[int] = ()) -> pd.DataFrame:
+        return pd.DataFrame({name: self._label_column(name, dropped) for name in names})
 
-    def _label_column(self, name: str) -> list[str]:
-        cells = [unicodedata.normalize("NFC", cell) for cell in self.column(name)]
-        distinct = set(cells)
+    def odd_rows(self) -> str:
+        """For an error about the number of rows: what in the table may be at fault."""
+        if recurs(self.header, self.rows):
+            return f" The header of {self.path}, {listing(self.header)}, looks like labels."
+        for number, row in (self.rows[0], self.rows[-1]):
+            if not recurs(row, self.rows):
+                return f" In {self.path}, row {number} ({listing(row)}) is like no other."
+        return ""
+
+    def _cells(self, index: int) -> list[str]:
+        return [row[index] if index < len(row) else "" for _, row in self.rows]
+
+    def _label_column(self, name: str, dropped: Collection[int]) -> Any:
+        raw = self.column(name, dropped)
+        self._refuse_mixed_encodings(name, raw)
+        cells = [unicodedata.normalize("NFC", cell) for cell in raw]
+        for own, order in self.sheet.orders.items():
+            if column_key(own) == column_key(name):
+                values = [unicodedata.normalize("NFC", value) for value in order]
+                return pd.Categorical(cells, list(dict.fromkeys([*values, ""])))
+        distinct = {cell for row, cell in enumerate(cells) if row not in dropped}
         with_comma = sorted(cell for cell in distinct if "," in cell)
         if not with_comma or not all(map(_DECIMAL.fullmatch, distinct)):
             return cells
@@ -71,49 +105,53 @@ class Table:
             )
         return [cell.replace(",", ".") for cell in cells]
 
+    def _refuse_mixed_encodings(self, name: str, cells: list[str]) -> None:
+        """A label that is spelt both as `café` and as `cafÃ©` would count as two values."""
+        if not (encoding := self.sheet.assumed_encoding):
+            return
+        distinct = set(cells)
+        for cell, typed_in in product(sorted(distinct), ("cp1252", encoding)):
+            word = cell.encode(encoding, "replace").decode(typed_in, "replace")
+            if not word.isascii() and word.encode().decode(encoding, "replace") in distinct:
+                raise ValueError(
+                    f"In {self.path}, row {self.rows[cells.index(cell)][0]} has {word!r} "
+                    f"({name!r}) in the encoding {typed_in}, and other rows have it in UTF-8. "
+                    "Type it again, and save the table as UTF-8."
+                )
 
-def read_table(path: Path, expected: Sequence[str] = ()) -> Table:
+
+def read_table(path: Path, expected: Sequence[str] = (), encoding: str | None = None) -> Table:
     """Read a table whose header may lie under a title. `expected` names help to find it."""
-    sheets = [rows for rows in read_sheets(path) if rows]
-    wanted = {_key(name) for name in expected}
-    headed = [
-        (rows, starts[0])
-        for rows in sheets
-        if wanted
-        and (
-            starts := [
-                i for i, (_, row) in enumerate(rows[:_HEADER_WITHIN]) if wanted <= {*map(_key, row)}
-            ]
-        )
+    tables = [
+        Table(path, sheet.rows[0][1], sheet.rows[1:], sheet)
+        if sheet.named
+        else Table(path, *split_header(sheet.rows, expected), sheet)
+        for sheet in read_sheets(path, encoding)
+        if sheet.rows
     ]
-    if len(headed or sheets) > 1:
-        raise ValueError(f"{path} has several sheets that could be the labels. Keep only one.")
-    if not sheets:
+    if not tables:
         raise ValueError(f"The label table {path} is empty.")
-    rows, start = headed[0] if headed else (sheets[0], _first_full_row(sheets[0]))
-    header, body = rows[start][1], rows[start + 1 :]
-    if not body:
+    table, *others = [each for each in tables if has_names(each.header, expected)] or tables
+    if others:
+        raise ValueError(f"{path} has several sheets that could be the labels. Keep only one.")
+    _check_rows(table)
+    return table
+
+
+def _check_rows(table: Table) -> None:
+    path, header = table.path, table.header
+    if not table.rows:
         raise ValueError(f"The label table {path} has no rows under its header.")
-    for number, row in body:
+    for number, row in table.rows:
         if row == header:
             raise ValueError(f"In {path}, row {number} repeats the header. Remove it.")
-        if _width(row) > len(header):
+        if width(row) > len(header):
             raise ValueError(
-                f"In {path}, row {number} has {_width(row)} cells, but the header has "
+                f"In {path}, row {number} has {width(row)} cells, but the header has "
                 f"{len(header)}. Put quotes around cells that hold the delimiter."
             )
-    return Table(path, header, body)
-
-
-def _width(row: Sequence[str]) -> int:
-    return max(index for index, cell in enumerate(row) if cell) + 1
-
-
-def _first_full_row(rows: Rows) -> int:
-    """The first row that is as wide as the table, and has more than a title in it."""
-    widths = Counter(_width(row) for _, row in rows[:1000] if sum(map(bool, row)) > 1)
-    usual = widths.most_common(1)[0][0] if widths else 1
-    for index, (_, row) in enumerate(rows[:_HEADER_WITHIN]):
-        if _width(row) >= usual and sum(map(bool, row)) > 1 and not row[0].startswith("# "):
-            return index
-    return 0
+    number, last = table.rows[-1]
+    words = [cell for cell in last if cell and not NUMBER.fullmatch(cell)]
+    named_total = len(words) == 1 and _TOTAL.fullmatch(words[0])
+    if named_total and not any(words[0] in row for _, row in table.rows[:-1]):
+        raise ValueError(f"In {path}, row {number} ({words[0]!r}) holds totals. Remove it.")

@@ -1,7 +1,10 @@
-"""Open a matrix of embeddings from npy, npz, HDF5 or safetensors. Nothing is unpickled."""
+"""Open the embeddings in a user's file, with their ids. No pickle's code is ever run."""
 
+import json
+import pickle
+import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,76 +13,171 @@ import h5py
 import numpy as np
 import safetensors
 
+from composcope.concepts.identifiers import as_ids, identifies_rows, is_id_name
 from composcope.files.formats import check_header
-from composcope.files.npz import member_shapes
+from composcope.files.npz import PickledArray, open_members
+from composcope.files.vector_tables import frame_arrays, read_frame
+from composcope.matrices import LazyMatrix, Vectors, as_matrix
 from composcope.messages import listing, unknown
+
+_NOT_EMBEDDINGS = re.compile(
+    r"(.*[_/.])?(masks?|labels?|targets?|y|ids|codes|classes|factors|attributes)(_(train|val|test))?",
+    re.IGNORECASE,
+)
+_UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, safetensors.SafetensorError)
 
 
 @contextmanager
-def open_vectors(path: Path, key: str | None = None) -> Iterator[Any]:
-    """Yield the matrix, left on disk for npy and HDF5. `key` picks one of several arrays."""
+def open_arrays(path: Path, label_columns: Collection[str] = ()) -> Iterator[dict[str, Any]]:
+    """A file's arrays by name, left on disk where the format allows. Errors name the file."""
     if not path.is_file():
         raise ValueError(f"The embeddings file {path} does not exist.")
     with ExitStack() as stack:
         try:
-            matrix = _open(path, key, stack)
-        except (
-            OSError,
-            ValueError,
-            EOFError,
-            zipfile.BadZipFile,
-            safetensors.SafetensorError,
-        ) as error:
+            arrays = _open(path, stack, label_columns)
+        except _UNREADABLE as error:
             raise ValueError(f"Cannot read embeddings from {path}: {error}") from error
-        yield matrix
+        yield arrays
 
 
-def _open(path: Path, key: str | None, stack: ExitStack) -> Any:
+@contextmanager
+def open_vectors(
+    path: Path, key: str | None = None, label_columns: Collection[str] = ()
+) -> Iterator[Vectors]:
+    """`key` picks one of several arrays. In a table, `label_columns` are no dimensions."""
+    with open_arrays(path, label_columns) as arrays:
+        try:
+            vectors = vectors_among(arrays, key)
+        except _UNREADABLE as error:
+            raise ValueError(f"Cannot read embeddings from {path}: {error}") from error
+        yield vectors
+
+
+def vectors_among(arrays: Mapping[str, Any], key: str | None = None) -> Vectors:
+    name = _choose(arrays) if key is None else key.lstrip("/")
+    if name not in arrays:
+        raise unknown("array", key, arrays)
+    try:
+        matrix = as_matrix(arrays[name])
+    except ValueError as error:
+        raise ValueError(f"in the array {name!r}: {error}" if name else error) from None
+    ids, warnings = {}, []
+    for other, array in arrays.items():
+        textual = array.dtype.kind in "OSUT"
+        if array.shape == matrix.shape[:1] and (textual or is_id_name(other)):
+            try:
+                values = as_ids(array[:])
+            except PickledArray as error:
+                warnings.append(f"Rows cannot be matched by all that the file holds: {error}")
+                continue
+            if identifies_rows(values):
+                ids[other] = values
+    return Vectors(matrix, ids, name, warnings)
+
+
+def _choose(arrays: Mapping[str, Any]) -> str:
+    if "embeddings" in arrays or list(arrays) == [""]:
+        return "embeddings" if "embeddings" in arrays else ""
+    shapes = {name: tuple(each.shape) for name, each in arrays.items() if len(each.shape) > 1}
+    candidates = [
+        name
+        for name, shape in shapes.items()
+        if not _NOT_EMBEDDINGS.fullmatch(name)
+        # Quantised embeddings are whole numbers too, but so are labels and masks.
+        and (arrays[name].dtype.kind == "f" or len(shapes) == 1)
+        # One number per token, beside the tokens' vectors.
+        and not any(len(other) > 2 and other[:2] == shape for other in shapes.values())
+    ]
+    pooled = [name for name in candidates if sum(length > 1 for length in shapes[name][1:]) < 2]
+    if len(pooled or candidates) == 1:
+        return (pooled or candidates)[0]
+    if not shapes:
+        raise ValueError(f"it holds no matrix of numbers, only {listing(arrays) or 'nothing'}.")
+    held = ", ".join(f"{name!r} {shape}" for name, shape in list(shapes.items())[:8])
+    raise ValueError(f"it is unclear which array they are. Name one as the key: {held}.")
+
+
+def _open(path: Path, stack: ExitStack, label_columns: Collection[str]) -> dict[str, Any]:
     with path.open("rb") as file:
         start = file.read(9)
     if start.startswith(b"\x93NUMPY"):
-        return np.load(path, mmap_mode="r", allow_pickle=False)
+        return {"": np.load(path, mmap_mode="r", allow_pickle=False)}
     if h5py.is_hdf5(path):
-        file5 = stack.enter_context(h5py.File(path, "r", locking=False))
-        if file5.attrs.get("format") == "composcope-embeddings":
-            check_header(file5.attrs, "embeddings", path)
-        names: list[str] = []
-        file5.visit(names.append)
-        return file5[
-            _choose({name: getattr(file5[name], "shape", None) or () for name in names}, key)
-        ]
-    if start.endswith(b"{"):
-        return _safetensor(path, key)
-    if start.startswith(b"PK") and (shapes := member_shapes(path)):
-        with np.load(path, allow_pickle=False) as arrays:
-            return arrays[_choose(shapes, key)]
-    raise ValueError(
-        "it is not npy, npz, HDF5 or safetensors. Pickles, such as torch.save writes, are never "
-        "opened: use numpy.save."
-    )
+        return _hdf5(stack.enter_context(h5py.File(path, "r", locking=False)), path)
+    if start.endswith(b"\0\0\0{"):
+        return _safetensors(path)
+    if start.startswith(b"PK"):
+        return open_members(path) or _torch(path, mmap=True)
+    if start.startswith(b"\x80"):
+        return _torch(path, mmap=False)
+    return frame_arrays(read_frame(path), label_columns)
 
 
-def _choose(shapes: Mapping[str, Sequence[int]], key: str | None) -> str:
-    if key is not None:
-        if key.lstrip("/") not in shapes:
-            raise unknown("array", key, shapes)
-        return key
-    matrices = [name for name, shape in shapes.items() if len(shape) == 2]
-    if "embeddings" in matrices:
-        return "embeddings"
-    if len(matrices) != 1:
-        hint = f" Name one as the key: {listing(matrices)}." if matrices else ""
-        raise ValueError(f"it holds {len(matrices)} two-dimensional arrays.{hint}")
-    return matrices[0]
+def _hdf5(file: h5py.File, path: Path) -> dict[str, Any]:
+    if file.attrs.get("format") == "composcope-embeddings":
+        check_header(file.attrs, "embeddings", path)
+    names: list[str] = []
+    file.visit(names.append)
+    return {name: file[name] for name in names if getattr(file[name], "shape", None)}
 
 
-def _safetensor(path: Path, key: str | None) -> Any:
+def _safetensors(path: Path) -> dict[str, Any]:
+    # The library checks the file, but would read each tensor whole.
     with safetensors.safe_open(path, "numpy") as file:
         names = file.keys()
-        name = _choose({name: file.get_slice(name).get_shape() for name in names}, key)
-        if file.get_slice(name).get_dtype() != "BF16":
-            return file.get_tensor(name)
-    # NumPy has no bfloat16, which is the upper half of a float32.
-    raw = dict(safetensors.deserialize(path.read_bytes()))[name]
-    widened = np.frombuffer(raw["data"], "<u2").astype(np.uint32) << 16
-    return widened.view(np.float32).reshape(raw["shape"])
+    with path.open("rb") as raw:
+        length = int.from_bytes(raw.read(8), "little")
+        header = json.loads(raw.read(length))
+
+    def mapped(tensor: Mapping[str, Any]) -> Any:
+        shape, kind = tuple(tensor["shape"]), tensor["dtype"]
+        offset = 8 + length + tensor["data_offsets"][0]
+        if kind != "BF16":
+            return np.memmap(path, f"<{kind[0].lower()}{int(kind[1:]) // 8}", "r", offset, shape)
+        # NumPy has no bfloat16, which is the upper half of a float32.
+        halves = np.memmap(path, "<u2", "r", offset, shape)
+        return LazyMatrix(
+            shape, np.float32, lambda rows: (halves[rows].astype(np.uint32) << 16).view(np.float32)
+        )
+
+    return {
+        name: mapped(header[name])
+        for name in names
+        if re.fullmatch(r"[IU]8|[FIU](16|32|64)|BF16", header[name]["dtype"])
+        and header[name]["shape"]
+        and all(header[name]["shape"])
+    }
+
+
+def _torch(path: Path, mmap: bool) -> dict[str, Any]:
+    import torch
+
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+    except (pickle.UnpicklingError, RuntimeError):
+        raise ValueError(
+            "it holds more than tensors, lists and text, and a pickle's code is never run. Save "
+            "only the tensors with torch.save, or use numpy.save."
+        ) from None
+
+    def arrays(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, torch.Tensor):
+            plain = value.detach().float() if value.dtype == torch.bfloat16 else value.detach()
+            yield name, plain.numpy()
+        elif isinstance(value, Mapping):
+            if len(value) > 3 and all(getattr(each, "ndim", 0) == 1 for each in value.values()):
+                # One vector under each image's name.
+                yield from arrays(name, list(value.values()))
+                yield f"{name}/keys".lstrip("/"), np.array(as_ids(value))
+                return
+            for key, inner in value.items():
+                yield from arrays(f"{name}/{key}".lstrip("/"), inner)
+        elif isinstance(value, list | tuple) and value:
+            if all(isinstance(each, str | int) for each in value):
+                yield name, np.array(value)
+            elif len({getattr(each, "shape", id(each)) for each in value}) == 1 < len(value):
+                yield from arrays(name, torch.stack(list(value)))
+            else:
+                yield from arrays(name, dict(enumerate(value)))
+
+    return dict(arrays("", saved))

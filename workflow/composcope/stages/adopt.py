@@ -1,47 +1,64 @@
 """Copy ready embeddings into the workflow's format, with their labels."""
 
 import json
+import logging
 from pathlib import Path
 
 import numpy as np
 
-from composcope.evaluation.sample import Sample, as_matrix
+from composcope.evaluation.sample import Sample
 from composcope.files.archive import open_archive
 from composcope.files.digests import data_digest, file_digest
 from composcope.files.formats import create_hdf5
 from composcope.files.vectors import open_vectors
+from composcope.matrices import take_rows
 from composcope.stages.job import Job
 
 _BLOCK_ROWS = 4096
+
+logger = logging.getLogger(__name__)
 
 
 def run(job: Job) -> None:
     path, key = Path(job.settings["file"]), job.settings.get("key")
     job.watch([path])
-    with open_archive(job.path("dataset")) as archive, open_vectors(path, key) as opened:
-        vectors, labels, rows = as_matrix(opened), archive.labels, archive.source_rows
-        if len(vectors) != (expected := archive.provenance["source_rows"]):
-            raise ValueError(
-                f"Unequal lengths: {path} has {len(vectors):,} rows, its labels {expected:,}."
+    with (
+        open_archive(job.path("dataset")) as archive,
+        open_vectors(path, key, [*archive.labels.space.names]) as vectors,
+    ):
+        labels, source = archive.labels, archive.provenance
+        try:
+            match = vectors.match(
+                archive.ids(),
+                archive.source_rows,
+                source["source_rows"],
+                source.get("odd_rows", ""),
             )
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from error
         provenance = {
             "file_sha256": file_digest(path),
             "key": key,
+            "array": vectors.name,
+            "rows_matched_by": match.by,
             "labels_digest": labels.digest(),
+            "warnings": vectors.warnings + match.warnings,
         }
+        if vectors.name:
+            logger.info("Read the array %r of %s", vectors.name, path)
 
         def build(folder: Path) -> None:
             with create_hdf5(folder / "output", "embeddings") as file:
-                target = file.create_dataset(
-                    "embeddings", (len(rows), vectors.shape[1]), np.float32
-                )
-                for start in range(0, len(vectors), _BLOCK_ROWS):
-                    first, last = np.searchsorted(rows, [start, start + _BLOCK_ROWS])
-                    if last > first:
-                        block = vectors[start : start + _BLOCK_ROWS]
-                        target[first:last] = block[rows[first:last] - start].astype(np.float32)
-                Sample(target, labels.space, labels.codes)  # Refuses NaN and constant vectors.
+                shape = (len(match.rows), vectors.matrix.shape[1])
+                target = file.create_dataset("embeddings", shape, np.float32)
+                for start in range(0, len(match.rows), _BLOCK_ROWS):
+                    block = take_rows(vectors.matrix, match.rows[start : start + _BLOCK_ROWS])
+                    target[start : start + len(block)] = block.astype(np.float32)
+                try:
+                    Sample(target, labels.space, labels.codes, row_numbers=match.rows)
+                except ValueError as error:
+                    raise ValueError(f"{path}: {error}") from error
                 labels.write(file)
                 file.attrs["provenance"] = json.dumps(provenance, sort_keys=True)
 
-        job.cached(build, content=[provenance, data_digest(rows.tolist())], libraries=())
+        job.cached(build, content=[provenance, data_digest(match.rows.tolist())], libraries=())

@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -11,10 +12,12 @@ from composcope.concepts.design import distinct_combinations
 from composcope.concepts.space import encode_labels
 from composcope.datasets.readers import read_source
 from composcope.datasets.selection import select
-from composcope.files.archive import write_archive
+from composcope.files.archive import open_archive, write_archive
+from composcope.files.atomic import changed_while_read, write_json
 from composcope.files.digests import data_digest, file_digest
-from composcope.files.formats import read_json, write_json
+from composcope.files.formats import read_json
 from composcope.files.labelled import Labels
+from composcope.files.special_images import ImageOptions
 from composcope.stages.job import Job
 
 logger = logging.getLogger(__name__)
@@ -22,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 def run(job: Job) -> None:
     published = read_json(job.path("files")) if job.paths("files") else {}
+    job.watch(map(Path, published))
     if "labels" in job.settings:
         job.watch([Path(job.settings["labels"])])
     source = read_source(job.settings, [Path(path) for path in published])
@@ -30,21 +34,49 @@ def run(job: Job) -> None:
     labels = Labels(*encode_labels(table), source.names(rows))
     files = source.files(rows)
     job.watch([*source.watched, *files])
-    combinations, _ = distinct_combinations(labels.codes)
-    for warning in source.warnings + label_warnings(labels.space, combinations):
-        logger.warning("Warning: %s", warning)
     provenance = {"kind": job.settings["kind"], "source_rows": len(source.labels), **source.recipe}
+    if source.odd_rows:
+        provenance["odd_rows"] = source.odd_rows
+    options: dict[str, Any] = {
+        key: job.settings[key] for key in ("frame", "bits") if key in job.settings
+    }
+    provenance |= options
+    ids = {name: [column[row] for row in rows] for name, column in source.ids.items()}
     if published:
         provenance["source_sha256"] = list(published.values())
 
     def build(folder: Path) -> None:
+        # The download's digests are in the key, and may have been taken hours ago.
+        for path, digest in published.items():
+            if file_digest(Path(path)) != digest:
+                raise changed_while_read(path)
         images = source.images(rows) if source.images else None
-        write_archive(folder / "output", labels, rows, images, provenance, source.warnings)
+        write_archive(
+            folder / "output",
+            labels,
+            rows,
+            images,
+            provenance,
+            source.warnings,
+            ids,
+            ImageOptions(**options),
+        )
         write_json(folder / "size", {"images": len(rows)})
 
     digests = [*map(_digest, tqdm(files, "Checking", unit="file", delay=5))]
-    content = [provenance, labels.digest(), data_digest(rows.tolist()), digests, source.warnings]
+    content = [
+        provenance,
+        labels.digest(),
+        data_digest(rows.tolist()),
+        digests,
+        source.warnings,
+        ids,
+    ]
     job.cached(build, (), ("output", "size"), content, libraries=("numpy", "pillow"))
+    with open_archive(job.path("output")) as archive:
+        combinations, _ = distinct_combinations(labels.codes)
+        for warning in archive.warnings + label_warnings(labels.space, combinations):
+            logger.warning("Warning: %s", warning)
 
 
 def _digest(path: Path) -> str | None:

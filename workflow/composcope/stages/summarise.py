@@ -25,7 +25,7 @@ def run(job: Job) -> None:
         }
 
     def build(folder: Path) -> None:
-        own = Results({"provenance": provenance_table(facts)})
+        own = Results({"provenance": provenance_table(facts)}, file.provenance.get("warnings", []))
         results = combine([*map(read_results, job.paths("results")), own])
         if job.settings["zero_shot"] and "text" not in set(results.tables["metrics"]["probe"]):
             results.tables["notes"] = pd.DataFrame(
