@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -141,7 +142,10 @@ def lemma_3_3(rng: np.random.Generator) -> Iterator[Claim]:
     points = rng.normal(size=(k, 2))
     signature = Signature.fit(points, degree=k, nullity=math.comb(k + 2, 2) - k)
     yield equal(
-        "Lemma 3.3", "of 4 points, those accepted at degree 4", signature.contains(points).sum(), k
+        "Lemma 3.3",
+        "of 4 points, those within 10⁻⁶ of their signature at degree 4",
+        signature.contains(points, 1e-6).sum(),
+        k,
     )
     yield equal(
         "Lemma 3.3",
@@ -151,15 +155,37 @@ def lemma_3_3(rng: np.random.Generator) -> Iterator[Claim]:
     )
 
 
+def _planes(normals: Floats, rng: np.random.Generator) -> Floats:
+    return np.hstack([rng.normal(size=(len(normals), 1)), normals, np.zeros_like(normals)])
+
+
+def _spheres(centres: Floats, rng: np.random.Generator) -> Floats:
+    constant = (centres**2).sum(axis=1, keepdims=True) - rng.normal(size=(len(centres), 1)) ** 2
+    return np.hstack([constant, -2 * centres, np.ones_like(centres)])
+
+
+def _on_plane(coefficients: Floats, rng: np.random.Generator) -> Signature:
+    normal = np.split(coefficients[1:], 2)[0]
+    points = rng.normal(size=(50, len(normal)))
+    heights = (points @ normal + coefficients[0]) / (normal @ normal)
+    return Signature.fit(points - np.outer(heights, normal), degree=1)
+
+
+def _on_sphere(coefficients: Floats, rng: np.random.Generator) -> Signature:
+    centre = -np.split(coefficients[1:], 2)[0] / 2
+    directions = rng.normal(size=(200, len(centre)))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    return Signature.fit(centre + np.sqrt(centre @ centre - coefficients[0]) * directions)
+
+
 def corollary_a_1(rng: np.random.Generator) -> Iterator[Claim]:
-    """By Lemma 3.1, from coefficients: (constant, linear terms, squares)."""
+    """Means over many draws, by Lemma 3.1, from coefficients: (constant, linear terms, squares).
 
-    def planes(normals: Floats) -> Floats:
-        return np.hstack([rng.normal(size=(len(normals), 1)), normals, np.zeros_like(normals)])
+    A signature in 200 dimensions would be too large. So the first rows check, in fewer, that
+    `Signature.similarity` gives what the coefficients give.
+    """
 
-    def spheres(centres: Floats) -> Floats:
-        constant = (centres**2).sum(axis=1, keepdims=True) - rng.normal(size=(len(centres), 1)) ** 2
-        return np.hstack([constant, -2 * centres, np.ones_like(centres)])
+    planes, spheres = partial(_planes, rng=rng), partial(_spheres, rng=rng)
 
     def means(d: int) -> list[float]:
         one, other = rng.normal(size=(2, 400_000 // d, d))
@@ -171,6 +197,21 @@ def corollary_a_1(rng: np.random.Generator) -> Iterator[Claim]:
             (planes(one), spheres(other)),
         ]
         return [float(_cosine_squared(*pair).mean()) for pair in pairs]
+
+    (own,) = rng.spawn(1)
+    for d in (2, 10):
+        one, other = own.normal(size=(2, 10, d))
+        for kind, draw, fit in (
+            ("hyperplanes", _planes, _on_plane),
+            ("spheres", _spheres, _on_sphere),
+        ):
+            gaps = [
+                fit(first, own).similarity(fit(second, own)) - _cosine_squared(first, second)
+                for centres in (other, one)
+                for first, second in zip(draw(one, own), draw(centres, own), strict=True)
+            ]
+            quantity = f"similarity of fitted {kind} against that of their coefficients, d = {d}"
+            yield below("Corollary A.1", quantity, largest_gap(gaps, 0), 1e-6)
 
     low, high = means(2), means(200)
     name, mean = "Corollary A.1", "mean similarity of"

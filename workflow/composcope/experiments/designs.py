@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import least_squares
+from scipy.optimize import brentq, least_squares
 
 from composcope.arrays import Floats, Integers
 from composcope.concepts.design import design_rank, full_grid, full_rank, one_hot
@@ -84,6 +84,27 @@ def realise(logits: Floats, dimension: int, rng: np.random.Generator) -> tuple[F
     return units(best)[len(logits) :], float(np.abs(errors(best)).max())
 
 
+def least_error_in(logits: Floats, dimension: int) -> float:
+    """No vectors of this dimension have a smaller worst error. Their logits have that rank at most,
+    so by the Eckart–Young theorem the further singular values are left over."""
+    left_over = np.linalg.svd(logits, compute_uv=False)[dimension:]
+    return float(np.sqrt((left_over**2).sum() / logits.size))
+
+
+def least_error_of_unit_vectors(alpha: float, beta: float) -> float:
+    """No unit vectors, of any dimension, give the pattern of two concepts with a smaller error ε.
+
+    Probe a, point (a, b), probe b and point (a′, b) form a chain of three angles, each at most
+    arccos(α − ε). So the logit of probe a at point (a′, b), at most β + ε, is at least the cosine
+    of three times that angle.
+    """
+
+    def slack(error: float) -> float:
+        return float(beta + error - np.cos(min(np.pi, 3 * np.arccos(max(alpha - error, -1)))))
+
+    return 0.0 if slack(0) >= 0 else float(brentq(slack, 0, 2))
+
+
 def recovery_claims(rng: np.random.Generator) -> Iterator[Claim]:
     sizes, grid = [4] * 3, full_grid([4] * 3)
     design, factors = one_hot(grid, sizes).toarray(), rng.normal(size=(12, 5))
@@ -141,11 +162,11 @@ def pattern_claims(rng: np.random.Generator) -> Iterator[Claim]:
     yield equal(name, "their rank otherwise", np.linalg.matrix_rank(usual), 5)
     points, error = realise(usual, 5, rng)
     yield below(name, "error of unit vectors for (α, β) = (0.4, 0.1) in 5 dimensions", error, 1e-6)
-    yield above(name, "the same in 4 dimensions", realise(usual, 4, rng)[1], 1e-3)
+    yield above(name, "a lower bound on that error in 4 dimensions", least_error_in(usual, 4), 1e-3)
     yield below(
         "Example 1 as printed",
-        "error of unit vectors for α = 1, in 15 dimensions",
-        realise(example, 15, rng)[1],
+        "a lower bound on the error of unit vectors for α = 1, in any dimension",
+        least_error_of_unit_vectors(1, 0.2),
         1e-6,
     )
     yield equal(

@@ -86,13 +86,13 @@ def theorem_2_1(rng: np.random.Generator) -> Iterator[Claim]:
     yield equal(name, f"{quantity} r^k", signature.nullity, 1)
     yield equal(name, "share of new points on it accepted", signature.contains(draw(500)).mean(), 1)
     points, steps = draw(500), rng.normal(size=(500, 200)) / math.sqrt(200)
-    scores = [np.median(signature.score(points + gap * steps)) for gap in (1e-3, 1e-2, 1e-1)]
-    yield above(
-        name,
-        "least growth of the median score when Δ grows tenfold",
-        np.exp(np.diff(np.log(scores))).min(),
-        1,
+    scores = np.array(
+        [np.median(signature.score(points + gap * steps)) for gap in (1e-4, 1e-3, 1e-2)]
     )
+    growths = scores[1:] / scores[:-1]
+    # The score is a squared polynomial, so it grows with the square of a small Δ.
+    quantity = "growth of the median score when Δ grows tenfold"
+    yield equal(name, quantity, growths[np.abs(growths - 100).argmax()], 100, 10)
 
 
 def theorem_5_1(rng: np.random.Generator) -> Iterator[Claim]:

@@ -1,9 +1,16 @@
 """An approximate inverse Hessian of one softmax head, cheap enough to renew at every step.
 
-The Hessian is the mean of (diag p − ppᵀ) ⊗ xxᵀ. Taking the two means apart gives a Kronecker
-product, which is diagonal in the principal axes of both. That is right along directions that the
-predictions do not depend on, and far off along the few that they do. So those, the directions of
-the logits, get their true curvature, through a low-rank correction.
+For rows x (in principal axes, with a 1 appended) and predicted probabilities p, the Hessian is
+
+    H = mean of (diag p − ppᵀ) ⊗ xxᵀ, plus the penalty.
+
+1. Take the two means apart, as K-FAC does: H₀ = mean(diag p − ppᵀ) ⊗ mean(xxᵀ) + penalty. It is
+   diagonal once the values are rotated to the eigenvectors of the first mean, so easy to invert.
+2. H₀ is right along directions of x that p does not depend on, and far off along the few that it
+   does depend on: those of the logits. Call the leading ones z, with loadings L = mean(zxᵀ).
+3. Along those, compute the true curvature. Its excess over H₀ is the small matrix
+   C = mean of (diag p − ppᵀ) ⊗ zzᵀ − mean(diag p − ppᵀ) ⊗ I, so that H ≈ H₀ + LᵀCL.
+4. Invert by the Woodbury identity: H⁻¹ ≈ H₀⁻¹ − H₀⁻¹Lᵀ (I + C·LH₀⁻¹Lᵀ)⁻¹ C·LH₀⁻¹.
 """
 
 from collections.abc import Callable
@@ -18,6 +25,14 @@ _MOST_EXACT = 160
 Preconditioner = Callable[[Floats], Floats]
 
 
+def _block_diagonal(blocks: Floats) -> Floats:
+    """(n, w, w) blocks along a diagonal."""
+    count, width, _ = blocks.shape
+    result = np.zeros((count, width, count, width))
+    result[np.arange(count), :, np.arange(count), :] = blocks
+    return result.reshape(count * width, -1)
+
+
 def preconditioner(
     probabilities: Floats,
     logits: Floats,
@@ -29,43 +44,58 @@ def preconditioner(
     """For (K, N) probabilities and logits, and (K, r + 1) coefficients whose last is the bias."""
     size = len(coefficients)
     rows, weights = _uncertain_rows(probabilities)
-    chances = probabilities[:, rows].astype(np.float64)
-    chances /= chances.sum(axis=0)
-    strengths, basis = np.linalg.eigh(np.diag(chances @ weights) - chances * weights @ chances.T)
-    strengths = np.maximum(strengths, 1e-9)
-    diagonal = np.outer(strengths, variances) + penalties
-    spreads, mixes = np.linalg.eigh(coefficients[:, :-1] * variances[:-1] @ coefficients[:, :-1].T)
-    kept = np.flatnonzero(spreads > 1e-6 * spreads[-1])[::-1][: max(0, _MOST_EXACT // size - 1)]
-    if not (correct and len(kept)):
-        return lambda vector: basis @ (basis.T @ vector / diagonal)
+    sampled = probabilities[:, rows].astype(np.float64)
+    sampled /= sampled.sum(axis=0)
 
-    # The logits' leading components, with unit variance, and the constant.
-    whitening = mixes[:, kept].T / np.sqrt(spreads[kept, None])
-    inputs = np.vstack([whitening @ (logits[:, rows] - coefficients[:, -1:]), np.ones(len(rows))])
-    width = len(inputs)
+    # Step 1: H₀ is `diagonal`, in the `rotation` of the values.
+    curvatures, rotation = np.linalg.eigh(
+        np.diag(sampled @ weights) - sampled * weights @ sampled.T
+    )
+    curvatures = np.maximum(curvatures, 1e-9)
+    diagonal = np.outer(curvatures, variances) + penalties
+
+    # Step 2.
+    whitening = _logit_whitening(coefficients, variances)
+    if not (correct and len(whitening)):
+        return lambda vector: rotation @ (rotation.T @ vector / diagonal)
+    z = np.vstack([whitening @ (logits[:, rows] - coefficients[:, -1:]), np.ones(len(rows))])
+    width = len(z)
     loadings = np.zeros((width, len(variances)))
     loadings[:-1, :-1], loadings[-1, -1] = whitening @ coefficients[:, :-1] * variances[:-1], 1
 
-    crossed = (chances[:, None] * (inputs * np.sqrt(weights))).reshape(size * width, -1)
-    exact = -(crossed @ crossed.T).reshape(size, width, size, width)
-    own = np.arange(size)
-    exact[own, :, own, :] += (crossed @ (inputs * np.sqrt(weights)).T).reshape(size, width, width)
-    turn = np.kron(basis, np.eye(width))
-    # The first eigenvector adds one number to all logits. It has no curvature, and needs no fix.
-    change = (turn.T @ exact.reshape(size * width, -1) @ turn)[width:, width:]
-    change -= np.diag(np.repeat(strengths[1:], width) * (1 - 1e-6))
-    scaled = loadings / diagonal[1:, None, :]
-    overlap = np.zeros((size - 1, width, size - 1, width))
-    overlap[own[:-1], :, own[:-1], :] = scaled @ loadings.T
-    woodbury = np.linalg.solve(np.eye(len(change)) + change @ overlap.reshape(change.shape), change)
+    # Step 3. The first eigenvector adds one number to all logits, so it has no curvature.
+    rotate_both = np.kron(rotation, np.eye(width))
+    excess = (rotate_both.T @ _true_curvature(sampled, z, weights) @ rotate_both)[width:, width:]
+    excess -= np.diag(np.repeat(curvatures[1:], width) * (1 - 1e-6))
+
+    # Step 4. LH₀⁻¹Lᵀ has one block for each rotated value.
+    blocks = _block_diagonal(loadings / diagonal[1:, None, :] @ loadings.T)
+    woodbury = np.linalg.solve(np.eye(len(excess)) + excess @ blocks, excess)
 
     def apply(vector: Floats) -> Floats:
-        result = basis.T @ vector / diagonal
+        result = rotation.T @ vector / diagonal
         amounts = woodbury @ (result[1:] @ loadings.T).ravel()
         result[1:] -= amounts.reshape(size - 1, width) @ loadings / diagonal[1:]
-        return np.asarray(basis @ result)
+        return np.asarray(rotation @ result)
 
     return apply
+
+
+def _logit_whitening(coefficients: Floats, variances: Floats) -> Floats:
+    """Rows that turn centred logits into their leading components, each of unit variance."""
+    covariance = coefficients[:, :-1] * variances[:-1] @ coefficients[:, :-1].T
+    spreads, components = np.linalg.eigh(covariance)
+    most = max(0, _MOST_EXACT // len(coefficients) - 1)
+    kept = np.flatnonzero(spreads > 1e-6 * spreads[-1])[::-1][:most]
+    return np.asarray(components[:, kept].T / np.sqrt(spreads[kept, None]))
+
+
+def _true_curvature(probabilities: Floats, z: Floats, weights: Floats) -> Floats:
+    """The weighted mean of (diag p − ppᵀ) ⊗ zzᵀ."""
+    size, width, weighted = len(probabilities), len(z), z * np.sqrt(weights)
+    products = (probabilities[:, None] * weighted).reshape(size * width, -1)
+    of_diagonal = (products @ weighted.T).reshape(size, width, width)
+    return np.asarray(_block_diagonal(of_diagonal) - products @ products.T)
 
 
 def _uncertain_rows(probabilities: Floats) -> tuple[Integers, Floats]:

@@ -20,6 +20,7 @@ _STRIDE = 1.4
 # It may also claim any point where its standard error is below this share of the data's size.
 _SAFE_ERROR = 1e-4
 _MINIMAL_SETS = 60
+_PATIENCE = 3
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,8 @@ class Cloud:
 
     def grow(self, start: Surface, degree: int, free: Mask) -> Surface:
         """Refit and take in the free points that the fit predicts well, until it gains no more."""
-        current, most, stalled = start, 0, 0
-        while stalled < 3 and current.support >= self.size(degree):
+        current, most, rounds_without_gain = start, 0, 0
+        while rounds_without_gain < _PATIENCE and current.support >= self.size(degree):
             fitted, leverage = self.refit(current, current.members, degree)
             gaps = self.squared_gaps(self.points[current.members].mean(axis=0))
             local = (leverage <= _MOST_LEVERAGE) & (
@@ -108,8 +109,12 @@ class Cloud:
                 members &= ~(current.members & (leverage > 0.6))
             settled = np.array_equal(members, current.members)
             current = Surface(degree, fitted.coefficients, members, fitted.distances)
-            stalled = 3 if settled else 0 if current.support > most else stalled + 1
-            most = max(most, current.support)
+            if settled:
+                break
+            if current.support > most:
+                most, rounds_without_gain = current.support, 0
+            else:
+                rounds_without_gain += 1
         return current
 
     def patch(self, rows: Integers, degree: int, rng: np.random.Generator) -> Surface:
