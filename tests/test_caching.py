@@ -293,6 +293,23 @@ def test_one_failing_model_leaves_the_others_metrics(moved):
     assert len(moved.table("metrics/mugs/pixels.csv")) > 10
 
 
+def test_an_edit_to_a_backends_locate_is_noticed(moved):
+    moved.redo("embeddings")
+    moved.edit("encoders/pixels_backend.py", 'settings.get("size", 16)', "2")
+    moved.redo("embeddings")
+    assert moved.vectors().shape == (48, 2 * 2 * 3)
+
+
+def test_a_job_refuses_to_finish_if_it_ran_code_that_is_not_hashed(fresh):
+    fresh.edit(
+        "stages/weights.py", "    job.watch(", "    __import__('composcope.names')\n    job.watch("
+    )
+    assert (
+        "composcope.names is not in this job's code hash"
+        in fresh.run("fetch", succeed=False).output
+    )
+
+
 def test_the_encoders_key_covers_the_backend_and_its_preprocessing_alone():
     package = ROOT / "workflow" / "composcope"
     files = CodeHashes(package).files("encoders.open_clip_backend")

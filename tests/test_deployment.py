@@ -1,7 +1,10 @@
 """Awkward names and places, the workflow as a module, and Snakemake's own report."""
 
+import re
 import subprocess
 import sys
+from itertools import product
+from urllib.parse import unquote
 
 import pandas as pd
 import pytest
@@ -54,9 +57,19 @@ def test_names_stay_text_in_a_path_with_spaces(tmp_path):
     assert "says how to read it" in page
 
 
-@given(st.text(min_size=1), st.text(min_size=1))
-def test_slugs_are_safe_and_distinct(first, second):
-    assert (slug(first) == slug(second)) == (first == second)
+def collisions(make):
+    names = ["".join(each) for each in product("a_ /é~2F.-", repeat=3)]
+    return len(names) - len({*map(make, names)})
+
+
+def test_no_two_names_share_a_slug():
+    assert collisions(slug) == 0
+    assert collisions(lambda name: re.sub(r"\W", "_", name)) > 0
+
+
+@given(st.text(min_size=1))
+def test_slugs_are_safe_and_can_be_read_back(first):
+    assert "~~" in slug(first) or unquote(slug(first).replace("~", "%")) == first
     assert slug(first)[0] not in ".-"
     assert not set(slug(first)) & set("/\\{} ,='\"$%\0")
 
@@ -98,9 +111,22 @@ def test_local_encoders_get_few_enough_threads_for_every_gpu(tmp_path, gpus):
     assert f"local_threads={2 // gpus}, local_encoders=1" in output
 
 
-def test_the_catalogue_finds_what_it_wants():
-    assert all((ROOT / name).exists() for name in ("workflow/Snakefile", "config/README.md"))
-    assert yaml.safe_load((ROOT / ".snakemake-workflow-catalog.yml").read_text())["usage"]["report"]
-    assert all(
-        word in (ROOT / "README.md").read_text().lower() for word in ("snakemake", "workflow")
-    )
+def catalogue_checks(root):
+    """What the workflow catalogue does: read the usage, then lint and draw workflow/Snakefile."""
+    usage = yaml.safe_load((root / ".snakemake-workflow-catalog.yml").read_text())["usage"]
+    assert usage["software-stack-deployment"]["conda"]
+    assert "config.yaml" in (root / "config/README.md").read_text()
+    snakemake = [sys.executable, "-m", "snakemake", "--snakefile", "workflow/Snakefile"]
+    subprocess.run([*snakemake, "--lint"], cwd=root, check=True, capture_output=True)
+    graph = subprocess.check_output([*snakemake, "--rulegraph"], cwd=root, text=True)
+    assert {"encode", "probes", "circles", "figures"} <= set(re.findall(r'label = "(\w+)"', graph))
+
+
+def test_the_catalogues_checks_pass_and_notice_a_rule_without_an_environment(tmp_path):
+    root = copy_workflow(tmp_path / "code")
+    (root / ".snakemake-workflow-catalog.yml").symlink_to(ROOT / ".snakemake-workflow-catalog.yml")
+    catalogue_checks(root)
+    rules = root / "workflow/rules/0_template.smk"
+    rules.write_text(re.sub(r"    conda:\n.*\n", "", rules.read_text()))
+    with pytest.raises(subprocess.CalledProcessError):
+        catalogue_checks(root)

@@ -10,8 +10,8 @@ from PIL import ImageColor
 
 import publishers
 from composcope.datasets.download import download
-from composcope.datasets.publications import publication
 from composcope.datasets.readers import read_source
+from composcope.declarations.datasets import publication
 from composcope.files.archive import open_archive
 from composcope.files.digests import data_digest
 from composcope.files.store import Store

@@ -12,12 +12,12 @@ from composcope.concepts.splits import Split
 from composcope.evaluation.accuracy import measure_accuracy
 from composcope.evaluation.factorization import measure_factorization
 from composcope.evaluation.orthogonality import measure_orthogonality
-from composcope.evaluation.protocol import Trial
 from composcope.evaluation.rank import measure_rank
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import train
 from composcope.evaluation.views import view_trials
 from composcope.probes.probe import Probe
+from composcope.probes.trials import Trial
 from composcope.results import combine
 
 FOLDER = Path(__file__).parents[2] / "shared" / "reference"

@@ -8,6 +8,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from composcope import audit
+from composcope.declarations.analyses import EXPERIMENTS_ON_DATA
 from composcope.files.labelled import open_embeddings
 from composcope.planning.config import load_config
 from workflows import ROOT, Project
@@ -15,7 +16,9 @@ from workflows import ROOT, Project
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("run"))
+    project = Project(
+        tmp_path_factory.mktemp("run"), run={"experiments": list(EXPERIMENTS_ON_DATA)}
+    )
     assert project.run().encoded == 36
     return project
 
@@ -25,13 +28,26 @@ def test_a_run_ends_in_a_report_and_a_second_does_nothing(finished):
     assert "Nothing to be done" in finished.run().output
 
 
-def test_the_stages_and_audit_give_the_same_numbers(finished):
+def test_the_stages_and_audit_give_the_same_tables(finished, tmp_path):
     with open_embeddings(finished.folder / "results/embeddings/small/pixels.h5") as file:
         assert (file.vectors.shape, file.vectors.dtype) == ((36, 48), np.float32)
         assert file.provenance["devices"] == ["cpu"]
         result = audit(file.vectors, file.labels.space.decode(file.labels.codes), "lda", shuffles=1)
-    staged = finished.table("metrics.csv").drop(columns=["dataset", "model"])
-    pd.testing.assert_frame_equal(staged, result.metrics, atol=1e-6)
+    result.save(tmp_path, dataset="small", model="pixels")
+    staged, direct = (
+        {
+            path.name: pd.read_csv(path)
+            for path in [root / "metrics.csv", *root.glob("tables/*")]
+            if path.suffix
+        }
+        for root in (finished.folder / "results", tmp_path)
+    )
+    assert set(staged) - set(direct) == {"duplicates.csv", "examples.csv"}  # These need images.
+    # These three say how each was run.
+    for name in set(direct) - {"config.csv", "provenance.csv", "warnings.csv"}:
+        ours = staged[name].drop(columns=["image", "control"], errors="ignore")
+        theirs = direct[name].drop(columns="control", errors="ignore")
+        pd.testing.assert_frame_equal(ours, theirs, atol=1e-5, obj=name)
 
 
 def test_results_record_how_they_were_made(finished):

@@ -1,5 +1,6 @@
 """`audit`: every metric for embeddings in memory, by the same functions as the workflow's."""
 
+import inspect
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -9,22 +10,18 @@ from typing import Any
 
 import pandas as pd
 
-from composcope import __version__
+from composcope import assembly
 from composcope.concepts.supports import DEFAULT_SUPPORTS, make_rules
 from composcope.datasets.describe import describe_labels
-from composcope.evaluation.accuracy import measure_accuracy
-from composcope.evaluation.comparison import compare_models
-from composcope.evaluation.desiderata import desiderata_probe, measure_desiderata
-from composcope.evaluation.factorization import measure_factorization
-from composcope.evaluation.interactions import measure_interactions
-from composcope.evaluation.orthogonality import measure_orthogonality
-from composcope.evaluation.protocol import Protocol, run_trials
-from composcope.evaluation.rank import measure_rank
+from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, Analysis, chosen
+from composcope.declarations.entries import load
+from composcope.declarations.settings import ModelFacts, Support
+from composcope.evaluation.protocol import run_trials
+from composcope.evaluation.running import Evaluation
 from composcope.evaluation.sample import Sample
-from composcope.evaluation.views import view_trials
 from composcope.inputs import Inputs, in_memory, lists_of_values, pair_up
 from composcope.messages import unknown
-from composcope.provenance import NUMERICAL_LIBRARIES, provenance_table, versions
+from composcope.probes.trials import Protocol
 from composcope.results import Results, combine
 
 
@@ -87,24 +84,18 @@ class Audit:
 
 
 def named_results(
-    audits: Mapping[str, Audit],
-    dataset: str,
-    controls: Sequence[str] = (),
-    facts: Mapping[str, Mapping[str, str]] | None = None,
+    audits: Mapping[str, Audit], dataset: str, controls: Sequence[str] = ()
 ) -> Results:
     """Audits of one label table, joined as the workflow joins its models."""
+    models = []
+    for name, each in audits.items():
+        facts = ModelFacts(
+            model=name, control=name in controls, series=name, layer=None, step=None, parent=None
+        )
+        results = assembly.named(each._measured, dataset, facts)
+        models.append(results.about(name) if len(audits) > 1 else results)
     first = next(iter(audits.values()))
-    parts = [
-        first._data.labelled(dataset=dataset),
-        Results({"config": provenance_table(first._settings)}),
-    ]
-    for model, each in audits.items():
-        row = {"dataset": dataset, "model": model, "control": model in controls, "series": model}
-        parts.append(Results({"models": pd.DataFrame([row | {"layer": None, "step": None}])}))
-        source = Results({"provenance": provenance_table(facts[model] if facts else {})})
-        measured = combine([each._measured, source]).labelled(dataset=dataset, model=model)
-        parts.append(measured.about(model) if len(audits) > 1 else measured)
-    return compare_models(combine(parts))
+    return assembly.of_a_run({dataset: first._data}, models, first._settings)
 
 
 def audit(
@@ -117,7 +108,8 @@ def audit(
     seed: int = 0,
     *,
     text_embeddings: Mapping[str, Any] | None = None,
-    supports: Sequence[str | Mapping[str, Any]] = DEFAULT_SUPPORTS,
+    supports: Sequence[Support] = DEFAULT_SUPPORTS,
+    experiments: Sequence[str] = EXPERIMENTS_ON_DATA,
     drop: Mapping[str, Any] | None = None,
 ) -> Audit:
     """Measure how nearly embeddings are sums of orthogonal, low-rank concept factors.
@@ -147,6 +139,8 @@ def audit(
         The training supports on which transfer, stability and divisibility are measured: "cross",
         "binary", {"diagonal": k}, {"fraction": f}, {"size": n} or {"combinations": [...]}.
         An empty list skips them, which more than halves the time.
+    experiments : list
+        The optional analyses to run, among "desiderata", "interactions" and "retrieval".
     drop : mapping from a concept to a list of values
         Rows with these labels are left out, as with {"colour": ["NA", None], "size": [-1]}.
 
@@ -158,7 +152,7 @@ def audit(
     protocol = Protocol(probe, scoring, folds, shuffles, seed)
     vectors, source = in_memory(embeddings, labels)
     given = pair_up(vectors, source, {"drop": lists_of_values(drop or {})})
-    result = audit_inputs(given, protocol, text_embeddings, supports)
+    result = audit_inputs(given, protocol, text_embeddings, supports, experiments)
     for warning in result.warnings:
         warnings.warn(warning, AuditWarning, stacklevel=2)
     return result
@@ -168,27 +162,27 @@ def audit_inputs(
     given: Inputs,
     protocol: Protocol,
     text_embeddings: Mapping[str, Any] | None,
-    supports: Sequence[str | Mapping[str, Any]],
+    supports: Sequence[Support],
+    experiments: Sequence[str],
 ) -> Audit:
-    embeddings, space, codes = given.matrix, given.space, given.codes
-    probe, scoring, seed = protocol.probe, protocol.scoring, protocol.seed
-    sample = Sample(embeddings, space, codes, protocol.normalises, given.rows)
-    make_rules(supports, space, sample.combinations)  # Refuses a bad one before the long work.
-    trials = run_trials(sample, protocol, text_embeddings)
-    views = view_trials(sample, trials, scoring)
-    geometry = (measure_factorization, measure_orthogonality, measure_rank)
-    measured = combine(
-        [measure_accuracy(sample, trials), *(each(sample, views) for each in geometry)]
-    )
-    facts = {"composcope": __version__, "analysis_versions": versions(NUMERICAL_LIBRARIES)}
-    parts = [
-        measured.labelled(probe=probe, scoring=scoring),
-        Results({"provenance": provenance_table(facts | given.facts)}, given.matching_warnings),
-    ]
-    plain = Sample(embeddings, space, codes) if protocol.normalises else sample
-    parts += [
-        measure_desiderata(plain, supports, desiderata_probe(probe), seed),
-        measure_interactions(plain),
-    ]
-    described = combine([Results({}, given.label_warnings), describe_labels(space, codes)])
-    return Audit(described, combine(parts), asdict(protocol) | {"supports": supports})
+    for name in set(experiments) - set(EXPERIMENTS_ON_DATA):
+        raise unknown("experiment", name, EXPERIMENTS_ON_DATA)
+    plain = Sample(given.matrix, given.space, given.codes, row_numbers=given.rows)
+    make_rules(supports, plain.space, plain.combinations)  # Refuses a bad one before the long work.
+    settings = asdict(protocol) | {"supports": supports}
+
+    def settings_of(analysis: Analysis) -> dict[str, Any]:
+        wanted = inspect.signature(load(analysis.run)).parameters
+        return {name: value for name, value in settings.items() if name in wanted}
+
+    sample = Sample(given.matrix, given.space, given.codes, True) if protocol.normalises else plain
+    evaluation = Evaluation(sample, protocol, run_trials(sample, protocol, text_embeddings))
+    parts = [Results({}, given.matching_warnings)]
+    for analysis in chosen(("trials", "views"), [*experiments]):
+        parts.append(evaluation.measure(analysis, **settings_of(analysis)))
+    for analysis in chosen(("sample",), [*experiments]):
+        parts.append(load(analysis.run)(plain, **settings_of(analysis)))
+
+    main = {"probe": protocol.probe, "scoring": protocol.scoring}
+    described = [Results({}, given.label_warnings), describe_labels(given.space, given.codes)]
+    return Audit(combine(described), assembly.of_one_model(parts, main, given.facts), settings)

@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from composcope import __version__
+from composcope.declarations.probes import PROBES, SCORINGS
 from composcope.messages import missing_extra
 
 
@@ -50,8 +51,8 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
     add("--concepts", nargs="+", metavar="COLUMN", help="default: all but those that identify rows")
     add("--image-column", metavar="COLUMN", help="the column that names the images")
     add("--key", help="the array to use, in a file that holds several")
-    add("--probe", choices=["logistic", "lda", "adam", "text"], default="logistic")
-    add("--scoring", choices=["held_out", "paper"], default="held_out")
+    add("--probe", choices=list(PROBES), default="logistic")
+    add("--scoring", choices=SCORINGS, default="held_out")
     add("--folds", type=int, default=5, help="default: 5")
     add("--shuffles", type=int, default=5, help="runs that give the chance levels (default: 5)")
     add("--seed", type=int, default=0, help="default: 0")

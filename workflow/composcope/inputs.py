@@ -12,6 +12,7 @@ from composcope.concepts.identifiers import as_ids, default_concepts, identifies
 from composcope.concepts.space import ConceptSpace, encode_labels, label_frame
 from composcope.datasets.selection import select
 from composcope.datasets.source import Source, numbered
+from composcope.declarations.settings import DatasetSettings
 from composcope.matrices import Vectors, as_matrix, rows_view
 
 
@@ -28,7 +29,7 @@ class Inputs:
     matching_warnings: list[str]
 
 
-def pair_up(vectors: Vectors, source: Source, selection: Mapping[str, Any]) -> Inputs:
+def pair_up(vectors: Vectors, source: Source, selection: DatasetSettings) -> Inputs:
     table = select(source.labels, selection)
     space, codes = encode_labels(table)
     chosen = table.index.to_numpy()

@@ -1,17 +1,10 @@
 """The facts that a result records about how it was made."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from importlib.metadata import version
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
-
-NUMERICAL_LIBRARIES = ("numpy", "scipy", "pandas")
-
-
-def versions(libraries: Iterable[str]) -> dict[str, str]:
-    return {library: version(library) for library in libraries}
 
 
 def provenance_table(facts: Mapping[str, Any]) -> pd.DataFrame:

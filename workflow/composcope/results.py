@@ -43,12 +43,15 @@ def combine(parts: Iterable[Results]) -> Results:
     return Results(stacked, list(warnings))
 
 
-def first_protocol(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows of the first probe and scoring, which is the run's main one."""
-    if table.empty:
-        return table
-    protocols = table[["probe", "scoring"]]
-    return table[(protocols == protocols.iloc[0]).all(axis=1)]
+def main_rows(tables: Mapping[str, pd.DataFrame], name: str) -> pd.DataFrame:
+    """A table's rows for the run's main probe and scoring. There may be none."""
+    if name not in tables or tables[name].empty:
+        return tables.get(name, pd.DataFrame())
+    evaluations = tables["evaluations"]
+    probe, scoring = evaluations.loc[evaluations["main"], ["probe", "scoring"]].iloc[0]
+    table = tables[name]
+    main: pd.DataFrame = table[(table["probe"] == probe) & (table["scoring"] == scoring)]
+    return main
 
 
 def of_dataset(tables: Mapping[str, pd.DataFrame], dataset: str) -> dict[str, pd.DataFrame]:

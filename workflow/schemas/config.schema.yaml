@@ -18,11 +18,11 @@ properties:
           additionalProperties: false
           required: [probe, scoring]
           properties:
-            probe: {enum: [logistic, lda, adam, text]}
-            scoring: {enum: [held_out, paper]}
+            probe: {$ref: "#/$defs/probe"}
+            scoring: {$ref: "#/$defs/scoring"}
       experiments:
         $ref: "#/$defs/names"
-        items: {enum: [desiderata, interactions, retrieval, theory, circles, table1, signature_claims]}
+        items: {$ref: "#/$defs/experiment"}
   evaluation:
     type: object
     additionalProperties: false
@@ -50,6 +50,11 @@ properties:
     additionalProperties: {$ref: "#/$defs/model"}
 
 $defs:
+  # The choices for these four, and the keys of each kind, come from composcope/declarations/.
+  probe: {}
+  scoring: {}
+  experiment: {}
+  kind: {}
   text: {type: string, minLength: 1}
   count: {type: integer, minimum: 1}
   seed: {type: integer, minimum: 0}
@@ -84,8 +89,7 @@ $defs:
     additionalProperties: false
     required: [kind]
     properties:
-      kind:
-        enum: [sprites, digits, dsprites, mpi3d, pug-animals, shapes3d, table, folder, embeddings]
+      kind: {$ref: "#/$defs/kind"}
       concepts: {$ref: "#/$defs/names", minItems: 2}
       keep: {$ref: "#/$defs/values"}
       drop: {$ref: "#/$defs/values"}
@@ -137,31 +141,6 @@ $defs:
           orientation: {$ref: "#/$defs/numbers"}
           x: {$ref: "#/$defs/fractions"}
           y: {$ref: "#/$defs/fractions"}
-    allOf:
-      - if: {properties: {kind: {enum: [sprites]}}}
-        else: {propertyNames: {not: {enum: [grid, resolution]}}}
-      - if: {properties: {kind: {enum: [digits]}}}
-        else: {propertyNames: {not: {enum: [images_each]}}}
-      - if: {properties: {kind: {enum: [mpi3d]}}}
-        else: {propertyNames: {not: {enum: [variant]}}}
-      - if: {properties: {kind: {enum: [dsprites, mpi3d, shapes3d]}}}
-        else: {propertyNames: {not: {enum: [sha256]}}}
-      - if: {properties: {kind: {enum: [dsprites, mpi3d, pug-animals, shapes3d]}}}
-        else: {propertyNames: {not: {enum: [url]}}}
-      - if: {properties: {kind: {enum: [dsprites, mpi3d, pug-animals, shapes3d, folder]}}}
-        else: {propertyNames: {not: {enum: [path]}}}
-      - if: {properties: {kind: {enum: [folder]}}}
-        then: {required: [path, pattern]}
-        else: {propertyNames: {not: {enum: [pattern]}}}
-      - if: {properties: {kind: {enum: [table, embeddings]}}}
-        then: {required: [labels]}
-        else: {propertyNames: {not: {enum: [labels, image_column, encoding]}}}
-      - if: {properties: {kind: {enum: [table, folder]}}}
-        else: {propertyNames: {not: {enum: [bits, frame]}}}
-      - if: {properties: {kind: {enum: [embeddings]}}}
-        then: {required: [embeddings]}
-        else: {propertyNames: {not: {enum: [embeddings, key]}}}
-
   model:
     type: object
     additionalProperties: false

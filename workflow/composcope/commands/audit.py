@@ -4,10 +4,10 @@ import json
 import sys
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import h5py
 import numpy as np
@@ -16,18 +16,18 @@ from composcope.api import Audit, audit_inputs, named_results
 from composcope.concepts.supports import DEFAULT_SUPPORTS
 from composcope.datasets.source import Source, numbered
 from composcope.datasets.table import read_labels
-from composcope.evaluation.protocol import Protocol
+from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, HEADLINES
+from composcope.declarations.settings import DatasetSettings
 from composcope.files.atomic import check_unchanged, statuses
 from composcope.files.digests import file_digest
 from composcope.files.labelled import open_embeddings
 from composcope.files.vectors import open_arrays, open_vectors
 from composcope.inputs import pair_up
 from composcope.messages import listing, unknown
+from composcope.probes.trials import Protocol
 from composcope.report.findings import findings
 from composcope.report.folder import check_folder, write_folder
 from composcope.results import Results
-
-_SUMMARY = ["accuracy", "r2_whitened", "r2_logit", "r2_raw", "cosine_across"]
 
 
 def main(arguments: Namespace) -> int:
@@ -42,11 +42,8 @@ def main(arguments: Namespace) -> int:
     selection = _selection(arguments)
     source = _labels(arguments, selection)
     audits = {name: _audit_file(path, source, selection, arguments) for name, path in files.items()}
-    facts = {
-        name: {"file": path.name, "file_sha256": file_digest(path)} for name, path in files.items()
-    }
     check_unchanged(before)
-    results = named_results(audits, dataset, arguments.control, facts)
+    results = named_results(audits, dataset, arguments.control)
     write_folder(arguments.out, results)
     failures = _failures(audits, arguments)
     for warning in results.warnings:
@@ -69,18 +66,17 @@ def model_names(paths: Sequence[Path]) -> list[str]:
     raise ValueError("An embeddings file is named twice.")
 
 
-def _selection(arguments: Namespace) -> dict[str, Any]:
+def _selection(arguments: Namespace) -> DatasetSettings:
     """The flags that choose rows and columns, as a data set's settings."""
     drop = defaultdict(list)
     for name, value in arguments.drop:
         drop[name].append(value)
     keys = ("labels", "concepts", "image_column", "encoding")
-    return {key: getattr(arguments, key) for key in keys if getattr(arguments, key)} | {
-        "drop": drop
-    }
+    given = {key: getattr(arguments, key) for key in keys if getattr(arguments, key)}
+    return cast(DatasetSettings, given | {"drop": drop})
 
 
-def _labels(arguments: Namespace, selection: Mapping[str, Any]) -> Source:
+def _labels(arguments: Namespace, selection: DatasetSettings) -> Source:
     if arguments.labels:
         return read_labels(selection, in_order=True)
     stored = []
@@ -97,7 +93,7 @@ def _labels(arguments: Namespace, selection: Mapping[str, Any]) -> Source:
 
 
 def _audit_file(
-    path: Path, source: Source, selection: Mapping[str, Any], arguments: Namespace
+    path: Path, source: Source, selection: DatasetSettings, arguments: Namespace
 ) -> Audit:
     protocol = Protocol(
         **{field.name: getattr(arguments, field.name) for field in fields(Protocol)}
@@ -110,8 +106,9 @@ def _audit_file(
             )
         try:
             given = pair_up(vectors, source, selection)
+            given.facts.update(file=path.name, file_sha256=file_digest(path))
             text = _text_embeddings(arguments.text_embeddings, given.space.names)
-            return audit_inputs(given, protocol, text, supports)
+            return audit_inputs(given, protocol, text, supports, EXPERIMENTS_ON_DATA)
         except ValueError as error:
             files = f"{path} with {arguments.labels}" if arguments.labels else path
             raise ValueError(f"{files}: {error}") from error
@@ -150,9 +147,9 @@ def _failures(audits: dict[str, Audit], arguments: Namespace) -> list[str]:
 def _summary(results: Results, report: Path) -> str:
     metrics = results.tables["metrics"]
     overall = metrics[metrics["concept"] == ""]
-    table = overall.pivot(index="model", columns="metric", values="value").loc[
-        overall["model"].unique(), _SUMMARY
-    ]
+    table = overall.pivot(index="model", columns="metric", values="value").reindex(
+        index=overall["model"].unique(), columns=HEADLINES
+    )
     text = table.rename_axis(index=None, columns=None).to_string(
         float_format="{:.3f}".format, na_rep="-"
     )

@@ -17,18 +17,20 @@ DEFAULT_SUPPORTS: tuple[str | dict[str, Any], ...] = (
     {"diagonal": 2},
     *({"fraction": share} for share in (0.05, 0.1, 0.25, 0.5, 0.9)),
 )
-# Matches the names of the rules that draw combinations uniformly.
-RANDOM_SUPPORTS = r"(fraction|size) |binary$"
 _FORMS = "'cross', 'binary', {fraction: f}, {size: n}, {diagonal: k} or {combinations: [...]}"
 
 
 @dataclass(frozen=True)
 class Rule:
-    """`draw` gives a valid support, as a mask over the combinations that have images."""
+    """`draw` gives a valid support, as a mask over the combinations that have images.
+
+    A `random` rule draws combinations uniformly, with no structure. A `fixed` one has one support.
+    """
 
     name: str
     draw: Callable[[np.random.Generator], Mask]
-    random: bool = True
+    random: bool = False
+    fixed: bool = False
 
 
 def make_rules(
@@ -52,13 +54,15 @@ def _rule(spec: str | Mapping[str, Any], space: ConceptSpace, combinations: Inte
         case "cross":
             return Rule("cross", lambda rng: cross(combinations, combinations[rng.integers(count)]))
         case "binary":
-            return Rule("binary", of_size(2 ** (len(space.names) - 1) + 1))
+            return Rule("binary", of_size(2 ** (len(space.names) - 1) + 1), random=True)
         case {"fraction": Real() as share} if 0 < float(share) < 1 and len(spec) == 1:
             return Rule(
-                f"fraction {float(share):g}", of_size(min(round(float(share) * count), count - 1))
+                f"fraction {float(share):g}",
+                of_size(min(round(float(share) * count), count - 1)),
+                random=True,
             )
         case {"size": Integral() as size} if int(size) > 1 and len(spec) == 1:
-            return Rule(f"size {size}", of_size(int(size)))
+            return Rule(f"size {size}", of_size(int(size)), random=True)
         case {"diagonal": Integral() as k} if int(k) > 0 and len(spec) == 1:
             return Rule(
                 f"diagonal {k}", lambda rng: diagonal(combinations, space.sizes, int(k), rng)
@@ -70,7 +74,7 @@ def _rule(spec: str | Mapping[str, Any], space: ConceptSpace, combinations: Inte
                     f"The named support must leave some of the {count} combinations unseen and "
                     f"hold 2 or more, but holds {named.sum()}."
                 )
-            return Rule(str(rest.get("name", "named")), lambda _: named, random=False)
+            return Rule(str(rest.get("name", "named")), lambda _: named, fixed=True)
     raise ValueError(f"A support must be {_FORMS}, not {spec!r}.")
 
 

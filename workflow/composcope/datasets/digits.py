@@ -5,7 +5,7 @@ Digits" (UCI Machine Learning Repository, CC BY 4.0).
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 from composcope.arrays import Integers
 from composcope.datasets.source import Source, grid_labels, numbered
+from composcope.declarations.settings import DatasetSettings
 from composcope.files.images import Pixels
 
 _GRID: dict[str, list[Any]] = {
@@ -24,7 +25,7 @@ _GRID: dict[str, list[Any]] = {
 _SIDE, _MARGIN = 48, 8
 
 
-def read(settings: Mapping[str, Any]) -> Source:
+def read(settings: DatasetSettings) -> Source:
     from sklearn.datasets import load_digits
 
     scans = load_digits()

@@ -11,7 +11,7 @@ from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.file_download import http_get
 from tqdm import tqdm
 
-from composcope.datasets.publications import Publication
+from composcope.declarations.datasets import Publication
 from composcope.files.digests import data_digest, file_digest
 from composcope.files.store import Store
 
@@ -27,7 +27,7 @@ def local_files(source: Publication, path: Path) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise ValueError(f"The path {path} does not exist.")
-    patterns = ["labels_pug_animal.csv", "*.parquet"] if source.members else [Path(source.url).name]
+    patterns = source.local or [Path(source.url).name]
     for pattern in patterns:
         if found := sorted(path.glob(pattern)) or sorted(path.glob(f"*/{pattern}")):
             return found

@@ -2,22 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from natsort import natsorted
 from PIL import Image
 
 from composcope.datasets.source import Source, image_files
+from composcope.declarations.settings import DatasetSettings
 from composcope.messages import listing
 
 _FIELD = re.compile(r"(\{[^{}/]+\}|\*)")
 
 
-def read(settings: Mapping[str, Any]) -> Source:
+def read(settings: DatasetSettings) -> Source:
     root, pattern = Path(settings["path"]), settings["pattern"].replace("\\", "/")
     if not root.is_dir():
         raise ValueError(f"The folder {root} does not exist.")

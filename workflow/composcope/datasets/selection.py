@@ -1,6 +1,6 @@
 """Choose a data set's rows and concepts: keep, drop, bin, thin, then sample."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,22 +10,20 @@ import pandas as pd
 from composcope.arrays import Integers
 from composcope.concepts.space import encode_column, encode_labels
 from composcope.concepts.spelling import means_no_label
+from composcope.declarations.settings import DatasetSettings
 from composcope.messages import unknown
 
-_STEPS = ("keep", "drop", "bin", "thin")
 _CANDIDATES = 32
 
 
-def columns_used(settings: Mapping[str, Any]) -> list[str]:
+def columns_used(settings: DatasetSettings) -> list[str]:
     """The columns that the settings mention, concepts first."""
-    named = [
-        *settings.get("concepts", []),
-        *(name for step in _STEPS for name in settings.get(step, {})),
-    ]
+    steps = (settings.get("keep"), settings.get("drop"), settings.get("bin"), settings.get("thin"))
+    named = [*settings.get("concepts", []), *(name for step in steps for name in step or ())]
     return list(dict.fromkeys(named))
 
 
-def select(table: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
+def select(table: pd.DataFrame, settings: DatasetSettings) -> pd.DataFrame:
     """The chosen rows of the concept columns. The index holds their row numbers."""
     for name in columns_used(settings):
         if name not in table:
@@ -46,7 +44,7 @@ def select(table: pd.DataFrame, settings: Mapping[str, Any]) -> pd.DataFrame:
             raise ValueError(f"Cannot thin {name!r} to {steps} steps: it has {len(values)} values.")
         table = table[np.isin(codes, np.linspace(0, len(values) - 1, steps).round())]
     fixed = [name for name in columns_used(settings) if table[name].nunique() == 1]
-    table = table[settings.get("concepts") or [name for name in table if name not in fixed]]
+    table = table[settings.get("concepts") or [name for name in table.columns if name not in fixed]]
     if "sample" in settings:
         rng = np.random.default_rng(settings.get("seed", 0))
         table = table.iloc[balanced_sample(encode_labels(table)[1], settings["sample"], rng)]

@@ -1,6 +1,6 @@
 """Anti-aliased flat shapes on black, drawn on a configurable grid."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from PIL import Image, ImageColor, ImageDraw
 
 from composcope.arrays import Floats, Integers
 from composcope.datasets.source import Source, grid_labels, numbered
+from composcope.declarations.settings import DatasetSettings
 from composcope.files.images import Pixels
 from composcope.messages import unknown
 
@@ -61,7 +62,7 @@ def draw(
     return np.asarray(np.rint(coverage[..., None] * ImageColor.getrgb(colour)[:3]), np.uint8)
 
 
-def read(settings: Mapping[str, Any]) -> Source:
+def read(settings: DatasetSettings) -> Source:
     grid = GRID | settings.get("grid", {})
     resolution = settings.get("resolution", RESOLUTION)
     for shape in grid["shape"]:

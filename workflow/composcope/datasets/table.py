@@ -1,23 +1,22 @@
 """A user's label table, with their images or for their ready embeddings."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from composcope.concepts.identifiers import default_concepts, identifies_rows
 from composcope.datasets.selection import columns_used
 from composcope.datasets.source import Source, image_files, numbered
+from composcope.declarations.settings import DatasetSettings
 from composcope.files.headers import NUMBER, column_key
 from composcope.files.tables import read_table
 
 
-def read_labels(settings: Mapping[str, Any], in_order: bool = False) -> Source:
+def read_labels(settings: DatasetSettings, in_order: bool = False) -> Source:
     """By default, columns that the settings mention come last, unless `in_order` is set."""
     return _read(settings, in_order)[0]
 
 
-def read_images(settings: Mapping[str, Any]) -> Source:
+def read_images(settings: DatasetSettings) -> Source:
     source, names = _read(settings)
     if names is None:
         raise ValueError(
@@ -28,7 +27,7 @@ def read_images(settings: Mapping[str, Any]) -> Source:
     return replace(images, warnings=source.warnings)
 
 
-def _read(settings: Mapping[str, Any], in_order: bool = False) -> tuple[Source, list[str] | None]:
+def _read(settings: DatasetSettings, in_order: bool = False) -> tuple[Source, list[str] | None]:
     """The labels, and the images' names if the table has them."""
     wanted, image_column = columns_used(settings), settings.get("image_column")
     expected = [*wanted, *filter(None, [image_column])]

@@ -1,7 +1,7 @@
 """Load a backend, and stream images through it."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -12,15 +12,17 @@ from typing import Any
 import numpy as np
 
 from composcope.arrays import Floats
+from composcope.declarations.entries import backend_module
+from composcope.declarations.settings import ModelSettings
 from composcope.encoders.contract import Encoder, Options, Weights
 from composcope.files.images import Pixels
 
 
 def backend(name: str) -> ModuleType:
-    return import_module(f"composcope.encoders.{name}_backend")
+    return import_module(f"composcope.{backend_module(name)}")
 
 
-def locate_weights(settings: Mapping[str, Any]) -> Weights:
+def locate_weights(settings: ModelSettings) -> Weights:
     module = backend(settings["backend"])
     try:
         weights: Weights = module.locate(settings)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from composcope.arrays import Integers, Mask
-from composcope.evaluation.protocol import Trial
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Score, metric_results
 from composcope.messages import listing
 from composcope.probes.probe import Probe
+from composcope.probes.trials import Trial
 from composcope.results import Results
 
 

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -13,7 +13,9 @@ from tqdm import tqdm
 
 from composcope.arrays import Floats, Mask
 from composcope.concepts.design import concept_slices, design_rank, full_rank, sampled_grid
-from composcope.concepts.supports import Rule, make_rules
+from composcope.concepts.supports import DEFAULT_SUPPORTS, Rule, make_rules
+from composcope.declarations.probes import PROBES
+from composcope.declarations.settings import Support
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import NEVER, train
 from composcope.evaluation.views import fit_means
@@ -25,7 +27,7 @@ from composcope.results import Results
 DRAWS_IF_SMALL, DRAWS_IF_LARGE, SMALL_IMAGES = 8, 3, 500
 MOST_SCORED = 20_000
 MOST_SYNTHESISED = 2_000
-_COLUMNS = ["support", "coverage", "metric", "value", "low", "high"]
+_COLUMNS = ["support", "coverage", "metric", "value", "low", "high", "random"]
 _SUPPORT_COLUMNS = [
     "support",
     "draw",
@@ -39,16 +41,14 @@ _SUPPORT_COLUMNS = [
 Estimate = tuple[str, float, float, float]
 
 
-def desiderata_probe(probe: str) -> str:
-    """These need many fits, each run to convergence, so they use one of the convex probes."""
-    return "lda" if probe == "lda" else "logistic"
-
-
 def measure_desiderata(
-    sample: Sample, supports: Sequence[str | Mapping[str, Any]], probe: str, seed: int
+    sample: Sample, supports: Sequence[Support] | None, probe: str, seed: int
 ) -> Results:
-    rules = make_rules(supports, sample.space, sample.combinations)
-    study = _Study(sample, probe, seed)
+    rules = make_rules(
+        DEFAULT_SUPPORTS if supports is None else supports, sample.space, sample.combinations
+    )
+    # These need many fits, each run to convergence, so they use one of the convex probes.
+    study = _Study(sample, probe if PROBES[probe].streams else "logistic", seed)
     for rule in tqdm(rules, "Supports", unit="rule", delay=10):
         study.add(rule)
     sizes = sample.space.sizes
@@ -109,7 +109,7 @@ class _Study:
             *_stability(logits, sizes),
             _spread("divisibility", [_divisibility(probe, rng) for probe in probes]),
         ]
-        self.estimates += [(*key, *each) for each in estimates]
+        self.estimates += [(*key, *each, rule.random) for each in estimates]
         usable = [
             draw
             for draw, mask in enumerate(masks)
@@ -118,14 +118,20 @@ class _Study:
         if usable:
             synthesised = [self._synthesised_accuracy(masks[draw], rng) for draw in usable]
             self.synthesis.append(
-                (*key, *_spread("transfer_direct", [accuracies[draw] for draw in usable]))
+                (
+                    *key,
+                    *_spread("transfer_direct", [accuracies[draw] for draw in usable]),
+                    rule.random,
+                )
             )
-            self.synthesis.append((*key, *_spread("transfer_synthesised", synthesised)))
+            self.synthesis.append(
+                (*key, *_spread("transfer_synthesised", synthesised), rule.random)
+            )
 
     def _draws(self, rule: Rule, rng: np.random.Generator) -> list[Mask]:
         """Distinct supports that hold two combinations and leave a scored one unseen."""
         found: dict[bytes, Mask] = {}
-        for _ in range(4 * DRAWS_IF_SMALL if rule.random else 1):
+        for _ in range(1 if rule.fixed else 4 * DRAWS_IF_SMALL):
             mask = rule.draw(rng)
             if mask.sum() > 1 and not mask[self.sample.combination_of[self._rows]].all():
                 found[np.packbits(mask).tobytes()] = mask

@@ -1,8 +1,6 @@
 """A protocol decides the splits, and gives one fitted probe for each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,45 +12,10 @@ from composcope.concepts.space import ConceptSpace
 from composcope.concepts.splits import Split, fold_splits, single_split, testable
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import train
-from composcope.messages import unknown
-from composcope.probes.probe import Probe
 from composcope.probes.text import text_probe
+from composcope.probes.trials import Protocol, Trial
 
-PROBES = ("logistic", "lda", "adam", "text")
-SCORINGS = ("held_out", "paper")
 PAPER_HELD_OUT_SHARE = 0.1
-
-
-@dataclass(frozen=True)
-class Protocol:
-    probe: str = "logistic"
-    scoring: str = "held_out"
-    folds: int = 5
-    shuffles: int = 5
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.probe not in PROBES:
-            raise unknown("probe", self.probe, PROBES)
-        if self.scoring not in SCORINGS:
-            raise unknown("scoring", self.scoring, SCORINGS)
-        for name, least in (("folds", 2), ("shuffles", 0), ("seed", 0)):
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or int(value) < least:
-                raise ValueError(f"{name} must be a whole number from {least}, not {value!r}.")
-
-    @property
-    def normalises(self) -> bool:
-        """Whether the embeddings are scaled to unit length first, as zero-shot models expect."""
-        return self.probe == "text"
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A split, and the probe that was fitted on its training combinations."""
-
-    split: Split
-    probe: Probe
 
 
 def combinations_needed(space: ConceptSpace) -> int:

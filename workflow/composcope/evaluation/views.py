@@ -8,9 +8,10 @@ import numpy as np
 from composcope.arrays import Floats, Integers, Mask
 from composcope.concepts.design import design_rank, full_rank
 from composcope.concepts.splits import Split
-from composcope.evaluation.protocol import Trial, geometry_folds
+from composcope.evaluation.protocol import geometry_folds
 from composcope.evaluation.sample import Sample
 from composcope.geometry.additive import AdditiveFit, fit_additive, probe_span
+from composcope.probes.trials import Trial
 
 
 @dataclass(frozen=True)

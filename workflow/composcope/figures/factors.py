@@ -19,20 +19,20 @@ from composcope.figures.style import (
     wide,
 )
 from composcope.names import slug
-from composcope.results import first_protocol
+from composcope.results import main_rows
 
 _LABELS_SHOWN = 10
 
 
 def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
-    if len(spectra := first_protocol(tables["spectra"])):
+    if len(spectra := main_rows(tables, "spectra")):
         yield _spectra(spectra, looks)
-        metrics = first_protocol(tables["metrics"])
+        metrics = main_rows(tables, "metrics")
         ranks = metrics[metrics["metric"] == "rank95"]
         if ranks["value"].notna().any():
             yield _ranks(ranks, tables["counts"])
-    if "components" in tables:
-        for model, data in first_protocol(tables["components"]).groupby("model", sort=False):
+    if len(components := main_rows(tables, "components")):
+        for model, data in components.groupby("model", sort=False):
             yield _components(str(model), data)
 
 

@@ -2,24 +2,16 @@
 
 import warnings
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
-from composcope.figures import (
-    data,
-    factors,
-    generalization,
-    retrieval,
-    scores,
-    series,
-    signatures,
-    theory,
-)
+from composcope.declarations.analyses import ANALYSES
+from composcope.declarations.entries import load
+from composcope.figures import data, series
 from composcope.figures.style import Chart, Tables, house_style, model_looks
 from composcope.files.results import write_csv
 from composcope.names import shortened, slug
 from composcope.results import of_dataset
-
-_OF_A_DATASET = (scores, generalization, factors, series, retrieval, data)
 
 
 def render_all(tables: Tables, folder: Path) -> list[dict[str, str]]:
@@ -48,9 +40,15 @@ def _charts(tables: Tables) -> Iterator[tuple[str, str, Chart]]:
             name: table[table["model"].isin(list(looks))] if "model" in table else table
             for name, table in own.items()
         }
-        for module in _OF_A_DATASET:
-            for chart in module.charts(own if module is series else whole_models, looks):
-                yield f"dataset:{dataset}", shortened(f"{slug(dataset)}--{chart.name}"), chart
-    for section, charts in (("theory", theory.charts), ("signatures", signatures.charts)):
-        for chart in charts(tables):
-            yield section, f"{section}--{chart.name}", chart
+        of_analyses = (
+            load(analysis.charts)(whole_models, looks)
+            for analysis in ANALYSES
+            if analysis.charts and analysis.needs != "nothing"
+        )
+        for chart in chain(*of_analyses, series.charts(own, looks), data.charts(own, looks)):
+            yield f"dataset:{dataset}", shortened(f"{slug(dataset)}--{chart.name}"), chart
+    for analysis in ANALYSES:
+        if analysis.charts and analysis.needs == "nothing" and analysis.tables[0] in tables:
+            section = analysis.tables[0].partition("/")[0]
+            for chart in load(analysis.charts)(tables):
+                yield section, f"{section}--{chart.name}", chart

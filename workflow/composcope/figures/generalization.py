@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.lines import Line2D
 
-from composcope.concepts.supports import RANDOM_SUPPORTS
 from composcope.figures.data import image_rows
 from composcope.figures.scores import pair_matrices
 from composcope.figures.style import (
@@ -16,7 +15,6 @@ from composcope.figures.style import (
     panels,
     short,
 )
-from composcope.results import first_protocol
 
 _METRICS = {
     "transfer_mean": "accuracy on unseen, mean",
@@ -27,28 +25,14 @@ _METRICS = {
 }
 
 
-def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+def desiderata_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
     if len(tables.get("desiderata", ())):
         yield _desiderata(tables["desiderata"], looks)
     if len(tables.get("synthesis", ())):
         yield _synthesis(tables["synthesis"], looks)
-    angles = (
-        first_protocol(tables["angles"])
-        .query("quantity == 'smallest_angle'")
-        .dropna(subset="value")
-    )
-    if len(angles):
-        caption = (
-            "The smallest principal angle, in degrees, between the subspaces that hold 95% of two "
-            "concepts' factors. 90 is orthogonal; a light cell is a shared direction."
-        )
-        yield Chart(
-            "angles",
-            "How far apart are the concepts' subspaces?",
-            caption,
-            angles,
-            pair_matrices(angles, top=90, fmt=".0f"),
-        )
+
+
+def interaction_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
     if len(tables.get("interactions", ())):
         data = tables["interactions"]
         shown = data.assign(value=100 * data["share"])
@@ -70,7 +54,7 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
 
 def _desiderata(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
     figure, axes = panels(len(_METRICS), size=(3.0, 2.5))
-    is_random = data["support"].str.match(RANDOM_SUPPORTS)
+    is_random = data["random"]
     others = dict(zip(data.loc[~is_random, "support"].unique(), "PD^vs<>" * 9, strict=False))
     for panel, (metric, title) in zip(axes, _METRICS.items(), strict=True):
         for model, rows in data[data["metric"] == metric].sort_values("coverage").groupby("model"):

@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from composcope.declarations.analyses import METRICS
 from composcope.figures.style import (
-    METRIC_NAMES,
     Chart,
     Look,
     Tables,
@@ -19,14 +19,13 @@ from composcope.figures.style import (
     short,
     wide,
 )
-from composcope.results import first_protocol
+from composcope.results import main_rows
 
 _BARS = "Lines are 95% intervals over folds, black ticks are chance, and controls are grey."
 
 
-def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
-    metrics = tables["metrics"]
-    overall = metrics[metrics["concept"] == ""]
+def r2_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    overall = tables["metrics"].query("concept == ''")
     names = ["r2_whitened", "r2_logit", "accuracy"]
     if overall.loc[overall["metric"] == "r2_whitened", "value"].isna().all():
         names = ["r2_raw", "accuracy"]
@@ -42,7 +41,10 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
     )
     if len(compared):
         yield _r2_against_accuracy(compared, looks)
-    yield _accuracy_by_concept(first_protocol(metrics))
+
+
+def cosine_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    overall = tables["metrics"].query("concept == ''")
     if overall.loc[overall["metric"] == "cosine_across", "value"].notna().any():
         yield Chart(
             "cosines",
@@ -52,8 +54,23 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
             f"Noise is nearly orthogonal too, so compare with chance. {_BARS}",
             *_bars(overall, ["cosine_within", "cosine_across", "cosine_difference"], looks),
         )
-    if len(cosines := first_protocol(tables["cosines"]).dropna(subset="value")):
+    if len(cosines := main_rows(tables, "cosines").dropna(subset="value")):
         yield _cosine_matrices(cosines)
+    angles = (
+        main_rows(tables, "angles").query("quantity == 'smallest_angle'").dropna(subset="value")
+    )
+    if len(angles):
+        caption = (
+            "The smallest principal angle, in degrees, between the subspaces that hold 95% of two "
+            "concepts' factors. 90 is orthogonal; a light cell is a shared direction."
+        )
+        yield Chart(
+            "angles",
+            "How far apart are the concepts' subspaces?",
+            caption,
+            angles,
+            pair_matrices(angles, top=90, fmt=".0f"),
+        )
 
 
 def _bars(
@@ -70,7 +87,7 @@ def _bars(
             _draw_bars(
                 panel, group[group["metric"] == name].set_index("model").reindex(models), looks
             )
-            panel.set_xlabel(METRIC_NAMES[name])
+            panel.set_xlabel(METRICS[name].label)
         axes[row * len(names)].set_title(protocol_name(*protocol), loc="left", fontweight="bold")
     return data, figure
 
@@ -114,7 +131,8 @@ def _r2_against_accuracy(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
     )
 
 
-def _accuracy_by_concept(metrics: pd.DataFrame) -> Chart:
+def accuracy_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    metrics = main_rows(tables, "metrics")
     data = metrics[(metrics["metric"] == "accuracy") & (metrics["concept"] != "")]
     table = wide(data, "model", "concept")
     table = pd.concat(
@@ -123,7 +141,7 @@ def _accuracy_by_concept(metrics: pd.DataFrame) -> Chart:
     figure, (axes,) = panels(1, size=(2.2 + 0.55 * table.shape[1], 0.7 + 0.28 * len(table)))
     heat_map(axes, table)
     axes.set_title(protocol_name(*data.iloc[0][["probe", "scoring"]]))
-    return Chart(
+    yield Chart(
         "accuracy",
         "Which concepts can be read?",
         "Accuracy on unseen combinations, for each concept. The last row is the first model's "

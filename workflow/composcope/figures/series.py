@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from composcope.declarations.analyses import HEADLINES, METRICS
 from composcope.figures.style import (
-    METRIC_NAMES,
     Chart,
     Look,
     Tables,
     model_legend,
     panels,
 )
-from composcope.results import first_protocol
+from composcope.results import main_rows
 
 _AXES = {
     "layer": (
@@ -26,14 +26,12 @@ _AXES = {
 
 
 def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
-    metrics = first_protocol(tables["metrics"])
-    overall = metrics[
-        (metrics["concept"] == "") & metrics["metric"].isin(list(METRIC_NAMES))
-    ].merge(tables["models"])
+    metrics = main_rows(tables, "metrics")
+    overall = metrics[(metrics["concept"] == "") & metrics["metric"].isin(HEADLINES)].merge(
+        tables["models"]
+    )
     if len(layers := overall.dropna(subset="layer")):
-        yield _chart(
-            "layer", layers.assign(line=layers["model"].str.rpartition("@")[0]), overall, looks
-        )
+        yield _chart("layer", layers.assign(line=layers["parent"]), overall, looks)
     if len(steps := overall[overall["layer"].isna()].dropna(subset="step")):
         steps = steps.sort_values("step")
         yield _chart(
@@ -45,8 +43,8 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
 
 
 def _chart(axis: str, data: pd.DataFrame, overall: pd.DataFrame, looks: dict[str, Look]) -> Chart:
-    figure, axes = panels(len(METRIC_NAMES), 4, size=(2.6, 2.0))
-    for panel, (metric, title) in zip(axes, METRIC_NAMES.items(), strict=True):
+    figure, axes = panels(len(HEADLINES), 3, size=(2.6, 2.0))
+    for panel, metric in zip(axes, HEADLINES, strict=True):
         for line, rows in data[data["metric"] == metric].sort_values(axis).groupby("line"):
             look, places = looks[str(line)], rows[axis].astype(float)
             panel.plot(places, rows["value"], color=look.colour, marker=look.marker)
@@ -59,7 +57,7 @@ def _chart(axis: str, data: pd.DataFrame, overall: pd.DataFrame, looks: dict[str
                     (overall["model"] == line) & (overall["metric"] == metric), "value"
                 ]
                 panel.axhline(final.iloc[0], color=look.colour, linestyle="--", linewidth=0.8)
-        panel.set(title=title, ylim=(-0.05, 1.05))
+        panel.set(title=METRICS[metric].label, ylim=(-0.05, 1.05))
         panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     figure.supxlabel(axis, fontsize="medium")
     model_legend(figure, looks, list(data["line"].unique()))

@@ -24,17 +24,20 @@ _METHODS = {
 }
 
 
-def charts(tables: Tables) -> Iterator[Chart]:
-    if "signatures/circles" in tables:
-        yield _arcs(tables["arcs"])
-        yield _circles(tables["signatures/circles"])
-    if "signatures/table1" in tables:
-        yield _table1(tables["signatures/table1"])
-        yield _curves(tables["curves"])
-        yield _unseen(tables["unseen_circles"])
-        yield _noise(tables["noise_sweep"])
-    if "signatures/claims" in tables:
-        yield claims_chart(tables["signatures/claims"])
+def circle_charts(tables: Tables) -> Iterator[Chart]:
+    yield _arcs(tables["arcs"])
+    yield _circles(tables["signatures/circles"])
+
+
+def table1_charts(tables: Tables) -> Iterator[Chart]:
+    yield _table1(tables["signatures/table1"])
+    yield _curves(tables["curves"])
+    yield _unseen(tables["unseen_circles"])
+    yield _noise(tables["noise_sweep"])
+
+
+def claim_charts(tables: Tables) -> Iterator[Chart]:
+    yield claims_chart(tables["signatures/claims"])
 
 
 def _arcs(data: pd.DataFrame) -> Chart:

@@ -23,16 +23,6 @@ COLOURS = [colour for index, colour in enumerate(sns.color_palette("colorblind")
 _GREYS = ["0.45", "0.7", "0.25"]
 _MARKERS = "osD^vP"
 
-METRIC_NAMES = {
-    "r2_whitened": "whitened R²",
-    "r2_logit": "logit R²",
-    "r2_raw": "raw R²",
-    "accuracy": "accuracy",
-    "cosine_within": "|cos| within a concept",
-    "cosine_across": "|cos| across concepts",
-    "cosine_difference": "|cos| of difference vectors",
-}
-
 
 @dataclass(frozen=True)
 class Chart:

@@ -19,8 +19,6 @@ from composcope.figures.style import (
 
 
 def charts(tables: Tables) -> Iterator[Chart]:
-    if "theory/claims" not in tables:
-        return
     for name, title, caption, draw in (
         (
             "descent",

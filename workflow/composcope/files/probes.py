@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from composcope.concepts.splits import Split
-from composcope.evaluation.protocol import Protocol, Trial
 from composcope.files.formats import create_hdf5, open_hdf5
 from composcope.probes.probe import Probe
+from composcope.probes.trials import Protocol, Trial
 
 
 def write_trials(path: Path, protocol: Protocol, trials: Sequence[Trial]) -> None:

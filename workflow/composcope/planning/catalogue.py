@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..declarations.settings import ModelFacts
 from ..names import slug
 
 
@@ -21,6 +22,7 @@ class Model:
     series: str
     layer: int | None = None
     step: int | None = None
+    parent: str | None = None
 
     @property
     def may_read_text(self) -> bool:
@@ -29,10 +31,15 @@ class Model:
         dual = self.settings.get("backend") in ("open_clip", "transformers")
         return dual and trained and self.layer is None
 
-    def row(self) -> dict[str, Any]:
-        control = self.settings.get("control", False)
-        facts = {"series": self.series, "layer": self.layer, "step": self.step}
-        return {"model": self.name, "control": control, **facts}
+    def facts(self) -> ModelFacts:
+        return ModelFacts(
+            model=self.name,
+            control=self.settings.get("control", False),
+            series=self.series,
+            layer=self.layer,
+            step=self.step,
+            parent=self.parent,
+        )
 
 
 def expand_models(config: Mapping[str, Any]) -> dict[str, Model]:
@@ -50,7 +57,7 @@ def expand_models(config: Mapping[str, Any]) -> dict[str, Model]:
         for name, own, step in versions or [(series, settings, None)]:
             models.append(Model(name, slug(name), own, series, None, step))
             models += [
-                Model(f"{name}@layer{layer}", slug(name), own, series, layer, step)
+                Model(f"{name}@layer{layer}", slug(name), own, series, layer, step, name)
                 for layer in sorted(own.get("layers", []))
             ]
     by_slug = {slug(model.name): model for model in models}

@@ -2,10 +2,13 @@
 
 import ast
 import hashlib
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 _DATA_SUFFIXES = (".html", ".css", ".js")
+_DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit-learn", "open_clip": "open_clip_torch"}
+_DECIDE_NO_RESULT = {"composcope", "filelock", "httpx2", "huggingface_hub", "tqdm"}
 
 
 class CodeHashes:
@@ -13,7 +16,7 @@ class CodeHashes:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._parsed: dict[Path, tuple[str, set[Path]]] = {}
+        self._parsed: dict[Path, tuple[str, set[Path], set[str]]] = {}
 
     def __call__(self, *modules: str) -> str:
         """Modules are named within the package, as in `stages.probes`."""
@@ -33,25 +36,33 @@ class CodeHashes:
             pending |= self._parse(path)[1] - found
         return sorted(found)
 
+    def libraries(self, *modules: str) -> list[str]:
+        """The libraries that these modules import, whose versions may change their results."""
+        packages = {name for path in self.files(*modules) for name in self._parse(path)[2]}
+        packages -= _DECIDE_NO_RESULT | sys.stdlib_module_names
+        return sorted(_DISTRIBUTIONS.get(name, name) for name in packages)
+
     def _resolve(self, parts: list[str]) -> Iterator[Path]:
         """The files that importing a dotted name runs, less the package's lazy `__init__`."""
         for depth in range(1, len(parts) + 1):
             stem = self._root.joinpath(*parts[:depth])
             yield from filter(Path.is_file, (stem / "__init__.py", stem.with_suffix(".py")))
 
-    def _parse(self, path: Path) -> tuple[str, set[Path]]:
+    def _parse(self, path: Path) -> tuple[str, set[Path], set[str]]:
         if path not in self._parsed:
             tree = ast.parse(path.read_bytes(), path)
             imported: set[Path] = set()
+            packages = set()
             for node in _statements(tree):
                 for name in self._imported_names(node, path):
+                    packages.add(name[0])
                     if name[0] == "composcope":
                         imported.update(self._resolve(name[1:]))
                 body = getattr(node, "body", None)
                 if isinstance(body, list):
                     body[:] = [statement for statement in body if not _is_docstring(statement)]
             # Unparsed, since the dump of a tree changes from one Python to the next.
-            self._parsed[path] = ast.unparse(tree), imported
+            self._parsed[path] = ast.unparse(tree), imported, packages
         return self._parsed[path]
 
     def _imported_names(self, node: ast.AST, path: Path) -> list[list[str]]:

@@ -12,20 +12,26 @@ from typing import Any
 
 import yaml
 from jsonschema import Draft202012Validator, ValidationError
+from jsonschema.exceptions import best_match, by_relevance
+from snakemake.utils import update_config
 
+from ..declarations.analyses import EXPERIMENTS
+from ..declarations.datasets import KINDS
+from ..declarations.probes import PROBES, SCORINGS
 from ..messages import listing, unknown
 
 _PATH_KEYS = ("store", "labels", "path", "embeddings", "pretrained", "name")
 
 
 def load_config(given: Mapping[str, Any], defaults: Path, schema: Path) -> dict[str, Any]:
-    config = _merged(_read(defaults), given)
-    validator = Draft202012Validator(_read(schema))
+    config = _read(defaults)
+    update_config(config, _tidied(given))
+    validator = Draft202012Validator(_with_declared_choices(_read(schema)))
     for error in list(validator.iter_errors(config)):
         _parse_number(config, error)
-    errors = validator.iter_errors(config)
     # A misspelt key also makes a required one missing, and is the more useful thing to say.
-    if first := min(errors, key=lambda e: e.validator != "additionalProperties", default=None):
+    relevance = by_relevance(strong=frozenset({"additionalProperties"}))
+    if first := best_match(validator.iter_errors(config), key=relevance):
         raise ValueError(_explain(first))
     for kind in ("datasets", "models"):
         for name in config["run"][kind]:
@@ -49,17 +55,34 @@ def _read(path: Path) -> dict[str, Any]:
     return dict(yaml.load(path.read_text(encoding="utf-8"), loader))
 
 
-def _merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """As Snakemake does: mappings merge, and lists are replaced. Keys become text."""
-    result = dict(defaults)
+def _tidied(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy whose keys are text, and whose paths have `~` expanded."""
+    result = {}
     for key, value in given.items():
         if isinstance(value, Mapping):
-            base = result.get(str(key))
-            value = _merged(base if isinstance(base, Mapping) else {}, value)
+            value = _tidied(value)
         elif key in _PATH_KEYS and isinstance(value, str):
             value = os.path.expanduser(value)
         result[str(key)] = deepcopy(value)
     return result
+
+
+def _with_declared_choices(schema: dict[str, Any]) -> dict[str, Any]:
+    choices = {"probe": PROBES, "scoring": SCORINGS, "experiment": EXPERIMENTS, "kind": KINDS}
+    for name, values in choices.items():
+        schema["$defs"][name]["enum"] = list(values)
+    particular = {key for kind in KINDS.values() for key in kind.keys + kind.required}
+    schema["$defs"]["dataset"]["allOf"] = [
+        {
+            "if": {"properties": {"kind": {"const": name}}, "required": ["kind"]},
+            "then": {
+                "required": list(kind.required),
+                "propertyNames": {"not": {"enum": list(particular - {*kind.keys, *kind.required})}},
+            },
+        }
+        for name, kind in KINDS.items()
+    ]
+    return schema
 
 
 def _explain(error: ValidationError) -> str:

@@ -6,8 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from composcope.concepts.supports import RANDOM_SUPPORTS
-from composcope.results import first_protocol
+from composcope.results import main_rows
 
 TRANSFER_GOAL = 0.95
 NOTABLE_SHARE = 0.001
@@ -24,13 +23,13 @@ class Findings:
 
 def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
     whole = tables["models"][tables["models"]["layer"].isna()]
-    metrics = first_protocol(tables["metrics"]).merge(whole[["model", "control"]])
+    metrics = main_rows(tables, "metrics").merge(whole[["model", "control"]])
     overall = metrics[metrics["concept"] == ""]
     additive = overall[overall["metric"] == "r2_whitened"].dropna(subset="value")
     ranked = (additive if len(additive) else overall[overall["metric"] == "accuracy"]).sort_values(
         "value", ascending=False, kind="stable"
     )
-    differences = first_protocol(tables["differences"])
+    differences = main_rows(tables, "differences")
     differences = differences[differences["metric"] == ranked["metric"].iloc[0]]
     models = [_diagnosis(tables, metrics, model) for model in ranked["model"]]
     best = next(
@@ -128,10 +127,7 @@ def _diagnosis(
         top = pairs.sort_values("share").iloc[-1]
         row |= {"pair": f"{top['concept']} and {top['other']}", "share": top["share"]}
     if len(transfer := _own(tables, "desiderata", model)):
-        drawn = transfer[
-            (transfer["metric"] == "transfer_worst")
-            & transfer["support"].str.match(RANDOM_SUPPORTS)
-        ]
+        drawn = transfer[(transfer["metric"] == "transfer_worst") & transfer["random"]]
         if len(drawn):
             drawn = drawn.sort_values("coverage", ascending=False)
             # The goal must hold at every greater coverage too.

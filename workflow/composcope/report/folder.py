@@ -3,6 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from composcope.declarations.analyses import ANALYSES
 from composcope.figures.gallery import render_all
 from composcope.files.ledger import Ledger, files_in
 from composcope.files.results import write_tables
@@ -18,7 +19,8 @@ def check_folder(folder: Path, dataset: str) -> None:
         raise ValueError(f"{folder} holds a workflow's results. Give the audit another folder.")
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file. Give the audit a folder.")
-    names = ["metrics.csv", "report.html", *(f"tables/{name}.csv" for name in DATA_TABLES)]
+    tables = {*DATA_TABLES, "evaluations", *(name for each in ANALYSES for name in each.tables)}
+    names = ["metrics.csv", "report.html", *(f"tables/{name}.csv" for name in tables)]
     figures = folder.glob(f"figures/{slug(dataset)[:200]}--*")
     ledger = Ledger(folder)
     ledger.check({*(folder / name for name in names), *figures, *ledger.files()})

@@ -9,17 +9,10 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from composcope import __version__
+from composcope.declarations.analyses import HEADLINES, METRICS
 from composcope.report.findings import findings
-from composcope.results import Results, first_protocol, of_dataset
+from composcope.results import Results, main_rows, of_dataset
 
-_HEADLINES = ("accuracy", "r2_whitened", "r2_logit", "r2_raw", "cosine_within", "cosine_across")
-_PAIRED = ("accuracy", "r2_whitened", "r2_logit", "cosine_across")
-# From sections 5.1 and 5.3 of the first paper. Shown only as a labelled reference.
-_PUBLISHED = {
-    "r2_whitened": "0.4 to 0.6",
-    "cosine_within": "0.53 to 0.55",
-    "cosine_across": "0.12 to 0.15",
-}
 _PAPERS = (
     ("theory", "Theory", "On the necessary conditions of compositional models"),
     (
@@ -52,9 +45,8 @@ def render_report(results: Results, figures: Sequence[Mapping[str, str]], folder
     return _template("page.html").render(
         version=__version__,
         warnings=results.warnings,
-        headlines=_HEADLINES,
-        paired=_PAIRED,
-        published=_PUBLISHED,
+        headlines=HEADLINES,
+        published={name: each.published for name, each in METRICS.items() if each.published},
         datasets=[
             _dataset(name, of_dataset(tables, name)) for name in tables["datasets"]["dataset"]
         ],
@@ -92,13 +84,15 @@ def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
         {"key": key, "cells": cells}
         for key, cells in _by_metric(overall, ["model", "probe", "scoring"])
     ]
-    differences = first_protocol(tables["differences"])
+    differences = main_rows(tables, "differences")
     from_best = differences[differences["other"] == found.models[0]["model"]]
     return {
         "name": name,
         "overview": _records(tables, "datasets")[0],
         "findings": found,
-        "protocol": f"{overall['probe'].iloc[0]} probe with {overall['scoring'].iloc[0]} scoring",
+        "protocol": "{probe} probe with {scoring} scoring".format(
+            **main_rows(tables, "evaluations").iloc[0]
+        ),
         "comparison": comparison,
         "paper": [row for row in comparison if row["key"][2] == "paper"],
         "differences": _by_metric(from_best, "model"),

@@ -19,8 +19,8 @@ _BLOCK_ROWS = 4096
 logger = logging.getLogger(__name__)
 
 
-def run(job: Job) -> None:
-    path, key = Path(job.settings["file"]), job.settings.get("key")
+def run(job: Job, file: str, key: str | None) -> None:
+    path = Path(file)
     job.watch([path])
     with (
         open_archive(job.path("dataset")) as archive,
@@ -48,9 +48,9 @@ def run(job: Job) -> None:
             logger.info("Read the array %r of %s", vectors.name, path)
 
         def build(folder: Path) -> None:
-            with create_hdf5(folder / "output", "embeddings") as file:
+            with create_hdf5(folder / "output", "embeddings") as output:
                 shape = (len(match.rows), vectors.matrix.shape[1])
-                target = file.create_dataset("embeddings", shape, np.float32)
+                target = output.create_dataset("embeddings", shape, np.float32)
                 for start in range(0, len(match.rows), _BLOCK_ROWS):
                     block = take_rows(vectors.matrix, match.rows[start : start + _BLOCK_ROWS])
                     target[start : start + len(block)] = block.astype(np.float32)
@@ -58,7 +58,7 @@ def run(job: Job) -> None:
                     Sample(target, labels.space, labels.codes, row_numbers=match.rows)
                 except ValueError as error:
                     raise ValueError(f"{path}: {error}") from error
-                labels.write(file)
-                file.attrs["provenance"] = json.dumps(provenance, sort_keys=True)
+                labels.write(output)
+                output.attrs["provenance"] = json.dumps(provenance, sort_keys=True)
 
-        job.cached(build, content=[provenance, data_digest(match.rows.tolist())], libraries=())
+        job.cached(build, content=[provenance, data_digest(match.rows.tolist())])

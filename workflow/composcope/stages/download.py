@@ -3,16 +3,17 @@
 from pathlib import Path
 
 from composcope.datasets.download import download, local_files, verified_digest
-from composcope.datasets.publications import publication
 from composcope.datasets.readers import read_source
+from composcope.declarations.datasets import publication
+from composcope.declarations.settings import DatasetSettings
 from composcope.files.atomic import write_json
 from composcope.stages.job import Job
 
 
-def run(job: Job) -> None:
-    source = publication(job.settings)
-    if "path" in job.settings:
-        files = local_files(source, Path(job.settings["path"]))
+def run(job: Job, dataset: DatasetSettings) -> None:
+    source = publication(dataset)
+    if "path" in dataset:
+        files = local_files(source, Path(dataset["path"]))
         job.watch(files + [files[0].parent] * (len(files) > 1))
         digests = {path: verified_digest(path, source, path) for path in files}
     else:
@@ -20,5 +21,5 @@ def run(job: Job) -> None:
         job.watch(digests)
         job.uses(digests)
     # Checks the structure now, on the machine that could fetch the files again.
-    read_source(job.settings, list(digests))
+    read_source(dataset, list(digests))
     write_json(job.path("output"), {str(path): digest for path, digest in digests.items()})

@@ -9,10 +9,10 @@ from composcope.files.shards import Shards, gather
 from composcope.stages.job import Job
 
 
-def run(job: Job) -> None:
+def run(job: Job, layer: int) -> None:
     first, *others = map(read_json, job.paths("parts"))
     with open_archive(job.path("dataset")) as archive:
-        labels, layer = archive.labels, job.settings["layer"]
+        labels = archive.labels
         try:
             if any(other != first for other in others):
                 raise LookupError("The parts were encoded with different libraries or weights.")
@@ -36,4 +36,4 @@ def run(job: Job) -> None:
             file.attrs["provenance"] = json.dumps(provenance | {"devices": devices}, sort_keys=True)
 
     job.uses(places)
-    job.cached(build, content=[provenance, sorted(path.name for path in places)], libraries=())
+    job.cached(build, content=[provenance, sorted(path.name for path in places)])

@@ -5,49 +5,56 @@ import logging
 import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from tqdm import tqdm
 
+from composcope.declarations.entries import backend_module
 from composcope.encoders.contract import FINAL, Encoder, Options
 from composcope.encoders.running import encode_rows, open_encoder
 from composcope.files.archive import Archive, open_archive
 from composcope.files.atomic import check_unchanged, statuses, write_json
 from composcope.files.digests import data_digest
-from composcope.files.formats import read_json
 from composcope.files.shards import Shards
-from composcope.provenance import versions
-from composcope.stages.job import Job
-from composcope.stages.weights import as_weights, weights_digest
+from composcope.libraries import versions
+from composcope.planning.code import CodeHashes
+from composcope.stages.job import PACKAGE, Job
+from composcope.stages.weights import WeightsRecord, as_weights, read_record, weights_digest
 
 logger = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-def run(job: Job) -> None:
+def run(
+    job: Job,
+    backend: str,
+    layers: list[int],
+    parts: int,
+    precision: str,
+    resize: str,
+    compile: bool,
+) -> None:
     reuse_freed_memory()
-    record = read_json(job.path("weights"))
-    identity = encoder_identity(job, record)
-    keys = {layer: data_digest([identity, layer]) for layer in (FINAL, *job.settings["layers"])}
-    with open_archive(job.path("dataset")) as archive:
-        _fill(job, record, archive, keys)
-    write_json(job.path("output"), {"encoder": identity, "keys": keys})
-
-
-def encoder_identity(job: Job, record: dict[str, Any]) -> dict[str, Any]:
-    """All that decides a model's vectors, and nothing else: a miss can cost GPU-days."""
-    return {
-        "backend": record["backend"],
+    record = read_record(job)
+    options = Options(job.runtime["device"], precision, resize, compile, tuple(layers))
+    # All that decides a model's vectors, and nothing else: a miss can cost GPU-days.
+    identity = {
+        "backend": backend,
         "recipe": record["recipe"],
         "weights_digest": record["digest"],
         "versions": versions(record["libraries"]),
-        **{key: job.settings[key] for key in ("backend_code", "precision", "resize")},
+        "backend_code": CodeHashes(PACKAGE)(backend_module(backend)),
+        "precision": precision,
+        "resize": resize,
     }
+    keys = {layer: data_digest([identity, layer]) for layer in (FINAL, *layers)}
+    with open_archive(job.path("dataset")) as archive:
+        _fill(job, record, archive, keys, options, parts)
+    write_json(job.path("output"), {"encoder": identity, "keys": keys})
 
 
 @contextmanager
-def loaded(job: Job, record: dict[str, Any], options: Options) -> Iterator[Encoder]:
+def loaded(job: Job, record: WeightsRecord, options: Options) -> Iterator[Encoder]:
     weights = as_weights(record)
     before = statuses(weights.files)
     with open_encoder(record["backend"], weights, options) as encoder:
@@ -69,12 +76,19 @@ def reuse_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-def _fill(job: Job, record: dict[str, Any], archive: Archive, keys: dict[int, str]) -> None:
+def _fill(
+    job: Job,
+    record: WeightsRecord,
+    archive: Archive,
+    keys: dict[int, str],
+    options: Options,
+    parts: int,
+) -> None:
     row_of: dict[bytes, int] = {}
     for row, digest in enumerate(archive.digests):
         row_of.setdefault(digest, row)
-    distinct, parts = list(row_of), job.settings["parts"]
-    part, size = int(job.flags["part"][0]), job.runtime["shard_size"]
+    distinct = list(row_of)
+    part, size = int(job.wildcards["part"]), job.runtime["shard_size"]
     own = distinct[len(distinct) * part // parts : len(distinct) * (part + 1) // parts]
     shards = {layer: Shards(job.store, key) for layer, key in keys.items()}
 
@@ -85,12 +99,9 @@ def _fill(job: Job, record: dict[str, Any], archive: Archive, keys: dict[int, st
     if not (wanted := missing(own)):
         logger.info("All %d vectors are in the store", len(own))
         return
-    layers = tuple(job.settings["layers"])
-    choices = {key: job.settings[key] for key in ("precision", "resize", "compile")}
-    options = Options(job.runtime["device"], layers=layers, **choices)
     with ExitStack() as stack:
         encoder = stack.enter_context(loaded(job, record, options))
-        title = f"{' '.join(job.flags['about'])} on {encoder.device_name}"
+        title = f"{job.subject} on {encoder.device_name}"
         bar = stack.enter_context(tqdm(None, title, len(wanted), unit="image", mininterval=2))
         for start in range(0, len(own), size):
             chunk = own[start : start + size]

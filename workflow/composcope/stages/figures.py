@@ -13,4 +13,4 @@ def run(job: Job) -> None:
         index = render_all(read_results(job.path("results")).tables, folder / "figures")
         write_json(folder / "output", {"figures": index})
 
-    job.cached(build, ["results"], ["output", "figures"], libraries=("matplotlib", "seaborn"))
+    job.cached(build, ["results"])

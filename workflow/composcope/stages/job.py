@@ -1,39 +1,46 @@
 """What a stage is given: its settings, its files and the store."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from composcope import __version__
+from composcope.declarations.entries import load
+from composcope.declarations.settings import JobDescription
 from composcope.files.atomic import Status, check_unchanged, statuses, write_json
 from composcope.files.digests import data_digest, file_digest
 from composcope.files.ledger import Ledger
 from composcope.files.store import Store
+from composcope.libraries import versions
 from composcope.planning import watch
 from composcope.planning.code import CodeHashes
-from composcope.provenance import NUMERICAL_LIBRARIES, versions
+
+PACKAGE = Path(__file__).resolve().parents[1]
 
 
 class Job:
-    def __init__(self, description: dict[str, Any], flags: dict[str, list[str]]) -> None:
-        self.settings: dict[str, Any] = description["settings"]
-        self.runtime: dict[str, Any] = description.get("runtime", {})
-        self.threads = int(flags["threads"][0])
+    def __init__(self, description: JobDescription, threads: int, subject: str) -> None:
+        self.stage, self.subject, self.threads = description["stage"], subject, threads
+        self.wildcards, self.runtime = description["wildcards"], description["runtime"]
         self.store = Store(Path(description["store"]))
-        self.flags = flags
         self._description = description
         self._watched: dict[str, Status] = {}
         self._used: list[Path] = []
-        self._ledger = Ledger(Path(description["state"]).parent)
+
+    def run(self) -> None:
+        load(self._description["run"])(self, **self._description["settings"])
+        self.check_code()
+        self._leave_records()
 
     def path(self, name: str) -> Path:
         (path,) = self.paths(name)
         return path
 
     def paths(self, name: str) -> list[Path]:
-        return [Path(path) for path in self.flags.get(name, [])]
+        """An input or output of the rule, by its name there."""
+        return [Path(path) for path in self._description["paths"].get(name, [])]
 
     def watch(self, paths: Iterable[Path]) -> None:
         """Have this job run again when one of these outside files changes. Call before reading."""
@@ -44,18 +51,14 @@ class Job:
         self._used += paths
 
     def cached(
-        self,
-        build: Callable[[Path], None],
-        inputs: Sequence[str] = (),
-        outputs: Sequence[str] = ("output",),
-        content: object = None,
-        libraries: Sequence[str] = NUMERICAL_LIBRARIES,
-    ) -> Path:
+        self, build: Callable[[Path], None], inputs: Sequence[str] = (), content: object = None
+    ) -> None:
         """Deliver the outputs from the store, where `build(folder)` first puts them if need be.
 
-        Each file in the folder is named after its flag. The key covers the code, the libraries,
+        Each file in the folder is named after its output. The key covers the code, its libraries,
         the content of the `inputs`, and `content`, which by default is the job's settings.
         """
+        description = self._description
         before = self._watched | statuses(path for name in inputs for path in self.paths(name))
 
         def build_from_what_was_hashed(folder: Path) -> None:
@@ -65,26 +68,30 @@ class Job:
 
         key = data_digest(
             {
-                "code": [self._description["code"], __version__, versions(libraries)],
-                "content": self.settings if content is None else content,
+                "code": [description["code"], __version__, versions(description["libraries"])],
+                "content": description["settings"] if content is None else content,
                 "inputs": {name: [*map(_digest, self.paths(name))] for name in inputs},
             }
         )
-        entry = self.store.entry(self._description["stage"], key, build_from_what_was_hashed)
-        for name in outputs:
-            self._ledger.publish(entry / name, self.path(name))
+        entry = self.store.entry(self.stage, key, build_from_what_was_hashed)
+        ledger = Ledger(Path(description["state"]).parent)
+        for name in description["outputs"]:
+            ledger.publish(entry / name, self.path(name))
         self.uses([entry])
-        return entry
 
     def check_code(self) -> None:
-        """Refuse to store anything if the code is no longer that which the run's plan hashed."""
-        package, begun = Path(__file__).parents[1], self.path("stamp").stat().st_mtime_ns
-        if all(path.stat().st_ctime_ns < begun for path in package.rglob("*.py")):
+        """Refuse to store anything unless the plan's hash describes all the code that has run."""
+        hashed = {PACKAGE / name for name in self._description["files"]}
+        for name, module in list(sys.modules.items()):
+            if name.startswith("composcope.") and Path(str(module.__file__)) not in hashed:
+                raise RuntimeError(f"{name} is not in this job's code hash. Declare it.")
+        begun = self.path("stamp").stat().st_mtime_ns
+        if all(path.stat().st_ctime_ns < begun for path in hashed):
             return
-        if CodeHashes(package)(*self._description["modules"]) != self._description["all_code"]:
+        if CodeHashes(PACKAGE)(*self._description["modules"]) != self._description["code"]:
             raise ValueError("composcope's code has changed since this run began. Run it again.")
 
-    def finish(self) -> None:
+    def _leave_records(self) -> None:
         state = Path(self._description["state"])
         if self._watched:
             seen = watch.record(
@@ -92,7 +99,7 @@ class Job:
             )
             write_json(state / "watched" / f"{self._description['family']}.json", seen)
         if self._used:
-            output = self.flags["output"][0]
+            output = str(self.path("output"))
             used = sorted({path.relative_to(self.store.root).as_posix() for path in self._used})
             receipt = {"output": os.path.relpath(output, state), "uses": used}
             write_json(state / "receipts" / f"{data_digest(output)}.json", receipt)

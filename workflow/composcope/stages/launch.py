@@ -1,14 +1,14 @@
-"""Run one stage: `python -P launch.py JOB --threads N --log FILE --NAME PATH ...`.
+"""Run one stage: `python -P launch.py JOB --threads N --log FILE`.
 
 The package is loaded from beside this file. Putting its parent on the path would, in an installed
 copy, also leak all of Snakemake's environment into a rule's own.
 """
 
+import argparse
 import importlib.util
 import json
 import logging
 import os
-import re
 import sys
 import traceback
 from importlib import import_module
@@ -25,23 +25,18 @@ def load_package() -> None:
     spec.loader.exec_module(sys.modules["composcope"])
 
 
-def parse_flags(arguments: list[str]) -> dict[str, list[str]]:
-    flags: dict[str, list[str]] = {}
-    for argument in arguments:
-        if argument.startswith("--"):
-            values = flags.setdefault(argument[2:], [])
-        else:
-            values.append(argument)
-    return flags
-
-
 def main() -> int:
-    description, flags = json.loads(sys.argv[1]), parse_flags(sys.argv[2:])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("job", type=json.loads)
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--log", type=Path, required=True)
+    arguments = parser.parse_args()
+    description, log = arguments.job, arguments.log
     for library in ("OMP", "OPENBLAS", "MKL"):
-        os.environ[f"{library}_NUM_THREADS"] = flags["threads"][0]
-    log = Path(flags["log"][0])
-    flags["about"] = re.findall(r"(?:dataset|model|evaluation)=([^,]+)", ",".join(flags["about"]))
-    subject = " ".join([description["stage"], *flags["about"]])
+        os.environ[f"{library}_NUM_THREADS"] = str(arguments.threads)
+    about = " ".join(text for name, text in description["wildcards"].items() if name != "part")
+    subject = f"{description['stage']} {about}".strip()
+
     logger = logging.getLogger("composcope")
     logger.setLevel(logging.INFO)
     logger.propagate = False
@@ -51,9 +46,7 @@ def main() -> int:
     logger.addHandler(logging.FileHandler(log, "w", encoding="utf-8"))
     load_package()
     try:
-        job = import_module("composcope.stages.job").Job(description, flags)
-        import_module(f"composcope.stages.{description['stage']}").run(job)
-        job.finish()
+        import_module("composcope.stages.job").Job(description, arguments.threads, about).run()
     except Exception as error:
         expected = isinstance(error, ValueError | OSError)
         cause = str(error) if expected else f"{type(error).__name__}: {error} (details in {log})"

@@ -12,6 +12,7 @@ from composcope.concepts.design import distinct_combinations
 from composcope.concepts.space import encode_labels
 from composcope.datasets.readers import read_source
 from composcope.datasets.selection import select
+from composcope.declarations.settings import DatasetSettings
 from composcope.files.archive import open_archive, write_archive
 from composcope.files.atomic import changed_while_read, write_json
 from composcope.files.digests import data_digest, file_digest
@@ -23,22 +24,22 @@ from composcope.stages.job import Job
 logger = logging.getLogger(__name__)
 
 
-def run(job: Job) -> None:
+def run(job: Job, dataset: DatasetSettings) -> None:
     published = read_json(job.path("files")) if job.paths("files") else {}
     job.watch(map(Path, published))
-    if "labels" in job.settings:
-        job.watch([Path(job.settings["labels"])])
-    source = read_source(job.settings, [Path(path) for path in published])
-    table = select(source.labels, job.settings)
+    if "labels" in dataset:
+        job.watch([Path(dataset["labels"])])
+    source = read_source(dataset, [Path(path) for path in published])
+    table = select(source.labels, dataset)
     rows = table.index.to_numpy()
     labels = Labels(*encode_labels(table), source.names(rows))
     files = source.files(rows)
     job.watch([*source.watched, *files])
-    provenance = {"kind": job.settings["kind"], "source_rows": len(source.labels), **source.recipe}
+    provenance = {"kind": dataset["kind"], "source_rows": len(source.labels), **source.recipe}
     if source.odd_rows:
         provenance["odd_rows"] = source.odd_rows
     options: dict[str, Any] = {
-        key: job.settings[key] for key in ("frame", "bits") if key in job.settings
+        key: value for key, value in dataset.items() if key in ("frame", "bits")
     }
     provenance |= options
     ids = {name: [column[row] for row in rows] for name, column in source.ids.items()}
@@ -61,7 +62,7 @@ def run(job: Job) -> None:
             ids,
             ImageOptions(**options),
         )
-        write_json(folder / "size", {"images": len(rows)})
+        write_json(folder / "images", {"images": len(rows)})
 
     digests = [*map(_digest, tqdm(files, "Checking", unit="file", delay=5))]
     content = [
@@ -72,7 +73,7 @@ def run(job: Job) -> None:
         source.warnings,
         ids,
     ]
-    job.cached(build, (), ("output", "size"), content, libraries=("numpy", "pillow"))
+    job.cached(build, content=content)
     with open_archive(job.path("output")) as archive:
         combinations, _ = distinct_combinations(labels.codes)
         for warning in archive.warnings + label_warnings(labels.space, combinations):

@@ -1,16 +1,26 @@
 """Fit one probe for each fold and each shuffle."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from composcope.evaluation.protocol import Protocol, run_trials
+from composcope.evaluation.protocol import run_trials
+from composcope.evaluation.sample import Sample
 from composcope.files.formats import read_json
+from composcope.files.labelled import open_embeddings
 from composcope.files.probes import write_trials
+from composcope.probes.trials import Protocol
 from composcope.stages.job import Job
-from composcope.stages.measuring import open_sample
 
 
-def run(job: Job) -> None:
-    protocol = Protocol(**job.settings)
+@contextmanager
+def open_sample(job: Job, normalise: bool = False) -> Iterator[Sample]:
+    with open_embeddings(job.path("embeddings")) as file:
+        yield Sample(file.vectors, file.labels.space, file.labels.codes, normalise)
+
+
+def run(job: Job, probe: str, scoring: str, folds: int, shuffles: int, seed: int) -> None:
+    protocol = Protocol(probe, scoring, folds, shuffles, seed)
 
     def build(folder: Path) -> None:
         text = read_json(job.path("text"))["embeddings"] if protocol.probe == "text" else None

@@ -14,4 +14,4 @@ def run(job: Job) -> None:
         page = render_report(read_results(job.path("results")), index, job.path("figures"))
         (folder / "output").write_text(page, encoding="utf-8")
 
-    job.cached(build, ["results", "listing", "figures"], libraries=("jinja2", "pandas"))
+    job.cached(build, ["results", "listing", "figures"])

@@ -1,39 +1,42 @@
 """All results of one model on one data set, under their names."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from composcope import __version__
+from composcope import assembly
+from composcope.declarations.settings import ModelFacts
 from composcope.files.formats import read_json
 from composcope.files.labelled import open_embeddings
 from composcope.files.results import read_results, write_csv, write_results
-from composcope.provenance import NUMERICAL_LIBRARIES, provenance_table, versions
-from composcope.results import Results, combine
+from composcope.results import Results
 from composcope.stages.job import Job
 
 
-def run(job: Job) -> None:
-    dataset, model = job.settings["dataset"], job.settings["model"]
-    with open_embeddings(job.path("embeddings")) as file:
-        facts = {
-            "composcope": __version__,
-            "embedding": file.provenance,
-            "prompts": read_json(job.path("text"))["prompts"] if job.paths("text") else {},
-            "evaluation": job.settings["evaluation"],
-            "analysis_versions": versions(NUMERICAL_LIBRARIES),
-        }
-
+def run(
+    job: Job,
+    dataset: str,
+    model: ModelFacts,
+    evaluations: list[dict[str, str]],
+    evaluation: dict[str, Any],
+) -> None:
     def build(folder: Path) -> None:
-        own = Results({"provenance": provenance_table(facts)}, file.provenance.get("warnings", []))
-        results = combine([*map(read_results, job.paths("results")), own])
-        if job.settings["zero_shot"] and "text" not in set(results.tables["metrics"]["probe"]):
-            results.tables["notes"] = pd.DataFrame(
-                {"note": ["No zero-shot figures, for want of a trained text tower"]}
-            )
-        results = results.labelled(dataset=dataset, model=model["model"])
-        results.tables["models"] = pd.DataFrame([{"dataset": dataset, **model}])
+        parts = [
+            Results({}, embedding.get("warnings", [])),
+            *map(read_results, job.paths("results")),
+        ]
+        prompts = read_json(job.path("text"))["prompts"] if job.paths("text") else {}
+        facts = {"embedding": embedding, "prompts": prompts, "evaluation": evaluation}
+        results = assembly.of_one_model(parts, evaluations[0], facts)
+        wants_text = any(each["probe"] == "text" for each in evaluations)
+        if wants_text and not prompts and model["layer"] is None:
+            note = "No zero-shot figures, for want of a trained text tower"
+            results.tables["notes"] = pd.DataFrame({"note": [note]})
+        results = assembly.named(results, dataset, model)
         write_results(folder / "output", results.about(f"{model['model']} on {dataset}"))
         write_csv(folder / "metrics", results.tables["metrics"])
 
-    job.cached(build, ["results"], ["output", "metrics"], [job.settings, facts])
+    with open_embeddings(job.path("embeddings")) as file:
+        embedding = file.provenance
+    job.cached(build, ["results", "text"], [dataset, model, evaluations, evaluation, embedding])

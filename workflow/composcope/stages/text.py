@@ -4,24 +4,25 @@ import logging
 from pathlib import Path
 
 from composcope.datasets.prompts import prompts
+from composcope.declarations.settings import Prompts
 from composcope.encoders.contract import Options
 from composcope.files.archive import open_archive
 from composcope.files.atomic import write_json
-from composcope.files.formats import read_json
 from composcope.stages.encode import loaded
 from composcope.stages.job import Job
+from composcope.stages.weights import read_record
 
 logger = logging.getLogger(__name__)
 
 
-def run(job: Job) -> None:
-    record = read_json(job.path("weights"))
+def run(job: Job, backend: str, kind: str, given: dict[str, Prompts]) -> None:
+    record = read_record(job)
     if not record["has_text_tower"]:
         logger.info("This model has no text tower, so it gets no zero-shot figures")
         write_json(job.path("output"), {"prompts": {}, "embeddings": {}})
         return
     with open_archive(job.path("dataset")) as archive:
-        texts = prompts(job.settings["kind"], job.settings.get("prompts", {}), archive.labels.space)
+        texts = prompts(kind, given, archive.labels.space)
 
     def build(folder: Path) -> None:
         with loaded(job, record, Options("cpu")) as encoder:
@@ -31,5 +32,5 @@ def run(job: Job) -> None:
             }
         write_json(folder / "output", {"prompts": texts, "embeddings": embeddings})
 
-    content = [texts, record["digest"], record["recipe"], job.settings["backend_code"]]
-    job.cached(build, content=content, libraries=record["libraries"])
+    content = [texts, record["digest"], record["recipe"], backend]
+    job.cached(build, content=content)

@@ -1,0 +1,54 @@
+"""Run declared analyses and join their results. `audit()` and the workflow both do it here."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from composcope import __version__
+from composcope.declarations.settings import ModelFacts
+from composcope.evaluation.comparison import compare_models
+from composcope.libraries import versions
+from composcope.provenance import provenance_table
+from composcope.results import Results, combine
+
+_RECORDED_LIBRARIES = ("numpy", "scipy", "pandas")
+
+
+def of_one_model(
+    parts: Iterable[Results], main: Mapping[str, str], facts: Mapping[str, Any]
+) -> Results:
+    """Join a model's analyses. `main` has the probe and the scoring of the main evaluation.
+
+    Metrics that depend on no evaluation are listed under that one.
+    """
+
+    def listed(part: Results) -> Results:
+        scores = {
+            name: table for name, table in part.tables.items() if name in ("metrics", "splits")
+        }
+        if any("probe" in table for table in scores.values()):
+            return part
+        return Results(part.tables | Results(scores).labelled(**main).tables, part.warnings)
+
+    results = combine(map(listed, parts))
+    evaluations = results.tables["metrics"][["probe", "scoring"]].drop_duplicates(ignore_index=True)
+    evaluations["main"] = (evaluations == pd.Series(main)).all(axis=1)
+    known = {"composcope": __version__, **facts, "analysis_versions": versions(_RECORDED_LIBRARIES)}
+    tables = {"evaluations": evaluations, "provenance": provenance_table(known)}
+    return combine([results, Results(tables)])
+
+
+def named(results: Results, dataset: str, model: ModelFacts) -> Results:
+    """One model's results under its name and its data set's."""
+    own = results.labelled(dataset=dataset, model=model["model"])
+    return combine([own, Results({"models": pd.DataFrame([{"dataset": dataset, **model}])})])
+
+
+def of_a_run(
+    datasets: Mapping[str, Results], others: Sequence[Results], config: Mapping[str, Any]
+) -> Results:
+    """Join the data sets' descriptions with the named models and the synthetic experiments."""
+    described = [results.labelled(dataset=name) for name, results in datasets.items()]
+    settings = Results({"config": provenance_table(config)})
+    return compare_models(combine([*described, *others, settings]))

@@ -1,0 +1,163 @@
+"""The analyses and their metrics. docs/architecture.md shows how to add one."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A row of metrics.csv. `bounds` are the least and the greatest value that it can have.
+
+    A `headline` is in the report's tables, and in the command line's. `published` is the first
+    paper's own figure, which is shown only as a labelled reference.
+    """
+
+    name: str
+    label: str
+    better: Literal["higher", "lower", "neither"] = "higher"
+    bounds: tuple[float | None, float | None] = (0, 1)
+    headline: bool = True
+    published: str | None = None
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """`run` returns `Results`. What it `needs` decides its first arguments:
+
+    - "trials": the sample, and each split with its probe. It runs for each evaluation.
+    - "views": the sample, and each split with its additive fit. It runs for each evaluation.
+    - "sample": the embeddings with their labels. It runs once for each model.
+    - "nothing": it makes its own data, and its first table gets a folder of its own.
+
+    Its other arguments are settings: the `params` of its rule, or those of `audit()`.
+    An `optional` analysis runs only if `experiments` names it.
+    """
+
+    name: str
+    run: str
+    needs: Literal["trials", "views", "sample", "nothing"]
+    metrics: tuple[Metric, ...] = ()
+    tables: tuple[str, ...] = ()
+    charts: str | None = None
+    optional: bool = False
+
+
+# An adjusted R² can fall below 0.
+_R2 = (None, 1)
+
+ANALYSES = (
+    Analysis(
+        "accuracy",
+        "evaluation.accuracy:measure_accuracy",
+        "trials",
+        metrics=(
+            Metric("accuracy", "accuracy"),
+            Metric("accuracy_joint", "accuracy on all concepts at once", headline=False),
+        ),
+        charts="figures.scores:accuracy_charts",
+    ),
+    Analysis(
+        "factorization",
+        "evaluation.factorization:measure_factorization",
+        "views",
+        metrics=(
+            Metric("r2_whitened", "whitened R²", bounds=_R2, published="0.4 to 0.6"),
+            Metric("r2_logit", "logit R²", bounds=_R2),
+            Metric("r2_raw", "raw R²", bounds=_R2),
+            Metric("r2_projected", "projected R²", bounds=_R2, headline=False),
+            Metric("variance_within", "variance within combinations", "lower", headline=False),
+        ),
+        charts="figures.scores:r2_charts",
+    ),
+    Analysis(
+        "orthogonality",
+        "evaluation.orthogonality:measure_orthogonality",
+        "views",
+        metrics=(
+            Metric("cosine_within", "|cos| within a concept", "neither", published="0.53 to 0.55"),
+            Metric("cosine_across", "|cos| across concepts", "lower", published="0.12 to 0.15"),
+            Metric("cosine_difference", "|cos| of difference vectors", "lower", headline=False),
+        ),
+        tables=("cosines", "angles"),
+        charts="figures.scores:cosine_charts",
+    ),
+    Analysis(
+        "rank",
+        "evaluation.rank:measure_rank",
+        "views",
+        metrics=(Metric("rank95", "dimensions used", "lower", (0, None), headline=False),),
+        tables=("spectra", "components"),
+        charts="figures.factors:charts",
+    ),
+    Analysis(
+        "desiderata",
+        "evaluation.desiderata:measure_desiderata",
+        "sample",
+        tables=("desiderata", "synthesis", "supports", "headroom"),
+        charts="figures.generalization:desiderata_charts",
+        optional=True,
+    ),
+    Analysis(
+        "interactions",
+        "evaluation.interactions:measure_interactions",
+        "sample",
+        tables=("interactions", "worst_combinations"),
+        charts="figures.generalization:interaction_charts",
+        optional=True,
+    ),
+    Analysis(
+        "retrieval",
+        "evaluation.retrieval:measure_retrieval",
+        "sample",
+        tables=("retrieval",),
+        charts="figures.retrieval:charts",
+        optional=True,
+    ),
+    Analysis(
+        "theory",
+        "experiments.theory:run",
+        "nothing",
+        tables=("theory/claims",),
+        charts="figures.theory:charts",
+        optional=True,
+    ),
+    Analysis(
+        "circles",
+        "experiments.circles:run",
+        "nothing",
+        tables=("signatures/circles",),
+        charts="figures.signatures:circle_charts",
+        optional=True,
+    ),
+    Analysis(
+        "table1",
+        "experiments.table1:run",
+        "nothing",
+        tables=("signatures/table1",),
+        charts="figures.signatures:table1_charts",
+        optional=True,
+    ),
+    Analysis(
+        "signature_claims",
+        "experiments.signature_claims:run",
+        "nothing",
+        tables=("signatures/claims",),
+        charts="figures.signatures:claim_charts",
+        optional=True,
+    ),
+)
+
+BY_NAME = {analysis.name: analysis for analysis in ANALYSES}
+METRICS = {metric.name: metric for analysis in ANALYSES for metric in analysis.metrics}
+HEADLINES = tuple(name for name, metric in METRICS.items() if metric.headline)
+EXPERIMENTS = tuple(analysis.name for analysis in ANALYSES if analysis.optional)
+EXPERIMENTS_ON_DATA = tuple(name for name in EXPERIMENTS if BY_NAME[name].needs != "nothing")
+
+
+def chosen(needs: tuple[str, ...], experiments: tuple[str, ...] | list[str]) -> list[Analysis]:
+    """The analyses with these needs that a run with these `experiments` makes."""
+    return [
+        analysis
+        for analysis in ANALYSES
+        if analysis.needs in needs and (not analysis.optional or analysis.name in experiments)
+    ]

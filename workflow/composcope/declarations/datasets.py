@@ -1,0 +1,200 @@
+"""Each kind of data set: its reader, its config keys, where it is published, and its prompts."""
+
+from dataclasses import dataclass, field, replace
+
+from .settings import DatasetSettings, Prompts
+
+
+@dataclass(frozen=True)
+class Publication:
+    """With `members`, `url` is the folder that holds them. `size` is in bytes, and rounded.
+
+    `local` has the patterns that a copy in a local folder is looked for by, if not the url's name.
+    """
+
+    title: str
+    licence: str
+    url: str
+    size: int
+    sha256: str | None = None
+    members: tuple[str, ...] = ()
+    local: tuple[str, ...] = ()
+
+    @property
+    def urls(self) -> list[str]:
+        return [f"{self.url.rstrip('/')}/{member}" for member in self.members] or [self.url]
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`read` returns a `Source`, from the files of a `publication` or else from the settings.
+
+    `keys` and `required` are the config keys that not every kind has.
+    """
+
+    read: str
+    keys: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    publication: Publication | None = None
+    prompts: dict[str, Prompts] = field(default_factory=dict)
+
+
+def _says(template: str, *scale: str, words: dict[str, str] | None = None) -> Prompts:
+    return {"templates": [template], "scale": scale, "words": words or {}}
+
+
+_HUB = "https://huggingface.co/datasets"
+_SIZE = _says("a {} shape", "tiny", "small", "medium-sized", "large", "huge")
+_TURNED = "a shape rotated by {} degrees"
+_FLAT_SHAPES = {
+    "colour": _says("a {} shape"),
+    "shape": _says("a {}"),
+    "x": _says(
+        "a shape {}",
+        "on the far left",
+        "on the left",
+        "in the middle",
+        "on the right",
+        "on the far right",
+    ),
+    "y": _says(
+        "a shape {}",
+        "at the very top",
+        "near the top",
+        "in the middle",
+        "near the bottom",
+        "at the very bottom",
+    ),
+}
+_HUES = {
+    str(step / 10): hue
+    for step, hue in enumerate(
+        [
+            "red",
+            "orange",
+            "yellow-green",
+            "green",
+            "mint green",
+            "cyan",
+            "blue",
+            "indigo",
+            "purple",
+            "pink",
+        ]
+    )
+}
+
+KINDS = {
+    "sprites": Kind(
+        "datasets.sprites:read",
+        keys=("grid", "resolution"),
+        prompts=_FLAT_SHAPES | {"size": _SIZE, "orientation": _says(_TURNED)},
+    ),
+    "digits": Kind(
+        "datasets.digits:read",
+        keys=("images_each",),
+        prompts={
+            "digit": _says("the handwritten digit {}"),
+            "ink": _says("a digit in {} ink"),
+            "background": _says("a digit on a {} background"),
+            "rotation": _says(
+                "a digit tilted {}", "far right", "a little right", "a little left", "far left"
+            ),
+        },
+    ),
+    "dsprites": Kind(
+        "datasets.dsprites:read",
+        keys=("url", "path", "sha256"),
+        publication=Publication(
+            "dSprites",
+            "Apache-2.0",
+            "https://raw.githubusercontent.com/google-deepmind/dsprites-dataset/"
+            "fa310c66517cfc1939d77fe17c725154efc97127/"
+            "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz",
+            27_000_000,
+            "857dc001287e8efa226e0025fac6b29e5745c621b380b0d3363e4e33f4e28fa2",
+        ),
+        prompts={
+            **_FLAT_SHAPES,
+            "scale": _SIZE,
+            "orientation": _says(
+                _TURNED, words={str(step): f"{step * 360 / 39:.0f}" for step in range(40)}
+            ),
+        },
+    ),
+    "mpi3d": Kind(
+        "datasets.mpi3d:read",
+        keys=("url", "path", "sha256", "variant"),
+        publication=Publication(
+            "MPI3D",
+            "CC BY 4.0",
+            f"{_HUB}/waleedgondal/mpi3d/resolve/main/mpi3d_{{variant}}.npz",
+            12_750_000_000,
+        ),
+        prompts={
+            "colour": _says("a robot arm holding a {} object"),
+            "shape": _says("a robot arm holding a {}", words={"hexagonal": "hexagonal prism"}),
+            "size": _says("a robot arm holding a {} object"),
+            "camera": _says("a robot arm seen from the {}"),
+            "background": _says("a robot arm with a {} background"),
+            "horizontal": _says("a robot arm at horizontal position {}"),
+            "vertical": _says("a robot arm at vertical position {}"),
+        },
+    ),
+    "pug-animals": Kind(
+        "datasets.pug:read",
+        keys=("url", "path"),
+        publication=Publication(
+            "PUG: Animals",
+            "CC BY-NC 4.0, and not for training generative models",
+            f"{_HUB}/facebook/PUG_Animals/resolve/988171e043e2be18e85214f188ba2e9a47fa99f1/data",
+            84_600_000_000,
+            members=tuple(f"train-{index:05d}-of-00165.parquet" for index in range(165)),
+            local=("labels_pug_animal.csv", "*.parquet"),
+        ),
+        prompts={
+            "world_name": _says("a photo of an animal in the {}"),
+            "character_scale": _says("a photo of a {} animal", "small", "medium-sized", "large"),
+            "character_texture": _says("a photo of an animal with a {} texture"),
+            "camera_yaw": _says("a photo of an animal turned by {} degrees"),
+        },
+    ),
+    "shapes3d": Kind(
+        "datasets.shapes3d:read",
+        keys=("url", "path", "sha256"),
+        publication=Publication(
+            "Shapes3D",
+            "Apache-2.0",
+            "https://storage.googleapis.com/3d-shapes/3dshapes.h5",
+            267_573_662,
+            "0a0f6ed98baff276a50f3a081a7434d788da63cb135a98189b2a5b5769be1785",
+        ),
+        prompts={
+            "floor_hue": _says("a room with a {} floor", words=_HUES),
+            "wall_hue": _says("a room with a {} wall", words=_HUES),
+            "object_hue": _says("a room with a {} object", words=_HUES),
+            "shape": _says("a room with a {}"),
+            "scale": _SIZE,
+            "orientation": _says("a room seen at {} degrees"),
+        },
+    ),
+    "table": Kind(
+        "datasets.table:read_images",
+        keys=("image_column", "encoding", "bits", "frame"),
+        required=("labels",),
+    ),
+    "folder": Kind("datasets.folder:read", keys=("bits", "frame"), required=("path", "pattern")),
+    "embeddings": Kind(
+        "datasets.table:read_labels",
+        keys=("image_column", "encoding", "key"),
+        required=("labels", "embeddings"),
+    ),
+}
+
+
+def publication(settings: DatasetSettings) -> Publication:
+    """A kind's publication, with the address and checksum that the settings may give instead."""
+    known = KINDS[settings["kind"]].publication
+    assert known is not None
+    url = settings.get("url") or known.url.format(variant=settings.get("variant", "real"))
+    return replace(known, url=url, sha256=settings.get("sha256", known.sha256))

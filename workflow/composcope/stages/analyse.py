@@ -1,0 +1,56 @@
+"""Run any declared analysis."""
+
+from pathlib import Path
+from typing import Any
+
+from composcope.datasets.describe import thumbnail
+from composcope.declarations.analyses import BY_NAME
+from composcope.declarations.entries import load
+from composcope.evaluation.running import Evaluation
+from composcope.files.archive import open_archive
+from composcope.files.atomic import changed_while_read
+from composcope.files.labelled import open_embeddings
+from composcope.files.probes import read_trials
+from composcope.files.results import write_csv, write_results
+from composcope.results import Results
+from composcope.stages.job import Job
+from composcope.stages.probes import open_sample
+
+
+def run(job: Job, **settings: Any) -> None:
+    analysis = BY_NAME[job.stage]
+
+    def build(folder: Path) -> None:
+        if analysis.needs == "nothing":
+            results = load(analysis.run)(**settings)
+            write_csv(folder / "table", results.tables[analysis.tables[0]])
+        elif analysis.needs == "sample":
+            with open_sample(job) as sample:
+                results = load(analysis.run)(sample, **settings)
+        else:
+            protocol, trials = read_trials(job.path("probes"))
+            with open_sample(job, protocol.normalises) as sample:
+                results = Evaluation(sample, protocol, trials).measure(analysis, **settings)
+        if job.paths("dataset"):
+            _add_images(job, results)
+        write_results(folder / "output", results)
+
+    job.cached(build, ["embeddings", "probes"])
+
+
+def _add_images(job: Job, results: Results) -> None:
+    """Give each table that has a `row` column that row's image."""
+    with (
+        open_archive(job.path("dataset")) as archive,
+        open_embeddings(job.path("embeddings")) as file,
+    ):
+        # The key covers the images only through the digest that the embeddings record.
+        digest = archive.images_digest()
+        if file.provenance.get("images_digest", digest) != digest:
+            raise changed_while_read(job.path("dataset"))
+        for table in results.tables.values():
+            if "row" in table:
+                table["image"] = [archive.labels.images[row] for row in table["row"]]
+                table["png"] = [
+                    thumbnail(archive, row) if archive.digests else "" for row in table["row"]
+                ]

@@ -1,0 +1,15 @@
+# The template of all stages. Each adds its inputs and outputs, and its settings as `params`.
+rule stage:
+    log:
+        "results/logs/stage.log",
+    conda:
+        "../../envs/analysis.yaml"
+    threads: 1
+    resources:
+        mem_mb=memory(2000, per_input=1),
+        runtime=minutes(20, per_input_gb=10),
+        local_threads=own_threads,
+    params:
+        command=command,
+    shell:
+        "{params.command:q} --threads {threads} --log {log:q}"

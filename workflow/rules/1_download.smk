@@ -1,0 +1,48 @@
+# Download and verify a public data set, on the submitting host, which has a network.
+use rule stage as download with:
+    input:
+        stamp=stamp("download"),
+    output:
+        main="results/.state/sources/{dataset}.json",
+    log:
+        "results/logs/download/{dataset}.log",
+    localrule: True
+    resources:
+        mem_mb=memory(2000),
+        runtime=minutes(720),
+        local_threads=own_threads,
+    params:
+        dataset=dataset_keys("kind", "variant", "url", "path", "sha256"),
+
+
+# Read a data set, and check and store its labels and images.
+use rule stage as prepare with:
+    input:
+        stamp=stamp("prepare"),
+        files=published_files,
+    output:
+        main="results/data/{dataset}.h5",
+        images="results/.state/sizes/{dataset}.json",
+    log:
+        "results/logs/prepare/{dataset}.log",
+    resources:
+        mem_mb=memory(2500),
+        runtime=minutes(120),
+        local_threads=own_threads,
+    params:
+        dataset=dataset_keys(but=["embedding_jobs", "embeddings", "key", "prompts", "supports"]),
+
+
+# Count a data set's values, and find its duplicates and examples.
+use rule stage as describe with:
+    input:
+        stamp=stamp("describe"),
+        dataset="results/data/{dataset}.h5",
+    output:
+        main="results/.state/described/{dataset}.json",
+    log:
+        "results/logs/describe/{dataset}.log",
+    resources:
+        mem_mb=memory(2000),
+        runtime=minutes(10),
+        local_threads=own_threads,

@@ -1,0 +1,101 @@
+# Fit a probe for each fold and each shuffle.
+use rule stage as probes with:
+    input:
+        stamp=stamp("probes"),
+        text=prompt_embeddings,
+        embeddings=EMBEDDINGS,
+    output:
+        main=PROBES,
+    log:
+        "results/logs/probes/{dataset}/{model}/{evaluation}.log",
+    threads: analysis_cores
+    resources:
+        mem_mb=memory(1500, per_input=3),
+        runtime=probe_minutes,
+        local_threads=own_threads,
+    params:
+        probe=lambda wildcards: PLAN.evaluation(wildcards)["probe"],
+        scoring=lambda wildcards: PLAN.evaluation(wildcards)["scoring"],
+        folds=EVALUATION["folds"],
+        shuffles=EVALUATION["shuffles"],
+        seed=EVALUATION["seed"],
+
+
+# Accuracy on held-out combinations.
+use rule stage as accuracy with:
+    input:
+        stamp=stamp("accuracy"),
+        embeddings=EMBEDDINGS,
+        probes=PROBES,
+    output:
+        main="results/.state/measured/{dataset}/{model}/{evaluation}/accuracy.json",
+    log:
+        "results/logs/accuracy/{dataset}/{model}/{evaluation}.log",
+
+
+# The R² of the additive model.
+use rule stage as factorization with:
+    input:
+        stamp=stamp("factorization"),
+        embeddings=EMBEDDINGS,
+        probes=PROBES,
+    output:
+        main="results/.state/measured/{dataset}/{model}/{evaluation}/factorization.json",
+    log:
+        "results/logs/factorization/{dataset}/{model}/{evaluation}.log",
+
+
+# Cosines within and across concepts.
+use rule stage as orthogonality with:
+    input:
+        stamp=stamp("orthogonality"),
+        embeddings=EMBEDDINGS,
+        probes=PROBES,
+    output:
+        main="results/.state/measured/{dataset}/{model}/{evaluation}/orthogonality.json",
+    log:
+        "results/logs/orthogonality/{dataset}/{model}/{evaluation}.log",
+
+
+# The PCA spectrum and rank of each concept's factors.
+use rule stage as rank with:
+    input:
+        stamp=stamp("rank"),
+        embeddings=EMBEDDINGS,
+        probes=PROBES,
+    output:
+        main="results/.state/measured/{dataset}/{model}/{evaluation}/rank.json",
+    log:
+        "results/logs/rank/{dataset}/{model}/{evaluation}.log",
+
+
+# Transferability, stability and divisibility over training supports.
+use rule stage as desiderata with:
+    input:
+        stamp=stamp("desiderata"),
+        embeddings=EMBEDDINGS,
+    output:
+        main="results/.state/measured/{dataset}/{model}/desiderata.json",
+    log:
+        "results/logs/desiderata/{dataset}/{model}.log",
+    threads: analysis_cores
+    resources:
+        mem_mb=memory(2000, per_input=3),
+        runtime=minutes(20, per_input_gb=60),
+        local_threads=own_threads,
+    params:
+        supports=dataset_key("supports", EVALUATION.get("supports")),
+        probe=PLAN.config["run"]["evaluations"][0]["probe"],
+        seed=EVALUATION["seed"],
+
+
+# The pairs of concepts that interact, and the combinations that fit worst.
+use rule stage as interactions with:
+    input:
+        stamp=stamp("interactions"),
+        dataset="results/data/{dataset}.h5",
+        embeddings=EMBEDDINGS,
+    output:
+        main="results/.state/measured/{dataset}/{model}/interactions.json",
+    log:
+        "results/logs/interactions/{dataset}/{model}.log",

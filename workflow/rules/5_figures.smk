@@ -1,0 +1,72 @@
+# One model's metrics. They are written even if another model fails.
+use rule stage as summarise with:
+    input:
+        stamp=stamp("summarise"),
+        text=prompt_embeddings,
+        embeddings=EMBEDDINGS,
+        results=model_results,
+    output:
+        main="results/.state/summaries/{dataset}/{model}.json",
+        metrics="results/metrics/{dataset}/{model}.csv",
+    log:
+        "results/logs/summarise/{dataset}/{model}.log",
+    params:
+        dataset=lambda wildcards: PLAN.dataset_name(wildcards),
+        model=lambda wildcards: PLAN.model(wildcards).facts(),
+        evaluations=PLAN.config["run"]["evaluations"],
+        evaluation=lambda wildcards: EVALUATION | {"experiments": PLAN.config["run"]["experiments"]},
+
+
+# Join all results into metrics.csv and tables/.
+use rule stage as tables with:
+    input:
+        stamp=stamp("tables"),
+        datasets=expand("results/.state/described/{dataset}.json", dataset=PLAN.datasets),
+        experiments=[f"results/.state/experiments/{each.name}.json" for each in PLAN.synthetic],
+        models=for_each_pair("results/.state/summaries/{dataset}/{model}.json"),
+    output:
+        main="results/.state/summary.json",
+        metrics=report("results/metrics.csv", caption="../report/metrics.rst", category="Tables"),
+        tables=directory("results/tables"),
+    log:
+        "results/logs/tables.log",
+    resources:
+        mem_mb=guarding("results/tables", memory(1000, per_input=10)),
+        runtime=minutes(10),
+        local_threads=own_threads,
+    params:
+        config=lambda wildcards: PLAN.used_config(),
+
+
+# Render each figure as PNG and PDF.
+use rule stage as figures with:
+    input:
+        stamp=stamp("figures"),
+        results="results/.state/summary.json",
+    output:
+        main="results/.state/figures.json",
+        figures=report(
+            directory("results/figures"),
+            patterns=["{name}.png"],
+            caption="../report/figure.rst",
+            category="Figures",
+        ),
+    log:
+        "results/logs/figures.log",
+    resources:
+        mem_mb=guarding("results/figures", memory(2000, per_input=10)),
+        runtime=minutes(30),
+        local_threads=own_threads,
+
+
+# One self-contained page.
+use rule stage as html_report with:
+    input:
+        stamp=stamp("report", "html_report"),
+        results="results/.state/summary.json",
+        listing="results/.state/figures.json",
+        figures="results/figures",
+    output:
+        main=report("results/report.html", caption="../report/page.rst", category="Report"),
+    log:
+        "results/logs/html_report.log",
