@@ -11,7 +11,7 @@ DATA_TABLES = (
 )
 _SYNTHETIC_TABLES = (
     "arcs", "boundaries", "curves", "descent", "designs", "instability", "noise_sweep", "packings",
-    "pattern_ranks", "regions", "shifted_factors", "unseen_circles",
+    "pattern_ranks", "regions", "shifted_factors", "stored_signatures", "unseen_circles",
 )
 # fmt: on
 _METRICS = b"dataset,model,probe,scoring,metric,concept,value,low,high,chance\n"
