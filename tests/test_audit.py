@@ -15,8 +15,12 @@ from planted import additive, grid, summed
 # The supports have their own tests, and take most of the time.
 audit = partial(composcope.audit, supports=[], experiments=["interactions"])
 R2 = ["r2_whitened", "r2_projected", "r2_raw", "r2_logit"]
+WITHOUT_GEOMETRY = {
+    *("accuracy", "accuracy_joint", "accuracy_balanced"),
+    *("pair_transfer", "pair_transfer_logistic", "parallelism"),
+}
 FIGURES = ["value", "low", "high", "chance"]
-convex_probes = pytest.mark.parametrize("probe", ["logistic", "lda"])
+convex_probes = pytest.mark.parametrize("probe", ["logistic", "lda", "additive"])
 
 
 @convex_probes
@@ -26,7 +30,7 @@ def test_additive_data_scores_one(probe, scoring):
     result = audit(additive(labels).astype(np.float32), labels, probe, scoring, shuffles=0)
     for metric in [*R2, "accuracy", "accuracy_joint"]:
         assert result.value(metric) == pytest.approx(1, abs=1e-6)
-    assert result.metrics["low"].isna().all() == (scoring == "paper")
+    assert result.metrics.query("metric in @R2")["low"].isna().all() == (scoring == "paper")
 
 
 @convex_probes
@@ -123,16 +127,16 @@ def test_a_small_grid_gives_accuracy_and_raw_r2_only(sizes, tmp_path):
     labels = grid(*sizes)
     with pytest.warns(AuditWarning):
         result = composcope.audit(additive(labels), labels)
-    assert f"{4 * (sum(sizes) - 1)} would do" in result.warnings[0]
+    assert "so is this whole grid" in result.warnings[0]
     result.save(tmp_path)
     given = result.metrics.dropna(subset="value")
-    assert set(given["metric"]) == {"accuracy", "accuracy_joint", "r2_raw"}
+    assert set(given["metric"]) == {*WITHOUT_GEOMETRY, "r2_raw"}
     assert result.value("r2_raw") == pytest.approx(1)
 
 
 def test_fewer_folds_are_used_when_five_would_be_too_small():
     labels = grid(4, 4, 4)
-    assert audit(additive(labels), labels, shuffles=0).tables["splits"]["split"].nunique() == 3
+    assert audit(additive(labels), labels, shuffles=0).tables["evaluations"]["folds"].item() == 3
 
 
 def test_an_unidentified_design_leaves_the_geometry_empty(tmp_path):
@@ -140,7 +144,7 @@ def test_an_unidentified_design_leaves_the_geometry_empty(tmp_path):
     with pytest.warns(AuditWarning) as caught:
         result = audit(additive(labels), labels, shuffles=1)
     assert any("factors of 'a', 'd'" in str(warning.message) for warning in caught)
-    assert set(result.metrics.dropna(subset="value")["metric"]) == {"accuracy", "accuracy_joint"}
+    assert set(result.metrics.dropna(subset="value")["metric"]) == WITHOUT_GEOMETRY
     result.save(tmp_path)
     assert "cannot identify the factors" in (tmp_path / "report.html").read_text()
 

@@ -32,7 +32,7 @@ def test_files_are_compared_on_the_same_splits_and_a_limit_sets_the_status(capsy
     printed = json.loads(capsys.readouterr().out)
     assert (status, printed["passed"]) == (1, False)
     assert [failure.split(" is ")[0] for failure in printed["failures"]] == ["r2_whitened of poor"]
-    assert printed["findings"][0].startswith("By whitened R², good ranks first")
+    assert printed["ranking"] == ["good", "poor"]
 
     expected = audit(np.load("good.npy"), LABELS, shuffles=1, supports=[])
     assert np.allclose(
@@ -40,9 +40,11 @@ def test_files_are_compared_on_the_same_splits_and_a_limit_sets_the_status(capsy
         expected.metrics["value"],
     )
     folds = pd.read_csv("audit/tables/splits.csv").query("metric == 'r2_whitened' and not shuffled")
-    paired = stats.ttest_rel(
-        *(group["value"] for _, group in folds.groupby("model"))
-    ).confidence_interval()
+    gaps = np.subtract(*(group["value"].to_numpy() for _, group in folds.groupby("model")))
+    k = len(gaps)
+    paired = stats.t.interval(
+        0.95, k - 1, gaps.mean(), gaps.std(ddof=1) * (1 / k + 1 / (k - 1)) ** 0.5
+    )
     row = pd.DataFrame(printed["differences"]).query("metric == 'r2_whitened' and model == 'good'")
     assert row[["low", "high"]].to_numpy()[0] == pytest.approx(paired, abs=1e-6)
 

@@ -52,7 +52,16 @@ def test_every_metric_and_table_is_declared():
     result = audit(additive(labels, noise=1), labels, "lda", shuffles=0, supports=["cross"])
     assert set(result.metrics["metric"]) == set(METRICS)
     declared = {name for each in ANALYSES if each.needs != "nothing" for name in each.tables}
-    common = {"metrics", "splits", "evaluations", "provenance", "datasets", "counts", "to_collect"}
+    common = {
+        "metrics",
+        "splits",
+        "deviations",
+        "associations",
+        "provenance",
+        "datasets",
+        "counts",
+        "to_collect",
+    }
     assert set(result.tables) == declared | common
 
 

@@ -53,7 +53,7 @@ def test_names_stay_text_in_a_path_with_spaces(tmp_path):
 
     project.run("--directory", work, "--report", tmp_path / "snakemake.html")
     page = (tmp_path / "snakemake.html").read_text()
-    assert "with its 95% interval over folds" in page
+    assert "with its 95% interval" in page
     assert "says how to read it" in page
 
 

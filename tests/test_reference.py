@@ -12,6 +12,7 @@ from composcope.concepts.splits import Split
 from composcope.evaluation.accuracy import measure_accuracy
 from composcope.evaluation.factorization import measure_factorization
 from composcope.evaluation.orthogonality import measure_orthogonality
+from composcope.evaluation.pairs import measure_pairs
 from composcope.evaluation.rank import measure_rank
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import train
@@ -81,3 +82,26 @@ def test_logistic_lands_on_the_known_figures(name, known):
     result = audit(stored["embeddings"], labels, shuffles=0, supports=[])
     measured = [result.value(metric) for metric in ("r2_whitened", "r2_logit", "accuracy")]
     assert measured == pytest.approx(known, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("name", "cut", "known"),
+    [
+        ("dinov2-s", None, (0.68, 0.58)),
+        ("dinov2-s", "rows", (0.66, 0.61)),
+        ("dinov2-s", "components", (0.18, 0.33)),
+        ("random-b32", None, (0.38, 0.21)),
+    ],
+)
+def test_the_verdict_lands_on_the_known_figures(name, cut, known):
+    stored, labels, _, _ = load(name)
+    points, (space, codes) = stored["embeddings"], encode_labels(labels)
+    if cut == "rows":
+        rows = np.random.default_rng(0).permutation(len(points))[:600]
+        points, codes = points[rows], codes[rows]
+    elif cut == "components":
+        points = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)[0][:, :2]
+    metrics = measure_pairs(Sample(points, space, codes), 0).tables["metrics"]
+    values = metrics.query("concept == ''").set_index("metric")["value"]
+    tolerance = 0.05 if cut == "rows" else 0.02
+    assert values[["pair_transfer", "parallelism"]].tolist() == pytest.approx(known, abs=tolerance)

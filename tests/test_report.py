@@ -42,13 +42,13 @@ def results(audits):
 
 
 def test_the_findings_say_what_was_planted(results):
-    ranking, controls, weakest, pair, coverage = findings(results.tables).sentences
-    assert ranking.startswith("By whitened R², best ranks first")
-    assert controls == (
-        "best beats both controls (control and weak control). "
-        f"{SCRIPT} does not clearly beat both controls (control and weak control)."
-    )
+    found = findings(results.tables)
+    (weakest,), (ranking, *rest, coverage), (_, pair, *_) = found.sections.values()
     assert "weakest concept is c" in weakest
+    assert ranking.startswith(f"By pair transfer, {found.ranking[0]} ranks first")
+    assert found.ranking[2:] == ["weak control", SCRIPT]
+    assert any(f"{SCRIPT} do" in each and "not clearly beat both controls" in each for each in rest)
+    assert any("In best, c carries over worst" in each for each in rest)
     assert "a and b interact most" in pair
     assert coverage.startswith("Even 90% of the combinations did not")
 

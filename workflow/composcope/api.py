@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from composcope import assembly
+from composcope.concepts.roles import group_codes
 from composcope.concepts.supports import DEFAULT_SUPPORTS, make_rules
 from composcope.datasets.describe import describe_labels
 from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, Analysis, chosen
@@ -22,6 +23,7 @@ from composcope.evaluation.sample import Sample
 from composcope.inputs import Inputs, in_memory, lists_of_values, pair_up
 from composcope.messages import unknown
 from composcope.probes.trials import Protocol
+from composcope.report.findings import findings
 from composcope.results import Results, combine
 
 
@@ -49,6 +51,11 @@ class Audit:
     def warnings(self) -> list[str]:
         return self._data.warnings + self._measured.warnings
 
+    @property
+    def findings(self) -> list[str]:
+        """The report's sentences."""
+        return findings(named_results({"this model": self}, "data").tables).sentences
+
     def value(self, metric: str, concept: str | None = None) -> float:
         """One metric, over all concepts or for one. NaN where the data cannot give it."""
         rows = self.metrics[self.metrics["metric"] == metric]
@@ -74,7 +81,9 @@ class Audit:
         write_folder(Path(folder), named_results({model: self}, dataset))
 
     def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={self.value(name):.3f}" for name in ("accuracy", "r2_whitened"))
+        shown = ", ".join(
+            f"{name}={self.value(name):.3f}" for name in ("pair_transfer", "parallelism")
+        )
         return f"<Audit: {shown}, {len(self.warnings)} warnings>"
 
     def _repr_html_(self) -> str:
@@ -108,6 +117,7 @@ def audit(
     seed: int = 0,
     *,
     text_embeddings: Mapping[str, Any] | None = None,
+    groups: Any = None,
     supports: Sequence[Support] = DEFAULT_SUPPORTS,
     experiments: Sequence[str] = EXPERIMENTS_ON_DATA,
     drop: Mapping[str, Any] | None = None,
@@ -121,8 +131,9 @@ def audit(
     labels : DataFrame, mapping of columns, or (N, c) array or tensor
         N rows, and one column for each of two or more concepts. A column in which nearly every
         row has its own value, such as a path, is left out.
-    probe : "logistic", "lda", "adam" or "text"
-        The linear readout. `lda` never holds the embeddings in memory.
+    probe : "logistic", "additive", "lda", "adam" or "text"
+        The linear readout for accuracy and the paper's geometry. `additive` never holds the
+        embeddings in memory.
     scoring : "held_out" or "paper"
         `held_out` measures on combinations that the probes never saw, so noise scores 0.
         `paper` measures in-sample, as the first paper does.
@@ -135,6 +146,8 @@ def audit(
     text_embeddings : mapping from each concept to a (values, d) array
         The prompts of the `text` probe, in the values' order: numbers by value, text in natural
         order, a categorical in its own. A mapping from value to vector does as well.
+    groups : a column's name, or one value per row
+        The object, person or scene that each image shows. No split divides a group.
     supports : list
         The training supports on which transfer, stability and divisibility are measured: "cross",
         "binary", {"diagonal": k}, {"fraction": f}, {"size": n} or {"combinations": [...]}.
@@ -150,7 +163,7 @@ def audit(
         For input that cannot be audited. The message names the cause.
     """
     protocol = Protocol(probe, scoring, folds, shuffles, seed)
-    vectors, source = in_memory(embeddings, labels)
+    vectors, source = in_memory(embeddings, labels, groups=groups)
     given = pair_up(vectors, source, {"drop": lists_of_values(drop or {})})
     result = audit_inputs(given, protocol, text_embeddings, supports, experiments)
     for warning in result.warnings:
@@ -167,7 +180,12 @@ def audit_inputs(
 ) -> Audit:
     for name in set(experiments) - set(EXPERIMENTS_ON_DATA):
         raise unknown("experiment", name, EXPERIMENTS_ON_DATA)
-    plain = Sample(given.matrix, given.space, given.codes, row_numbers=given.rows)
+    groups = group_codes(given.roles)
+    described = [
+        Results({}, given.label_warnings),
+        describe_labels(given.space, given.codes, groups),
+    ]
+    plain = Sample(given.matrix, given.space, given.codes, False, given.rows, groups)
     make_rules(supports, plain.space, plain.combinations)  # Refuses a bad one before the long work.
     settings = asdict(protocol) | {"supports": supports}
 
@@ -175,7 +193,11 @@ def audit_inputs(
         wanted = inspect.signature(load(analysis.run)).parameters
         return {name: value for name, value in settings.items() if name in wanted}
 
-    sample = Sample(given.matrix, given.space, given.codes, True) if protocol.normalises else plain
+    sample = (
+        Sample(given.matrix, given.space, given.codes, True, given.rows, groups)
+        if protocol.normalises
+        else plain
+    )
     evaluation = Evaluation(sample, protocol, run_trials(sample, protocol, text_embeddings))
     parts = [Results({}, given.matching_warnings)]
     for analysis in chosen(("trials", "views"), [*experiments]):
@@ -184,5 +206,4 @@ def audit_inputs(
         parts.append(load(analysis.run)(plain, **settings_of(analysis)))
 
     main = {"probe": protocol.probe, "scoring": protocol.scoring}
-    described = [Results({}, given.label_warnings), describe_labels(given.space, given.codes)]
     return Audit(combine(described), assembly.of_one_model(parts, main, given.facts), settings)

@@ -25,18 +25,19 @@ def of_one_model(
 
     def listed(part: Results) -> Results:
         scores = {
-            name: table for name, table in part.tables.items() if name in ("metrics", "splits")
+            name: table
+            for name, table in part.tables.items()
+            if name in ("metrics", "splits", "deviations")
         }
         if any("probe" in table for table in scores.values()):
             return part
         return Results(part.tables | Results(scores).labelled(**main).tables, part.warnings)
 
     results = combine(map(listed, parts))
-    evaluations = results.tables["metrics"][["probe", "scoring"]].drop_duplicates(ignore_index=True)
-    evaluations["main"] = (evaluations == pd.Series(main)).all(axis=1)
+    evaluations = results.tables["evaluations"]
+    evaluations["main"] = (evaluations[list(main)] == pd.Series(main)).all(axis=1)
     known = {"composcope": __version__, **facts, "analysis_versions": versions(_RECORDED_LIBRARIES)}
-    tables = {"evaluations": evaluations, "provenance": provenance_table(known)}
-    return combine([results, Results(tables)])
+    return combine([results, Results({"provenance": provenance_table(known)})])
 
 
 def named(results: Results, dataset: str, model: ModelFacts) -> Results:

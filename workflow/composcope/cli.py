@@ -49,6 +49,7 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
     )
     add("--out", type=Path, default=Path("audit"), help="the folder to write (default: audit)")
     add("--concepts", nargs="+", metavar="COLUMN", help="default: all but those that identify rows")
+    add("--groups", metavar="COLUMN", help="the object, person or scene: no split divides one")
     add("--image-column", metavar="COLUMN", help="the column that names the images")
     add("--key", help="the array to use, in a file that holds several")
     add("--probe", choices=list(PROBES), default="logistic")
@@ -117,7 +118,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         cause = missing_extra(error.name)
     except MemoryError:
-        cause = "Out of memory. With --probe lda, npy and HDF5 files are read from disk."
+        cause = "Out of memory. With --probe additive, npy and HDF5 files are read from disk."
     except (ValueError, OSError) as error:
         cause = str(error)
     print(f"composcope error: {cause}", file=sys.stderr)

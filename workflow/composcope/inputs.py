@@ -9,11 +9,12 @@ import pandas as pd
 
 from composcope.arrays import Integers
 from composcope.concepts.identifiers import as_ids, default_concepts, identifies_rows
-from composcope.concepts.space import ConceptSpace, encode_labels, label_frame
-from composcope.datasets.selection import select
+from composcope.concepts.space import ConceptSpace, encode_column, encode_labels, label_frame
+from composcope.datasets.selection import roles_of, select
 from composcope.datasets.source import Source, numbered
 from composcope.declarations.settings import DatasetSettings
 from composcope.matrices import Vectors, as_matrix, rows_view
+from composcope.messages import unknown
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Inputs:
     space: ConceptSpace
     codes: Integers
     rows: Integers
+    roles: dict[str, list[str]]
     facts: dict[str, str]
     label_warnings: list[str]
     matching_warnings: list[str]
@@ -43,14 +45,20 @@ def pair_up(vectors: Vectors, source: Source, selection: DatasetSettings) -> Inp
         space,
         codes[order],
         match.rows[order],
+        roles_of(source, selection, chosen[order]),
         {key: text for key, text in facts.items() if text},
         source.warnings,
         vectors.warnings + match.warnings,
     )
 
 
-def in_memory(embeddings: Any, labels: Any) -> tuple[Vectors, Source]:
-    frame = label_frame(labels)
+def in_memory(embeddings: Any, labels: Any, **roles: Any) -> tuple[Vectors, Source]:
+    """Each of the `roles` is None, the name of a column of the labels, or one value per row."""
+    frame, columns = label_frame(labels), {}
+    for role, given in roles.items():
+        if given is not None:
+            columns[role] = _role_column(role, given, frame, labels)
+    frame = frame.drop(columns=[str(given) for given in roles.values() if np.isscalar(given)])
     identifying = [str(name) for name, column in frame.items() if identifies_rows(column)]
     concepts, note = default_concepts([*frame.columns], identifying)
     vectors = Vectors(as_matrix(embeddings))
@@ -67,7 +75,25 @@ def in_memory(embeddings: Any, labels: Any) -> tuple[Vectors, Source]:
                 "were matched by position. To match them by number, call .sort_index() on both."
             )
             vectors = replace(vectors, warnings=[warning])
-    return vectors, Source(frame[concepts], numbered, None, warnings=note, ids=ids)
+    return vectors, Source(frame[concepts], numbered, None, warnings=note, ids=ids, roles=columns)
+
+
+def _role_column(role: str, given: Any, frame: pd.DataFrame, labels: Any) -> list[str]:
+    if np.isscalar(given):
+        if str(given) not in frame:
+            raise ValueError(f"For {role}: {unknown('column', given, frame.columns)}")
+        given = frame[str(given)]
+    elif isinstance(given, pd.Series) and isinstance(labels, pd.DataFrame):
+        has_ids = labels.index.is_unique and not _counts_rows(given.index)
+        if has_ids and set(given.index) == set(labels.index):
+            given = given.loc[labels.index]
+    column = label_frame({role: given})[role]
+    if len(column) != len(frame):
+        raise ValueError(
+            f"{role} has {len(column):,} values, but the labels have {len(frame):,} rows."
+        )
+    values, codes = encode_column(role, column)
+    return [values[code] for code in codes]
 
 
 def _counts_rows(index: Any) -> bool:

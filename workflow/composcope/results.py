@@ -16,7 +16,7 @@ class Results:
         """Put constant columns in front of every table."""
         return Results(
             {
-                name: table.assign(**columns)[[*columns, *table]]
+                name: pd.concat([pd.DataFrame(columns, index=table.index), table], axis=1)
                 for name, table in self.tables.items()
             },
             self.warnings,

@@ -35,8 +35,8 @@ use rule stage as encode with:
     resources:
         mem_mb=memory(12000),
         runtime=encoder_minutes,
-        local_encoders=own_encoder,
         local_threads=own_threads,
+        local_encoders=own_encoder,
     params:
         backend=model_key("backend"),
         layers=model_key("layers", []),

@@ -21,6 +21,21 @@ use rule stage as probes with:
         seed=EVALUATION["seed"],
 
 
+# The verdict: transfer to pairs of values never seen together, and parallelism.
+use rule stage as pairs with:
+    input:
+        stamp=stamp("pairs"),
+        dataset="results/data/{dataset}.h5",
+        embeddings=EMBEDDINGS,
+    output:
+        main="results/.state/measured/{dataset}/{model}/pairs.json",
+    log:
+        "results/logs/pairs/{dataset}/{model}.log",
+    threads: analysis_cores
+    params:
+        seed=EVALUATION["seed"],
+
+
 # Accuracy on held-out combinations.
 use rule stage as accuracy with:
     input:
@@ -99,3 +114,5 @@ use rule stage as interactions with:
         main="results/.state/measured/{dataset}/{model}/interactions.json",
     log:
         "results/logs/interactions/{dataset}/{model}.log",
+    params:
+        seed=EVALUATION["seed"],

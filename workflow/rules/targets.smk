@@ -13,13 +13,6 @@ if workflow.is_main_process:
     protect(*RESULTS)
 
 
-# Everything, up to results/report.html.
-rule all:
-    default_target: True
-    input:
-        with_stamps(*RESULTS),
-
-
 rule embeddings:
     """Only the HDF5 files of embeddings."""
     input:

@@ -91,6 +91,7 @@ $defs:
     properties:
       kind: {$ref: "#/$defs/kind"}
       concepts: {$ref: "#/$defs/names", minItems: 2}
+      groups: {$ref: "#/$defs/text"}
       keep: {$ref: "#/$defs/values"}
       drop: {$ref: "#/$defs/values"}
       bin:

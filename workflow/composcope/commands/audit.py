@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 
 from composcope.api import Audit, audit_inputs, named_results
+from composcope.concepts.roles import ROLES
 from composcope.concepts.supports import DEFAULT_SUPPORTS
 from composcope.datasets.source import Source, numbered
 from composcope.datasets.table import read_labels
@@ -71,7 +72,7 @@ def _selection(arguments: Namespace) -> DatasetSettings:
     drop = defaultdict(list)
     for name, value in arguments.drop:
         drop[name].append(value)
-    keys = ("labels", "concepts", "image_column", "encoding")
+    keys = ("labels", "concepts", "image_column", "encoding", *ROLES)
     given = {key: getattr(arguments, key) for key in keys if getattr(arguments, key)}
     return cast(DatasetSettings, given | {"drop": drop})
 
@@ -89,7 +90,7 @@ def _labels(arguments: Namespace, selection: DatasetSettings) -> Source:
             stored.append(file.labels)
     if len({labels.digest() for labels in stored}) > 1:
         raise ValueError("These files have different labels, so they cannot be compared.")
-    return Source(stored[0].space.decode(stored[0].codes), numbered, None)
+    return Source(stored[0].space.decode(stored[0].codes), numbered, None, roles=stored[0].roles)
 
 
 def _audit_file(
@@ -163,11 +164,13 @@ def _as_json(results: Results, failures: list[str], report: Path) -> str:
     def records(name: str) -> Any:
         return json.loads(results.tables[name].to_json(orient="records"))
 
+    found = findings(results.tables)
     return json.dumps(
         {
             "passed": not failures,
             "failures": failures,
-            "findings": findings(results.tables).sentences,
+            "ranking": found.ranking,
+            "findings": found.sentences,
             "warnings": results.warnings,
             "metrics": records("metrics"),
             "differences": records("differences"),

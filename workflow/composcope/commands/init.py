@@ -14,7 +14,7 @@ run:
   # Built in: siglip-b16, dinov2-s, resnet18, clip-b32, clip-l14, openclip-l14, siglip-l16,
   # siglip2-l16. Keep the two controls, random-b32 and pixels: a score means little without them.
   models: [dinov2-s, random-b32, pixels]
-  # Probes: logistic, lda, adam, text. Scorings: held_out, paper.
+  # Probes: logistic, additive, lda, adam, text. Scorings: held_out, paper.
   evaluations:
     - {probe: logistic, scoring: held_out}
   # Also: retrieval; and theory, circles, table1 and signature_claims, which need no data of yours.

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import permutations
 
 import numpy as np
@@ -56,31 +57,73 @@ def _lone_values(space: ConceptSpace, combinations: Integers) -> list[str]:
         if lone:
             warnings.append(
                 f"In {name!r}, {listing(lone)} occurs in one combination only, so it is always "
-                "trained on and never tested. Add another combination with it, or drop it."
+                "trained on and never tested. Drop it, unless it can occur in another."
             )
     return warnings
+
+
+def _determinations(combinations: Integers, sizes: Sequence[int]) -> list[tuple[int, int]]:
+    """Each (fine, coarse) pair of concepts in which a fine value always has one coarse value."""
+    return [
+        (fine, coarse)
+        for fine, coarse in permutations(range(len(sizes)), 2)
+        if (sizes[fine], -fine) > (sizes[coarse], -coarse)
+        and len(np.unique(combinations[:, fine] * sizes[coarse] + combinations[:, coarse]))
+        == sizes[fine]
+    ]
 
 
 def _determined_concepts(space: ConceptSpace, combinations: Integers) -> list[str]:
     warnings = []
-    for fine, coarse in permutations(range(len(space.names)), 2):
-        pairs = np.unique(combinations[:, fine] * space.sizes[coarse] + combinations[:, coarse])
-        reported_already = space.sizes[fine] == space.sizes[coarse] and fine > coarse
-        if len(pairs) == space.sizes[fine] and not reported_already:
-            warnings.append(
-                f"{space.names[fine]!r} determines {space.names[coarse]!r}, so their factors "
-                "cannot be told apart. Keep only one of the two as a concept."
-            )
+    for fine, coarse in _determinations(combinations, space.sizes):
+        name = space.names[fine]
+        remedy = (
+            f"If {name!r} names the objects, people or scenes shown, pass it as `groups`. "
+            "Otherwise keep only one of the two."
+            if space.sizes[fine] > space.sizes[coarse]
+            else "Keep only one of the two as a concept."
+        )
+        warnings.append(
+            f"{name!r} determines {space.names[coarse]!r}, so their factors cannot be told apart. "
+            f"{remedy}"
+        )
     return warnings
+
+
+def combinations_to_collect(combinations: Integers, sizes: Sequence[int]) -> Integers:
+    """The fewest further combinations that identify all factors that can be identified.
+
+    An object cannot change its category, so a concept that another is nested in follows that one.
+    """
+    nested_in = {
+        coarse: fine
+        for fine, coarse in sorted(
+            _determinations(combinations, sizes), key=lambda pair: sizes[pair[0]]
+        )
+        if sizes[fine] > sizes[coarse]
+    }
+    free = [concept for concept in range(len(sizes)) if concept not in nested_in]
+    found = completing_combinations(combinations[:, free], [sizes[concept] for concept in free])
+    result = np.zeros((len(found), len(sizes)), dtype=combinations.dtype)
+    result[:, free] = found
+    for coarse, fine in nested_in.items():
+        coarse_of = np.zeros(sizes[fine], dtype=combinations.dtype)
+        coarse_of[combinations[:, fine]] = combinations[:, coarse]
+        result[:, coarse] = coarse_of[result[:, fine]]
+    return result
 
 
 def _unidentified(space: ConceptSpace, combinations: Integers) -> list[str]:
     names = [space.names[concept] for concept in unidentified_concepts(combinations, space.sizes)]
     if not names:
         return []
-    further = [*map(space.describe, completing_combinations(combinations, space.sizes))]
-    return [
-        f"These combinations cannot identify the factors of {listing(names)}, so the geometry is "
-        f"left empty. Drop one of these concepts, or collect {len(further)} more combinations: "
-        f"{listing(further, 4)} (see tables/to_collect.csv)."
-    ]
+    warning = (
+        f"These combinations cannot identify the factors of {listing(names)}, so the paper's "
+        "geometry is left empty."
+    )
+    if further := [*map(space.describe, combinations_to_collect(combinations, space.sizes))]:
+        warning += (
+            f" Drop one of these concepts, or collect {len(further)} more combinations: "
+            f"{listing(further, 4)} (see tables/to_collect.csv)."
+        )
+    return [warning]

@@ -96,3 +96,16 @@ def sampled_grid(sizes: Sequence[int], most: int, rng: np.random.Generator) -> I
     if math.prod(sizes) <= most:
         return full_grid(sizes)
     return np.asarray(rng.integers(sizes, size=(most, len(sizes))))
+
+
+def renumbered(codes: Integers) -> tuple[list[Integers], Integers]:
+    """Each concept's values that occur, and the codes among those."""
+    found = [np.unique(column, return_inverse=True) for column in codes.T]
+    return [values for values, _ in found], np.column_stack([own for _, own in found])
+
+
+def means_by(points: Floats, index: Integers) -> Floats:
+    """The mean of the points that share each index, from 0. Every index must occur."""
+    counts = np.bincount(index)
+    members = one_hot(index[:, None], [len(counts)]).T.astype(points.dtype)
+    return np.asarray(members @ points / counts[:, None])

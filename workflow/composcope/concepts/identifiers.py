@@ -34,10 +34,12 @@ def are_positions(ids: Sequence[str]) -> bool:
     return all(text == str(row) for row, text in enumerate(ids))
 
 
-def default_concepts(names: Sequence[str], ids: Collection[str]) -> tuple[list[str], list[str]]:
+def default_concepts(
+    names: Sequence[str], ids: Collection[str], no_concepts: int = 0
+) -> tuple[list[str], list[str]]:
     """The columns but those that identify rows, unless that leaves too few; and a note of it."""
     kept = [name for name in names if name not in ids]
-    if not ids or len(kept) < 2:
+    if not ids or len(kept) - no_concepts < 2:
         return list(names), []
     return kept, [
         f"{listing(ids)} is left out of the concepts, because nearly every row has its own value "

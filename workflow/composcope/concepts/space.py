@@ -73,7 +73,7 @@ def encode_column(name: str, column: "pd.Series[Any]") -> tuple[tuple[str, ...],
     empty = column.index[(found < 0) | np.isin(found, blank)]
     if len(empty):
         raise ValueError(
-            f"Concept {name!r} has no label in row {listing(empty.tolist())} (counting from 0). "
+            f"{name!r} has no label in row {listing(empty.tolist())} (counting from 0). "
             "Label those rows, or `drop` them."
         )
     texts = one_spelling_per_number(texts, np.bincount(found).tolist())

@@ -1,7 +1,7 @@
 """Train and test splits over combinations. They depend only on the seed and the sorted labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,16 +15,29 @@ _DRAWS = 50
 class Split:
     """The (K, c) labels given to K combinations, and which of the K are held out.
 
-    In a shuffled split the labels are permuted between the combinations.
+    In a `shuffled` split the labels are permuted between the combinations. Where their numbers of
+    images differ, the images are permuted instead, by `image_shuffle` as the seed.
+
+    With groups, only the groups of one `half` are tested, and only the others are trained on.
+    `seed` decides the halves.
     """
 
     labels: Integers
     held_out: Mask
     shuffled: bool = False
+    image_shuffle: int | None = None
+    half: int | None = None
+    seed: int = 0
 
     def shuffle(self, rng: np.random.Generator) -> "Split":
         order = rng.permutation(len(self.labels))
-        return Split(self.labels[order], self.held_out[order], shuffled=True)
+        return replace(
+            self, labels=self.labels[order], held_out=self.held_out[order], shuffled=True
+        )
+
+
+def count_folds(splits: Sequence[Split]) -> int:
+    return len({split.held_out.tobytes() for split in splits if not split.shuffled})
 
 
 def testable(combinations: Integers) -> Mask:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import itertools
 from collections import defaultdict
 
 import numpy as np
@@ -9,13 +10,15 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 from composcope.arrays import Integers
-from composcope.concepts.checks import label_warnings
+from composcope.concepts.checks import combinations_to_collect, label_warnings
 from composcope.concepts.design import (
-    completing_combinations,
     design_rank,
     distinct_combinations,
     full_rank,
 )
+from composcope.concepts.groups import group_warnings
+from composcope.concepts.pairs import PairTable
+from composcope.concepts.roles import group_codes
 from composcope.concepts.space import ConceptSpace
 from composcope.files.archive import Archive
 from composcope.results import Results, combine
@@ -24,7 +27,7 @@ _THUMBNAIL = (96, 96)
 _VALUES_SHOWN = 80
 
 
-def describe_labels(space: ConceptSpace, codes: Integers) -> Results:
+def describe_labels(space: ConceptSpace, codes: Integers, groups: Integers | None) -> Results:
     combinations, combination_of = distinct_combinations(codes)
     images_each = np.bincount(combination_of)
     overview = {
@@ -37,6 +40,7 @@ def describe_labels(space: ConceptSpace, codes: Integers) -> Results:
         "most_images": int(images_each.max()),
         "design_rank": design_rank(combinations, space.sizes),
         "rank_needed": full_rank(space.sizes),
+        "groups": 0 if groups is None else int(groups.max()) + 1,
     }
     counts = [
         (name, value, count)
@@ -48,18 +52,32 @@ def describe_labels(space: ConceptSpace, codes: Integers) -> Results:
         "to_collect": pd.DataFrame(
             {
                 "combination": [
-                    *map(space.describe, completing_combinations(combinations, space.sizes))
+                    *map(space.describe, combinations_to_collect(combinations, space.sizes))
                 ]
             }
         ),
         "counts": pd.DataFrame(counts, columns=["concept", "label", "images"]),
+        "associations": pd.DataFrame(
+            [
+                (
+                    space.names[i],
+                    space.names[j],
+                    PairTable.of(codes, space.sizes, (i, j)).association(),
+                )
+                for i, j in itertools.combinations(range(len(space.names)), 2)
+            ],
+            columns=["concept", "other", "cramers_v"],
+        ),
     }
-    return Results(tables, label_warnings(space, combinations))
+    of_groups = [] if groups is None else group_warnings(space, codes, groups)
+    return Results(tables, label_warnings(space, combinations) + of_groups)
 
 
 def describe_archive(archive: Archive) -> Results:
     parts = [
-        describe_labels(archive.labels.space, archive.labels.codes),
+        describe_labels(
+            archive.labels.space, archive.labels.codes, group_codes(archive.labels.roles)
+        ),
         Results({}, archive.warnings),
     ]
     if archive.digests:

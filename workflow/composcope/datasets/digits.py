@@ -46,4 +46,7 @@ def read(settings: DatasetSettings) -> Source:
             yield np.asarray(ImageOps.colorize(turned, background, ink))
 
     recipe = {"scans": hashlib.sha256(scans.images[scan_of].tobytes()).hexdigest()}
-    return Source(labels, numbered, images, recipe=recipe)
+    # Once scans repeat, a probe could know them again, so each scan's images stay together.
+    repeats = len(np.unique(scan_of)) < len(scan_of)
+    roles = {"groups": [f"scan {scan}" for scan in scan_of]} if repeats else {}
+    return Source(labels, numbered, images, recipe=recipe, roles=roles)

@@ -8,18 +8,37 @@ import numpy as np
 import pandas as pd
 
 from composcope.arrays import Integers
+from composcope.concepts.roles import ROLES
 from composcope.concepts.space import encode_column, encode_labels
 from composcope.concepts.spelling import means_no_label
+from composcope.datasets.source import Source
 from composcope.declarations.settings import DatasetSettings
 from composcope.messages import unknown
 
 _CANDIDATES = 32
 
 
+def role_columns(settings: DatasetSettings) -> dict[str, str]:
+    return {role: str(column) for role, column in settings.items() if role in ROLES}
+
+
+def roles_of(source: Source, settings: DatasetSettings, rows: Integers) -> dict[str, list[str]]:
+    """The chosen rows' groups."""
+    roles = {role: [column[row] for row in rows] for role, column in source.roles.items()}
+    for role, name in role_columns(settings).items():
+        values, codes = encode_column(name, source.labels[name].iloc[rows])
+        roles[role] = [values[code] for code in codes]
+    return roles
+
+
 def columns_used(settings: DatasetSettings) -> list[str]:
     """The columns that the settings mention, concepts first."""
     steps = (settings.get("keep"), settings.get("drop"), settings.get("bin"), settings.get("thin"))
-    named = [*settings.get("concepts", []), *(name for step in steps for name in step or ())]
+    named = [
+        *settings.get("concepts", []),
+        *role_columns(settings).values(),
+        *(name for step in steps for name in step or ()),
+    ]
     return list(dict.fromkeys(named))
 
 
@@ -27,7 +46,7 @@ def select(table: pd.DataFrame, settings: DatasetSettings) -> pd.DataFrame:
     """The chosen rows of the concept columns. The index holds their row numbers."""
     for name in columns_used(settings):
         if name not in table:
-            raise unknown("concept", name, table.columns)
+            raise unknown("column", name, table.columns)
     chosen = np.ones(len(table), dtype=bool)
     for name, wanted in settings.get("keep", {}).items():
         chosen &= _is_among(name, table[name], wanted)
@@ -44,7 +63,8 @@ def select(table: pd.DataFrame, settings: DatasetSettings) -> pd.DataFrame:
             raise ValueError(f"Cannot thin {name!r} to {steps} steps: it has {len(values)} values.")
         table = table[np.isin(codes, np.linspace(0, len(values) - 1, steps).round())]
     fixed = [name for name in columns_used(settings) if table[name].nunique() == 1]
-    table = table[settings.get("concepts") or [name for name in table.columns if name not in fixed]]
+    concepts = settings.get("concepts") or [name for name in table.columns if name not in fixed]
+    table = table[[name for name in concepts if name not in role_columns(settings).values()]]
     if "sample" in settings:
         rng = np.random.default_rng(settings.get("seed", 0))
         table = table.iloc[balanced_sample(encode_labels(table)[1], settings["sample"], rng)]

@@ -22,6 +22,7 @@ class Source:
     their names, the content of `files` and the `recipe`, which therefore form the store's key.
     `watched` are further paths whose change should have the source read again. Ready
     embeddings are matched by `ids`, and `odd_rows` is a hint for when their number differs.
+    `roles` are the data set's own groups, which apply unless the settings name a column.
     """
 
     labels: pd.DataFrame
@@ -33,6 +34,7 @@ class Source:
     warnings: list[str] = field(default_factory=list)
     ids: Ids = field(default_factory=dict)
     odd_rows: str = ""
+    roles: dict[str, list[str]] = field(default_factory=dict)
 
 
 def image_files(labels: pd.DataFrame, root: Path, names: list[str]) -> Source:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from composcope.concepts.identifiers import default_concepts, identifies_rows
-from composcope.datasets.selection import columns_used
+from composcope.datasets.selection import columns_used, role_columns
 from composcope.datasets.source import Source, image_files, numbered
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.headers import NUMBER, column_key
@@ -48,7 +48,7 @@ def _read(settings: DatasetSettings, in_order: bool = False) -> tuple[Source, li
     }
     warnings = table.warnings
     if "concepts" not in settings:
-        wanted, note = default_concepts(others + wanted, ids)
+        wanted, note = default_concepts(others + wanted, ids, len(role_columns(settings)))
         if in_order:
             keys = [*map(column_key, table.header)]
             wanted.sort(key=lambda name: keys.index(column_key(name)))

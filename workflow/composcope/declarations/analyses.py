@@ -47,13 +47,27 @@ _R2 = (None, 1)
 
 ANALYSES = (
     Analysis(
+        "pairs",
+        "evaluation.pairs:measure_pairs",
+        "sample",
+        metrics=(
+            Metric("pair_transfer", "pair transfer"),
+            Metric("pair_transfer_logistic", "pair transfer, logistic probe"),
+            Metric("parallelism", "parallelism"),
+        ),
+        tables=("pairs", "weakest_pairs"),
+        charts="figures.pairs:charts",
+    ),
+    Analysis(
         "accuracy",
         "evaluation.accuracy:measure_accuracy",
         "trials",
         metrics=(
             Metric("accuracy", "accuracy"),
             Metric("accuracy_joint", "accuracy on all concepts at once", headline=False),
+            Metric("accuracy_balanced", "balanced accuracy", headline=False),
         ),
+        tables=("evaluations",),
         charts="figures.scores:accuracy_charts",
     ),
     Analysis(

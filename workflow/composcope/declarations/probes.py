@@ -14,6 +14,7 @@ class ProbeKind:
 
 PROBES = {
     "logistic": ProbeKind("evaluation.training:train_logistic"),
+    "additive": ProbeKind("evaluation.training:train_additive", streams=True),
     "lda": ProbeKind("evaluation.training:train_lda", streams=True),
     "adam": ProbeKind("evaluation.training:train_adam", minutes_per_gb=600),
     "text": ProbeKind(None),

@@ -17,6 +17,7 @@ class Prompts(TypedDict, total=False):
 class DatasetSettings(TypedDict, total=False):
     kind: str
     concepts: list[str]
+    groups: str
     keep: dict[str, list[Any]]
     drop: dict[str, list[Any]]
     bin: dict[str, int | list[float]]

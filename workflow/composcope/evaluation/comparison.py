@@ -5,7 +5,8 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from composcope.evaluation.summary import mean_interval
+from composcope.declarations.analyses import METRICS
+from composcope.evaluation.uncertainty import Estimate
 from composcope.results import Results
 
 _PROTOCOL = ["dataset", "probe", "scoring"]
@@ -17,23 +18,34 @@ def compare_models(results: Results) -> Results:
     # A model's own layers are no further models: they would weigh it several times.
     whole = models.loc[models["layer"].isna(), ["dataset", "model"]]
     overall = metrics[metrics["concept"] == ""].merge(whole)
-    splits = results.tables["splits"].merge(whole)
-    folds = splits[(splits["concept"] == "") & ~splits["shuffled"]]
-    tables = {"correlations": _correlations(overall), "differences": _differences(folds)}
+    tables = {
+        "correlations": _correlations(overall),
+        "differences": differences(overall, results.tables["deviations"]),
+    }
     return Results(results.tables | tables, results.warnings)
 
 
-def _differences(folds: pd.DataFrame) -> pd.DataFrame:
-    """Each model less each other one, fold by fold: the splits depend on the labels alone."""
+def differences(overall: pd.DataFrame, deviations: pd.DataFrame) -> pd.DataFrame:
+    """Each model minus each other one, paired by fold, image or group.
+
+    The intervals of one metric hold together, 95% of the time, over all pairs of models.
+    """
+    parts = {
+        key: (rows["deviation"].to_numpy(float), int(rows["freedom"].min()))
+        for key, rows in deviations.groupby([*_PROTOCOL, "metric", "model"], sort=False)
+    }
     records = []
-    for key, group in folds.groupby([*_PROTOCOL, "metric"], sort=False):
-        scores = {
-            model: rows["value"].to_numpy(float)
-            for model, rows in group.groupby("model", sort=False)
+    for key, group in overall.groupby([*_PROTOCOL, "metric"], sort=False):
+        estimates = {
+            model: Estimate(value, *parts.get((*key, model), (np.zeros(0), 0)))
+            for model, value in zip(group["model"], group["value"], strict=True)
         }
+        comparisons = len(estimates) * (len(estimates) - 1) // 2
+        least, most = METRICS[str(key[-1])].bounds
+        bounds = (None, None) if least is None or most is None else (least - most, most - least)
         records += [
-            (*key, model, other, *mean_interval(scores[model] - scores[other]))
-            for model, other in permutations(scores, 2)
+            (*key, model, other, *estimates[model].minus(estimates[other]).row(bounds, comparisons))
+            for model, other in permutations(estimates, 2)
         ]
     return pd.DataFrame(
         records, columns=[*_PROTOCOL, "metric", "model", "other", "value", "low", "high"]

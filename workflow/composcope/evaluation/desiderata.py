@@ -17,10 +17,10 @@ from composcope.concepts.supports import DEFAULT_SUPPORTS, Rule, make_rules
 from composcope.declarations.probes import PROBES
 from composcope.declarations.settings import Support
 from composcope.evaluation.sample import Sample
-from composcope.evaluation.training import NEVER, train
+from composcope.evaluation.training import train
 from composcope.evaluation.views import fit_means
 from composcope.geometry.divisibility import divisibility
-from composcope.probes.probe import Probe, decide
+from composcope.probes.probe import NEVER, Probe, decide
 from composcope.results import Results
 
 # Small supports vary the most and cost the least, so they are drawn more often.
@@ -68,13 +68,15 @@ def measure_desiderata(
 
 class _Study:
     def __init__(self, sample: Sample, probe: str, seed: int) -> None:
-        self.sample, self.probe, self.seed = sample, probe, seed
+        # With groups, one half of them is trained on and the other is scored.
+        self.sample, self.probe, self.seed = sample.half(0, seed), probe, seed
         self.estimates: list[tuple[Any, ...]] = []
         self.synthesis: list[tuple[Any, ...]] = []
         self.supports: list[tuple[Any, ...]] = []
         self.warnings: list[str] = []
         # Drawn in the order of the labels, so that the order of the rows does not matter.
-        by_label = np.argsort(sample.combination_of, kind="stable")
+        scored = sample.half(1, seed).rows_of(sample.images_each > 0)
+        by_label = scored[np.argsort(sample.combination_of[scored], kind="stable")]
         self._rows = np.sort(np.random.default_rng([seed, 4]).permutation(by_label)[:MOST_SCORED])
         self._points = sample.matrix(self._rows)
 
@@ -133,7 +135,8 @@ class _Study:
         found: dict[bytes, Mask] = {}
         for _ in range(1 if rule.fixed else 4 * DRAWS_IF_SMALL):
             mask = rule.draw(rng)
-            if mask.sum() > 1 and not mask[self.sample.combination_of[self._rows]].all():
+            shown = np.count_nonzero(self.sample.images_each[mask])
+            if shown > 1 and not mask[self.sample.combination_of[self._rows]].all():
                 found[np.packbits(mask).tobytes()] = mask
             small = self.sample.images_each[mask].sum() <= SMALL_IMAGES
             if len(found) >= (DRAWS_IF_SMALL if small else DRAWS_IF_LARGE):
@@ -154,7 +157,7 @@ class _Study:
         sample = self.sample
         fit = fit_means(sample, sample.combinations, support, np.empty((sample.dimension, 0)))
         grid = sampled_grid(sample.space.sizes, MOST_SYNTHESISED, rng)
-        if not fit.factors.any():
+        if not (fit.identified and np.isfinite(fit.factors).all() and fit.factors.any()):
             return np.nan
         made = Sample(fit.predict(grid) + sample.mean, sample.space, grid)
         probe = train(

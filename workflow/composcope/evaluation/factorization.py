@@ -20,10 +20,14 @@ def measure_factorization(sample: Sample, views: Sequence[View]) -> Results:
         # Over all combinations every fold would give the same figure, and a false interval.
         if too_small and (index == 0 or view.split.shuffled):
             everything, no_span = np.ones_like(view.measured), np.empty((sample.dimension, 0))
-            fit = fit_means(sample, view.split.labels, everything, no_span)
+            fit = fit_means(
+                sample.seen_by(view.split, None), view.split.labels, everything, no_span
+            )
             own["r2_raw", ""] = fit.adjust(fit.r2_raw())
         if sample.has_repeats:
-            own["variance_within", ""] = _variance_within(sample, view)
+            own["variance_within", ""] = _variance_within(view.sample, view)
+            if view.sample is not sample:
+                view.sample.forget_means()
         rows: list[Score] = [(metric, concept, value) for (metric, concept), value in own.items()]
         scores.append(rows)
     tables = metric_results([view.split for view in views], scores).tables
@@ -59,8 +63,14 @@ def _variance_within(sample: Sample, view: View) -> float:
 
 
 def _too_small_warning(sample: Sample) -> str:
+    needed = combinations_needed(sample.space)
+    remedy = (
+        f"{needed} would do"
+        if needed <= sample.space.grid_size
+        else "so is this whole grid, unless it gets more concepts or values"
+    )
     return (
-        f"{testable(sample.combinations).sum()} combinations are too few for held-out geometry; "
-        f"{combinations_needed(sample.space)} would do. Only accuracy and r2_raw (over all "
-        "combinations) are given. The paper scoring gives in-sample figures, which flatter."
+        f"{testable(sample.combinations).sum()} combinations are too few for the paper's held-out "
+        f"geometry; {remedy}. Of its figures, only r2_raw (over all combinations) is given. "
+        "Accuracy, pair transfer and parallelism do not need a large grid."
     )

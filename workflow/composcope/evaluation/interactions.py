@@ -5,15 +5,25 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from composcope.concepts.design import (
+    GRAM_TOLERANCE,
+    concept_slices,
+    design_gram,
+    distinct_combinations,
+    means_by,
+    one_hot,
+)
+from composcope.evaluation.rows import Rows
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.views import fit_means, is_identified
-from composcope.geometry.interactions import PairSums
+from composcope.geometry.interactions import PairSums, interaction_p_values
 from composcope.results import Results
 
 _WORST = 8
+_MOST_TESTED = 8_000
 
 
-def measure_interactions(sample: Sample) -> Results:
+def measure_interactions(sample: Sample, seed: int = 0) -> Results:
     """On all combinations' mean embeddings, in the whole space. No probe is involved."""
     space, labels = sample.space, sample.combinations
     if not is_identified(sample):
@@ -52,7 +62,9 @@ def measure_interactions(sample: Sample) -> Results:
 
     worst = np.argsort(-misfit, kind="stable")[:_WORST]
     tables = {
-        "interactions": pd.DataFrame(records, columns=["concept", "other", "share"]),
+        "interactions": pd.DataFrame(records, columns=["concept", "other", "share"]).assign(
+            p=np.minimum(len(pairs) * np.array(_p_values(sample, [*pairs], seed)), 1)
+        ),
         "worst_combinations": pd.DataFrame(
             {
                 "combination": [space.describe(labels[index]) for index in worst],
@@ -62,6 +74,38 @@ def measure_interactions(sample: Sample) -> Results:
         ),
     }
     return Results(tables, warnings)
+
+
+def _p_values(sample: Sample, pairs: list[tuple[int, int]], seed: int) -> list[float]:
+    """Each test needs independent points that outnumber the pair's cells."""
+    sizes = sample.space.sizes
+    rows = Rows.drawn(sample, _MOST_TESTED, pairs, seed)
+    points = rows.points.astype(np.float64)
+    if not rows.grouped and len(sizes) > 2:
+        codes, index = distinct_combinations(rows.codes)
+        counts = np.bincount(index).astype(float)
+        return interaction_p_values(means_by(points, index), counts, codes, sizes, pairs)
+
+    # With two concepts the points are the images. With groups, they are each group's mean in each
+    # cell, once the other concepts are subtracted.
+    design = one_hot(rows.codes, sizes)
+    inverse = np.linalg.pinv(design_gram(rows.codes, sizes), rtol=GRAM_TOLERANCE, hermitian=True)
+    factors, heads = inverse @ (design.T @ points), concept_slices(sizes)
+    residuals, results = points - design @ factors, []
+    for first, second in pairs:
+        visits, index = distinct_combinations(
+            np.column_stack([rows.codes[:, [first, second]], rows.units])
+        )
+        means = (
+            means_by(residuals, index)
+            + factors[heads[first]][visits[:, 0]]
+            + factors[heads[second]][visits[:, 1]]
+        )
+        own_sizes = [sizes[first], sizes[second]]
+        results += interaction_p_values(
+            means, np.ones(len(means)), visits[:, :2], own_sizes, [(0, 1)]
+        )
+    return results
 
 
 def _variance_of_a_mean(sample: Sample) -> float:

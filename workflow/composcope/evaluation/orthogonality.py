@@ -7,7 +7,7 @@ import numpy as np
 
 from composcope.arrays import Floats
 from composcope.evaluation.sample import Sample
-from composcope.evaluation.summary import metric_results, split_table, summarise
+from composcope.evaluation.summary import metric_results, summarise
 from composcope.evaluation.views import View
 from composcope.geometry.additive import RANK_TOLERANCE
 from composcope.geometry.orthogonality import (
@@ -49,11 +49,11 @@ def measure_orthogonality(sample: Sample, views: Sequence[View]) -> Results:
             ]
         angle_rows.append(own)
     tables = metric_results(splits, scores).tables
-    for name, rows, keys in (
-        ("cosines", cosine_rows, ["concept", "other"]),
-        ("angles", angle_rows, ["concept", "other", "quantity"]),
-    ):
-        tables[name] = summarise(split_table(splits, rows, keys), keys)
+    tables["cosines"] = summarise(splits, cosine_rows, ["concept", "other"], (0, 1))
+    table = summarise(splits, angle_rows, ["concept", "other", "quantity"], (0, 90))
+    of_cosines = table["quantity"] == "cosine_difference"
+    table.loc[of_cosines, "high"] = table.loc[of_cosines, "high"].clip(upper=1)
+    tables["angles"] = table
     return Results(tables)
 
 

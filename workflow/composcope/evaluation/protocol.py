@@ -1,6 +1,7 @@
 """A protocol decides the splits, and gives one fitted probe for each."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,9 @@ def geometry_folds(space: ConceptSpace, combinations: Integers) -> int:
     return int(testable(combinations).sum()) // (2 * full_rank(space.sizes))
 
 
-def plan_splits(space: ConceptSpace, combinations: Integers, protocol: Protocol) -> list[Split]:
+def plan_splits(sample: Sample, protocol: Protocol) -> list[Split]:
     """The real splits, then the shuffled ones."""
+    space, combinations = sample.space, sample.combinations
     available = int(testable(combinations).sum())
     if available < 2:
         finest = int(np.argmax(space.sizes))
@@ -46,10 +48,28 @@ def plan_splits(space: ConceptSpace, combinations: Integers, protocol: Protocol)
         # With no geometry to measure, more folds only give the probes more to train on.
         folds = min(protocol.folds, most if most >= 2 else available)
         real = fold_splits(combinations, space.sizes, folds, rng)
+    real = [replace(split, seed=protocol.seed) for split in real]
+    if sample.groups_span_combinations:
+        halves = (0,) if protocol.scoring == "paper" else (0, 1)
+        real = [replace(split, half=half) for split in real for half in halves]
+        real = [split for split in real if _has_both_sides(sample, split)]
+        if not real:
+            raise ValueError("The groups leave no combination to test. Use smaller groups.")
     return real + [
-        real[index % len(real)].shuffle(np.random.default_rng([protocol.seed, 1, index]))
-        for index in range(protocol.shuffles)
+        _shuffled(sample, real[index % len(real)], index) for index in range(protocol.shuffles)
     ]
+
+
+def _has_both_sides(sample: Sample, split: Split) -> bool:
+    trained = sample.trained_in(split).images_each[~split.held_out]
+    return bool(trained.any() and sample.tested_in(split).images_each[split.held_out].any())
+
+
+def _shuffled(sample: Sample, split: Split, index: int) -> Split:
+    """Each label keeps its number of images, so that chance is what noise would score."""
+    if split.half is None and np.ptp(sample.images_each) == 0:
+        return split.shuffle(np.random.default_rng([split.seed, 1, index]))
+    return replace(split, shuffled=True, image_shuffle=index)
 
 
 def run_trials(
@@ -57,7 +77,7 @@ def run_trials(
 ) -> list[Trial]:
     if (protocol.probe == "text") != (text_embeddings is not None):
         raise ValueError('probe="text" and text_embeddings={concept: array} go together.')
-    splits = plan_splits(sample.space, sample.combinations, protocol)
+    splits = plan_splits(sample, protocol)
     if text_embeddings is not None:
         probe = text_probe(text_embeddings, sample.space, sample.dimension)
         return [Trial(split, probe) for split in splits]
@@ -65,6 +85,9 @@ def run_trials(
     for index, split in enumerate(tqdm(splits, f"{protocol.probe} probes", unit="fit", delay=10)):
         rng = np.random.default_rng([protocol.seed, 2, index])
         trials.append(
-            Trial(split, train(sample, protocol.probe, split.labels, ~split.held_out, rng))
+            Trial(
+                split,
+                train(sample.trained_in(split), protocol.probe, split.labels, ~split.held_out, rng),
+            )
         )
     return trials

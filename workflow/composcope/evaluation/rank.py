@@ -8,7 +8,7 @@ import pandas as pd
 from composcope.arrays import Floats
 from composcope.concepts.design import concept_slices
 from composcope.evaluation.sample import Sample
-from composcope.evaluation.summary import metric_results, split_table, summarise
+from composcope.evaluation.summary import metric_results, summarise
 from composcope.evaluation.views import View
 from composcope.geometry.additive import AdditiveFit
 from composcope.geometry.rank import principal_components, rank95
@@ -32,9 +32,9 @@ def measure_rank(sample: Sample, views: Sequence[View]) -> Results:
         spectra.append(spectrum)
     keys = ["concept", "component"]
     tables = metric_results(splits, scores).tables
-    tables["spectra"] = summarise(split_table(splits, spectra, keys), keys)
+    tables["spectra"] = summarise(splits, spectra, keys, (0, 1))
     if views[0].fit and views[0].fit.identified:
-        tables["components"] = _components(sample, views[0], views[0].fit)
+        tables["components"] = _components(views[0].sample, views[0], views[0].fit)
     return Results(tables)
 
 

@@ -27,6 +27,7 @@ def measure_retrieval(sample: Sample, seed: int) -> Results:
     """For some pairs of concepts, withhold every image of one pair of values, and find them
     among other images that were withheld at random."""
     rng, space, labels = np.random.default_rng([seed, 3]), sample.space, sample.combinations
+    training_side, test_side = sample.half(0, seed), sample.half(1, seed)
     records = []
     for first, second in rng.permutation([*combinations(range(len(space.names)), 2)])[:_PAIRS]:
         pair = [first, second]
@@ -35,12 +36,17 @@ def measure_retrieval(sample: Sample, seed: int) -> Results:
         draw, share = rng.random(len(labels)), min(1, _MOST_IMAGES / sample.count)
         tested = target | (draw < _TEST_SHARE * share)
         trained = ~tested & (draw < share)
-        images = [sample.images_each[trained & (labels[:, i] == wanted[i])].sum() for i in pair]
-        if min(images) < 2 or not (tested & ~target).any():
+        images = [
+            training_side.images_each[trained & (labels[:, i] == wanted[i])].sum() for i in pair
+        ]
+        scored = [test_side.images_each[each].any() for each in (target, tested & ~target)]
+        if min(images) < 2 or not all(scored):
             continue
-        rows = sample.rows_of(tested)
+        rows = test_side.rows_of(tested)
         described = [text for i in pair for text in (space.names[i], space.values[i][wanted[i]])]
-        for method, scores in _scores(sample, trained, rows, {i: wanted[i] for i in pair}, rng):
+        for method, scores in _scores(
+            training_side, trained, rows, {i: wanted[i] for i in pair}, rng
+        ):
             records.append(
                 (*described, method, roc_auc_score(target[sample.combination_of[rows]], scores))
             )

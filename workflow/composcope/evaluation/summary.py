@@ -1,33 +1,24 @@
-"""From scores for each split to values, intervals and chance levels."""
+"""From one score per split to values, intervals and chance levels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
-from composcope.arrays import Floats
-from composcope.concepts.splits import Split
-from composcope.results import Results
+from composcope.concepts.splits import Split, count_folds
+from composcope.declarations.analyses import METRICS
+from composcope.evaluation.uncertainty import DEVIATION_COLUMNS, Bounds, Estimate
+from composcope.results import Results, combine
 
 Score = tuple[str, str, float]
 """A metric, a concept (empty for all of them) and a value."""
 
+Key = tuple[object, ...]
 ESTIMATE = ["value", "low", "high", "chance"]
 
 
-def mean_interval(values: Floats) -> tuple[float, float, float]:
-    """The mean and 95% t-interval of the values that are not NaN. One value has no interval."""
-    known = values[~np.isnan(values)]
-    if len(known) < 2:
-        return (float(known[0]) if len(known) else np.nan), np.nan, np.nan
-    mean = float(known.mean())
-    half = float(stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / np.sqrt(len(known)))
-    return mean, mean - half, mean + half
-
-
 def split_table(
-    splits: Sequence[Split], rows: Iterable[Iterable[tuple[object, ...]]], keys: Sequence[str]
+    splits: Sequence[Split], rows: Iterable[Iterable[Key]], keys: Sequence[str]
 ) -> pd.DataFrame:
     """One table of each split's rows of (*keys, value)."""
     records = [
@@ -38,24 +29,54 @@ def split_table(
     return pd.DataFrame(records, columns=["split", "shuffled", *keys, "value"])
 
 
-def summarise(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
-    """Reduce a `split_table` to one row a key: mean and interval over folds, mean over shuffles."""
-    values, shuffled = table["value"].to_numpy(float), table["shuffled"].to_numpy(bool)
-    groups: dict[tuple[object, ...], list[int]] = {}
-    for row, key in enumerate(table[list(keys)].itertuples(index=False, name=None)):
-        groups.setdefault(key, []).append(row)
-    records = [
-        (
-            *key,
-            *mean_interval(values[rows][~shuffled[rows]]),
-            mean_interval(values[rows][shuffled[rows]])[0],
-        )
-        for key, rows in groups.items()
-    ]
+def summarise(
+    splits: Sequence[Split], rows: Iterable[Iterable[Key]], keys: Sequence[str], bounds: Bounds
+) -> pd.DataFrame:
+    """One row per key: the mean and interval over folds, and the mean over shuffles."""
+    found = _estimates(splits, rows)
+    records = [(*key, *estimate.row(bounds), chance) for key, (estimate, chance) in found.items()]
     return pd.DataFrame(records, columns=[*keys, *ESTIMATE])
 
 
-def metric_results(splits: Sequence[Split], scores: Iterable[Iterable[Score]]) -> Results:
-    """The `metrics` table, and the `splits` table behind it."""
+def metric_results(
+    splits: Sequence[Split],
+    scores: Sequence[Sequence[Score]],
+    resampled: Mapping[Key, Estimate] | None = None,
+) -> Results:
+    """The `metrics` table, and those behind it. `resampled` replaces estimates over folds."""
+    found = {
+        key: ((resampled or {}).get(key, estimate), chance)
+        for key, (estimate, chance) in _estimates(splits, scores).items()
+    }
     table = split_table(splits, scores, ["metric", "concept"])
-    return Results({"metrics": summarise(table, ["metric", "concept"]), "splits": table})
+    return combine([estimate_results(found), Results({"splits": table})])
+
+
+def estimate_results(found: Mapping[Key, tuple[Estimate, float]]) -> Results:
+    """From an estimate and a chance level for each (metric, concept)."""
+    records, deviations = [], [pd.DataFrame(columns=DEVIATION_COLUMNS)]
+    for (metric, concept), (estimate, chance) in found.items():
+        records.append((metric, concept, *estimate.row(METRICS[str(metric)].bounds), chance))
+        if concept == "":
+            deviations.append(estimate.table(str(metric)))
+    metrics = pd.DataFrame(records, columns=["metric", "concept", *ESTIMATE])
+    parts = [Results({"deviations": table}) for table in deviations]
+    return combine([Results({"metrics": metrics}), *parts])
+
+
+def _estimates(
+    splits: Sequence[Split], rows: Iterable[Iterable[Key]]
+) -> dict[Key, tuple[Estimate, float]]:
+    values: dict[Key, list[object]] = {}
+    for index, own in enumerate(rows):
+        for *key, value in own:
+            values.setdefault(tuple(key), [np.nan] * len(splits))[index] = value
+    shuffled, folds = np.array([split.shuffled for split in splits]), count_folds(splits)
+    arrays = {key: np.array(each, dtype=float) for key, each in values.items()}
+    return {
+        key: (
+            Estimate.over_folds(each[~shuffled], folds),
+            Estimate.over_folds(each[shuffled], 1).value,
+        )
+        for key, each in arrays.items()
+    }

@@ -1,23 +1,20 @@
 """Fit any probe on some of a sample's combinations."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from composcope.arrays import Floats, Integers, Mask
-from composcope.concepts.design import one_hot
+from composcope.concepts.design import design_gram, one_hot, renumbered
 from composcope.declarations.entries import load
 from composcope.declarations.probes import PROBES
 from composcope.evaluation.sample import Sample
 from composcope.messages import unknown
 from composcope.probes.adam import fit_adam
+from composcope.probes.additive import additive_probe, fit_gaussian
 from composcope.probes.lda import fit_lda
 from composcope.probes.logistic import fit_logistic
 from composcope.probes.probe import Probe
-
-# The bias of a value that training never showed: it is never predicted.
-NEVER = -1e30
 
 
 @dataclass(frozen=True)
@@ -50,10 +47,9 @@ def train(
     if probe not in trained:
         raise unknown("trained probe", probe, trained)
     rows = sample.rows_of(chosen)
-    seen = [np.unique(column) for column in labels[chosen].T]
-    renumbered = np.column_stack([*map(np.searchsorted, seen, labels.T)])
-    lesson = Lesson(sample, rows, renumbered[sample.combination_of[rows]], [*map(len, seen)], rng)
-    return _with_unseen_values(load(trained[probe])(lesson), seen, sample.space.sizes)
+    seen, codes = renumbered(labels[sample.combination_of[rows]])
+    fitted: Probe = load(trained[probe])(Lesson(sample, rows, codes, [*map(len, seen)], rng))
+    return fitted.with_unseen_values(seen, sample.space.sizes)
 
 
 def train_adam(lesson: Lesson) -> Probe:
@@ -73,9 +69,16 @@ def train_lda(lesson: Lesson) -> Probe:
     return fit_lda(spread, lesson.value_sums(), counts, lesson.sizes).shifted(lesson.sample.mean)
 
 
-def _with_unseen_values(probe: Probe, seen: Sequence[Integers], sizes: tuple[int, ...]) -> Probe:
-    starts = np.cumsum([0, *sizes[:-1]])
-    rows = np.concatenate([start + values for start, values in zip(starts, seen, strict=True)])
-    weights, bias = np.zeros((sum(sizes), probe.weights.shape[1])), np.full(sum(sizes), NEVER)
-    weights[rows], bias[rows] = probe.weights, probe.bias
-    return Probe(weights, bias, sizes, probe.unconverged)
+def train_additive(lesson: Lesson) -> Probe:
+    sample, gram, sums = lesson.sample, design_gram(lesson.codes, lesson.sizes), lesson.value_sums()
+    if len(lesson.rows) >= sample.dimension:
+        model = fit_gaussian(
+            gram, sums, sample.sums(lesson.rows)[1], lesson.sizes, sample.dimension
+        )
+        return additive_probe(model).shifted(sample.mean)
+    # With few rows, work in their span.
+    points = np.vstack([block for block, _ in sample.blocks(lesson.rows)])
+    basis, reduced = np.linalg.qr(points.T)
+    model = fit_gaussian(gram, sums @ basis, reduced @ reduced.T, lesson.sizes, sample.dimension)
+    probe = additive_probe(model)
+    return replace(probe, weights=probe.weights @ basis.T).shifted(sample.mean)

@@ -18,6 +18,7 @@ from composcope.probes.trials import Trial
 class View:
     """One trial as the geometry sees it. `fit` is None where the data are too few to measure."""
 
+    sample: Sample
     split: Split
     heads: list[Floats]
     measured: Mask
@@ -50,14 +51,18 @@ def view_trials(sample: Sample, trials: Sequence[Trial], scoring: str) -> list[V
     for trial in trials:
         split, fit = trial.split, None
         if scoring == "paper":
+            own = sample.seen_by(split, None)
             heads, measured = trial.probe.heads, np.ones_like(split.held_out)
-            codes = split.labels[sample.combination_of]
+            codes = split.labels[own.combination_of]
             if measurable:
-                blocks = ((block, codes[rows]) for block, rows in sample.blocks())
+                blocks = ((block, codes[rows]) for block, rows in own.blocks())
                 fit = fit_additive(blocks, sample.space.sizes, probe_span(heads))
         else:
+            own = sample.tested_in(split)
             heads, measured = trial.probe.centred().heads, split.held_out
             if measurable:
-                fit = fit_means(sample, split.labels, measured, probe_span(heads))
-        views.append(View(split, heads, measured, scoring == "held_out", fit))
+                fit = fit_means(own, split.labels, measured, probe_span(heads))
+        views.append(View(own, split, heads, measured, scoring == "held_out", fit))
+        if own is not sample:
+            own.forget_means()
     return views

@@ -38,7 +38,8 @@ def interaction_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart
         shown = data.assign(value=100 * data["share"])
         caption = (
             "The percentage of all variance that lies in each pair's interaction, beyond chance: "
-            "how much one concept's effect depends on the other. 0 is additive."
+            "how much one concept's effect depends on the other. 0 is additive. The CSV says which "
+            "are significant."
         )
         yield Chart(
             "interactions",

@@ -21,7 +21,7 @@ from composcope.figures.style import (
 )
 from composcope.results import main_rows
 
-_BARS = "Lines are 95% intervals over folds, black ticks are chance, and controls are grey."
+_BARS = "Lines are 95% intervals, black ticks are chance, and controls are grey."
 
 
 def r2_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
@@ -34,7 +34,7 @@ def r2_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         "How additive is each model?",
         "R² is the share of the variance that a sum of one vector a concept explains; 1 is a "
         f"perfect sum. Accuracy is on combinations that the probes never saw. {_BARS}",
-        *_bars(overall, names, looks),
+        *bars(overall, names, looks),
     )
     compared = (
         tables["correlations"].groupby(["probe", "scoring"]).filter(lambda rows: len(rows) > 1)
@@ -52,7 +52,7 @@ def cosine_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
             "Mean absolute cosine between factors, and between two concepts' difference vectors, "
             "which Proposition 1 predicts to be 0. "
             f"Noise is nearly orthogonal too, so compare with chance. {_BARS}",
-            *_bars(overall, ["cosine_within", "cosine_across", "cosine_difference"], looks),
+            *bars(overall, ["cosine_within", "cosine_across", "cosine_difference"], looks),
         )
     if len(cosines := main_rows(tables, "cosines").dropna(subset="value")):
         yield _cosine_matrices(cosines)
@@ -73,8 +73,8 @@ def cosine_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         )
 
 
-def _bars(
-    overall: pd.DataFrame, names: Sequence[str], looks: dict[str, Look]
+def bars(
+    overall: pd.DataFrame, names: Sequence[str], looks: dict[str, Look], titled: bool = True
 ) -> tuple[pd.DataFrame, Figure]:
     data = overall[overall["metric"].isin(names)]
     groups = list(data.groupby(["probe", "scoring"], sort=False))
@@ -88,15 +88,17 @@ def _bars(
                 panel, group[group["metric"] == name].set_index("model").reindex(models), looks
             )
             panel.set_xlabel(METRICS[name].label)
-        axes[row * len(names)].set_title(protocol_name(*protocol), loc="left", fontweight="bold")
+        if titled:
+            axes[row * len(names)].set_title(
+                protocol_name(*protocol), loc="left", fontweight="bold"
+            )
     return data, figure
 
 
 def _draw_bars(axes: Axes, rows: pd.DataFrame, looks: dict[str, Look]) -> None:
     places = list(range(len(rows)))
     axes.barh(places, rows["value"], 0.7, color=[looks[name].colour for name in rows.index])
-    # None of these metrics can pass 1, and the values are written beyond it.
-    axes.hlines(places, rows["low"], rows["high"].clip(upper=1), color="0.15", linewidth=1)
+    axes.hlines(places, rows["low"], rows["high"], color="0.15", linewidth=1)
     axes.plot(rows["chance"], places, "k|", markersize=13, markeredgewidth=1.6)
     for place, value in enumerate(rows["value"]):
         axes.text(1.16, place, "–" if pd.isna(value) else f"{value:.2f}", ha="right", va="center")

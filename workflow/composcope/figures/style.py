@@ -12,6 +12,8 @@ import matplotlib as mpl
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
@@ -115,6 +117,18 @@ def heat_map(
     axes.set(xlabel="", ylabel="")
     axes.tick_params(axis="y", rotation=0)
     axes.set_xticks(axes.get_xticks(), shown.columns, rotation=35, ha="right")
+
+
+def colour_bar(figure: Figure, axes: Sequence[Axes], top: float = 1) -> None:
+    """The scale of `heat_map`, for tables too large to have their numbers written in."""
+    scale = ScalarMappable(Normalize(0, top), "Blues")
+    figure.colorbar(
+        scale,
+        ax=list(axes),
+        shrink=min(0.8, 2.2 / figure.get_figheight()),
+        anchor=(0, 1),
+        fraction=0.03,
+    )
 
 
 def short(name: object) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 
 from composcope.arrays import Integers
+from composcope.concepts.roles import ROLES
 from composcope.concepts.space import ConceptSpace
 from composcope.files.digests import data_digest
 from composcope.files.formats import open_hdf5
@@ -19,21 +20,25 @@ from composcope.files.formats import open_hdf5
 
 @dataclass(frozen=True)
 class Labels:
-    """N named images with their (N, c) codes."""
+    """N named images with their (N, c) codes. `roles` may have each image's group."""
 
     space: ConceptSpace
     codes: Integers
     images: list[str]
+    roles: dict[str, list[str]] = field(default_factory=dict)
 
     def digest(self) -> str:
         codes = hashlib.sha256(self.codes.astype("<i4").tobytes()).hexdigest()
-        return data_digest([self.space.names, self.space.values, self.images, codes])
+        parts = [self.space.names, self.space.values, self.images, codes]
+        return data_digest([*parts, self.roles] if self.roles else parts)
 
     def write(self, file: h5py.File) -> None:
         text = h5py.string_dtype()
         file["labels"] = self.codes.astype(np.int32)
         file.create_dataset("images", data=self.images, dtype=text)
         file.create_dataset("concepts", data=self.space.names, dtype=text)
+        for role, column in self.roles.items():
+            file.create_dataset(role, data=column, dtype=text)
         # By position: a concept's name may hold a slash, which HDF5 takes for a path.
         for index, values in enumerate(self.space.values):
             file.create_dataset(f"values/{index}", data=values, dtype=text)
@@ -43,7 +48,8 @@ class Labels:
         names = tuple(file["concepts"].asstr()[()])
         values = tuple(tuple(file[f"values/{index}"].asstr()[()]) for index in range(len(names)))
         images = file["images"].asstr()[()].tolist()
-        return cls(ConceptSpace(names, values), file["labels"][()], images)
+        roles = {role: file[role].asstr()[()].tolist() for role in ROLES if role in file}
+        return cls(ConceptSpace(names, values), file["labels"][()], images, roles)
 
 
 @dataclass(frozen=True)

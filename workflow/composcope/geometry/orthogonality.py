@@ -1,5 +1,7 @@
 """Angles between concept factors."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from composcope.arrays import Floats
@@ -38,3 +40,17 @@ def principal_angles(first: Floats, second: Floats) -> Floats:
         bases.append(axes[:, : rank95(shares)])
     cosines = np.linalg.svd(bases[0].T @ bases[1], compute_uv=False)
     return np.asarray(np.degrees(np.arccos(np.clip(cosines, 0, 1))))
+
+
+def cosine_between_halves(first: Sequence[Floats], second: Sequence[Floats]) -> float:
+    """The mean |cos| between two concepts' factors, each fitted on two independent halves.
+
+    Every inner product is taken across the halves, so that noise adds nothing to a length.
+    """
+    lengths = [np.einsum("ij,ij->i", *halves) for halves in (first, second)]
+    dots = (first[0] @ second[1].T + first[1] @ second[0].T) / 2
+    usable = np.outer(lengths[0] > 0, lengths[1] > 0)
+    if not usable.any():
+        return np.nan
+    cosines = np.abs(dots[usable]) / np.sqrt(np.outer(*lengths)[usable])
+    return float(np.minimum(cosines, 1).mean())

@@ -52,6 +52,6 @@ def fit_adam(
             scale = np.sqrt(power / (1 - _BETA2**step)) + _EPSILON
             parameters -= rate / (1 - _BETA1**step) * momentum / scale
     if not np.isfinite(parameters).all():
-        raise ValueError("The adam probe overflowed on these embeddings. Use logistic or lda.")
+        raise ValueError("The adam probe overflowed on these embeddings. Use logistic or additive.")
     fitted = parameters.astype(np.float64)
     return Probe(fitted[:, :-1], fitted[:, -1], tuple(sizes))

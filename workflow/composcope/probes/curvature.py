@@ -81,6 +81,18 @@ def preconditioner(
     return apply
 
 
+def newton_step(
+    probabilities: Floats, inputs: Floats, penalties: Floats, gradient: Floats
+) -> Floats:
+    """H⁻¹ · gradient with the exact H, for (K, N) probabilities and (r + 1, N) inputs."""
+    size, count = probabilities.shape
+    exact = probabilities.astype(np.float64)
+    hessian = _true_curvature(exact / exact.sum(axis=0), inputs, np.full(count, 1 / count))
+    # Adding one number to all biases changes nothing, so H needs a trace of curvature there.
+    hessian[np.diag_indices_from(hessian)] += np.tile(penalties + 1e-9, size)
+    return np.linalg.solve(hessian, gradient.ravel()).reshape(gradient.shape)
+
+
 def _logit_whitening(coefficients: Floats, variances: Floats) -> Floats:
     """Rows that turn centred logits into their leading components, each of unit variance."""
     covariance = coefficients[:, :-1] * variances[:-1] @ coefficients[:, :-1].T

@@ -1,7 +1,7 @@
 """Multinomial logistic regression, run to convergence.
 
 Each head runs its own L-BFGS, and all share the two float32 products with the features that an
-iteration costs.
+iteration costs. A small head takes Newton steps instead, which are far fewer.
 """
 
 from collections import deque
@@ -11,7 +11,7 @@ import numpy as np
 
 from composcope.arrays import Floats, Integers
 from composcope.concepts.design import concept_slices
-from composcope.probes.curvature import preconditioner
+from composcope.probes.curvature import newton_step, preconditioner
 from composcope.probes.probe import Probe
 from composcope.probes.spread import Spread
 
@@ -23,24 +23,39 @@ MAX_ITERATIONS = 1000
 # Past steps that L-BFGS keeps. With the corrected preconditioner, old ones only mislead.
 _HISTORY, _HISTORY_IF_CORRECTED = 30, 3
 _ROWS_A_DIMENSION = 4
+# Rows × coefficients², the cost of one exact Hessian.
+_NEWTON_WORK = 3e7
 
 
-def fit_logistic(centred: Floats, codes: Integers, sizes: Sequence[int]) -> Probe:
+def fit_logistic(
+    centred: Floats,
+    codes: Integers,
+    sizes: Sequence[int],
+    dimension: int | None = None,
+    tolerance: float = TOLERANCE,
+) -> Probe:
     """Minimise mean cross-entropy + λ·v·‖W‖²/2 for (N, d) features and (N, c) codes.
 
     The features should be roughly centred, as float32 holds no digits to spare for an offset.
-    Every value must occur.
+    Every value must occur. If they are given in a subspace, v is over their original `dimension`.
     """
     features = np.ascontiguousarray(centred, dtype=np.float32)
     # The axes only precondition, so a sample does. They are complete whenever it is a sample.
     sampled = np.random.default_rng(0).permutation(len(features))[: 8 * features.shape[1]]
     spread = Spread.from_rows(features[np.sort(sampled)])
     v = spread.mean_variance if len(sampled) == len(features) else _mean_variance(features)
+    v *= features.shape[1] / (dimension or features.shape[1])
     # Coefficients are in principal axes and in units of √v, with the bias in the last column.
     axes = spread.axes / np.sqrt(v)
     mean = spread.mean @ axes
     variances = np.append(spread.variances / v, 1.0)
-    heads = [_Head(column, size, variances) for column, size in zip(codes.T, sizes, strict=True)]
+    inputs = None
+    if len(features) * (min(sizes) * len(variances)) ** 2 <= _NEWTON_WORK:
+        inputs = np.vstack([(features @ axes - mean).T, np.ones(len(features))])
+    heads = [
+        _Head(column, size, variances, inputs, tolerance)
+        for column, size in zip(codes.T, sizes, strict=True)
+    ]
 
     active = [head for head, size in zip(heads, sizes, strict=True) if size > 1]
     for _ in range(MAX_ITERATIONS):
@@ -79,7 +94,11 @@ def _rows_of(heads: Sequence["_Head"]) -> list[slice]:
 class _Head:
     """The optimiser's state for one concept. Logits are (values, N), so softmax vectorises."""
 
-    def __init__(self, codes: Integers, size: int, variances: Floats) -> None:
+    def __init__(
+        self, codes: Integers, size: int, variances: Floats, inputs: Floats | None, tolerance: float
+    ) -> None:
+        small = len(codes) * (size * len(variances)) ** 2 <= _NEWTON_WORK
+        self.inputs, self.tolerance = inputs if small else None, tolerance
         self.targets = np.zeros((size, len(codes)), dtype=np.float32)
         self.targets[codes, np.arange(len(codes))] = 1
         self.variances = variances
@@ -110,7 +129,7 @@ class _Head:
                 self.history.append((self.last_step, change, curvature))
         self.gradient = gradient
         self.direction = -self._apply_inverse_hessian(gradient)
-        self.converged = -np.vdot(gradient, self.direction) < TOLERANCE * self._objective()
+        self.converged = -np.vdot(gradient, self.direction) < self.tolerance * self._objective()
 
     def _objective(self) -> float:
         right = (self.probabilities * self.targets).sum(axis=0)
@@ -118,6 +137,8 @@ class _Head:
         return float(loss + (self.penalties * self.coefficients**2).sum() / 2)
 
     def _apply_inverse_hessian(self, gradient: Floats) -> Floats:
+        if self.inputs is not None:
+            return newton_step(self.probabilities, self.inputs, self.penalties, gradient)
         precondition = preconditioner(
             self.probabilities,
             self.logits,

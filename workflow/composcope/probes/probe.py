@@ -8,6 +8,9 @@ import numpy as np
 from composcope.arrays import Floats, Integers
 from composcope.concepts.design import concept_slices
 
+NEVER = -1e30
+"""The bias of a value that training never showed: it is never predicted."""
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -35,6 +38,14 @@ class Probe:
     def shifted(self, offset: Floats) -> "Probe":
         """The same readout for points to which `offset` has been added."""
         return replace(self, bias=self.bias - self.weights @ offset)
+
+    def with_unseen_values(self, seen: Sequence[Integers], sizes: tuple[int, ...]) -> "Probe":
+        """From heads for only the `seen` values of each concept to heads of the full `sizes`."""
+        starts = np.cumsum([0, *sizes[:-1]])
+        rows = np.concatenate([start + values for start, values in zip(starts, seen, strict=True)])
+        weights, bias = np.zeros((sum(sizes), self.weights.shape[1])), np.full(sum(sizes), NEVER)
+        weights[rows], bias[rows] = self.weights, self.bias
+        return Probe(weights, bias, sizes, self.unconverged)
 
 
 def decide(logits: Floats, sizes: Sequence[int]) -> Integers:

@@ -1,167 +1,251 @@
-"""One data set's results in plain words. All of it is read off the tables."""
+"""One data set's results in plain words. All of it is read off the tables.
+
+The findings answer three questions in order. Can each concept be read? Does it carry over to pairs
+of values never seen together? Is the geometry additive beyond noise?
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
-from composcope.results import main_rows
+from composcope.declarations.analyses import METRICS
+from composcope.report.diagnosis import Diagnosis, Scores, diagnose
 
-TRANSFER_GOAL = 0.95
-NOTABLE_SHARE = 0.001
+CARRIES_OVER = 0.9
+READABLE = 0.8
+ADDITIVE = 0.9
+# The additive probe's lead over the logistic one from which the probe shares the blame.
+_NOTABLE_LEAD = 0.1
+_STRONG_ASSOCIATION = 0.5
 _NAMED = 4
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`models` has one row a model, best first: its weakest concept, top pair and coverage."""
+    """`models` is in the order of the ranking, best first. Without a verdict it is empty."""
 
-    sentences: list[str]
-    models: list[dict[str, Any]]
+    sections: dict[str, list[str]]
+    models: list[Diagnosis]
+
+    @property
+    def sentences(self) -> list[str]:
+        return [sentence for section in self.sections.values() for sentence in section]
+
+    @property
+    def ranking(self) -> list[str]:
+        return [each.model for each in self.models]
 
 
 def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
-    whole = tables["models"][tables["models"]["layer"].isna()]
-    metrics = main_rows(tables, "metrics").merge(whole[["model", "control"]])
-    overall = metrics[metrics["concept"] == ""]
-    additive = overall[overall["metric"] == "r2_whitened"].dropna(subset="value")
-    ranked = (additive if len(additive) else overall[overall["metric"] == "accuracy"]).sort_values(
-        "value", ascending=False, kind="stable"
-    )
-    differences = main_rows(tables, "differences")
-    differences = differences[differences["metric"] == ranked["metric"].iloc[0]]
-    models = [_diagnosis(tables, metrics, model) for model in ranked["model"]]
-    best = next(
-        (row for row, control in zip(models, ranked["control"], strict=True) if not control),
-        models[0],
-    )
-    accuracy = overall[
-        (overall["metric"] == "accuracy") & (overall["model"] == best["model"])
-    ].iloc[0]
-    sentences = [
-        _ranking(ranked, differences),
-        _controls(ranked, differences),
-        *_advice(best, accuracy),
-    ]
-    return Findings(sentences, models)
+    scores = Scores(tables)
+    if scores.held_out is None:
+        sentence = (
+            "There is no verdict under paper scoring alone: it measures the geometry on the "
+            "probes' own training images, where noise can score 0.5. Run with held_out scoring."
+        )
+        return Findings({"No verdict": [sentence]}, [])
+    models = [diagnose(tables, scores, model) for model in scores.ranking()]
+    best = next((each for each in models if not each.control), models[0])
+    sections = {
+        "Can each concept be read?": [
+            *_reading(best, scores),
+            *_associations(tables["associations"]),
+        ],
+        "Does it carry over to pairs of values never seen together?": [
+            *_ranking(models, scores),
+            *_controls(models, scores),
+            *_breaks(best),
+            *_coverage(best),
+        ],
+        "Is the geometry additive beyond noise?": [
+            *_additivity(best, scores),
+            *_disagreements(models, scores),
+        ],
+    }
+    return Findings(sections, models)
 
 
-def _joined(names: list[str]) -> str:
+def joined(names: list[str]) -> str:
     shown = (
         names if len(names) <= _NAMED + 1 else [*names[:_NAMED], f"{len(names) - _NAMED} others"]
     )
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
-def _is_ahead(differences: pd.DataFrame, model: str, other: str) -> bool:
-    """By the paired interval over folds, or by the value where there is one split."""
-    row = differences[(differences["model"] == model) & (differences["other"] == other)].iloc[0]
-    return bool((row["value"] if pd.isna(row["low"]) else row["low"]) > 0)
+def _reading(best: Diagnosis, scores: Scores) -> Iterator[str]:
+    weakest = best.hardest
+    guessing = f"where guessing gets {weakest.guessing:.0%}"
+    figures = f"{weakest.concept}: {weakest.accuracy:.1%} right, {guessing}"
+    if weakest.above_chance >= READABLE:
+        yield (
+            f"Each concept can be read from {best.model} in held-out combinations. The weakest "
+            f"concept is {figures}."
+        )
+    else:
+        yield (
+            f"Not every concept can be read well from {best.model} in held-out combinations. The "
+            f"weakest concept is {figures}."
+        )
+    if best.not_encoded:
+        verb = "is" if len(best.not_encoded) == 1 else "are"
+        yield (
+            f"In {best.model}, {joined(best.not_encoded)} {verb} not encoded: no main effect can "
+            "be told from noise."
+        )
 
 
-def _ranking(ranked: pd.DataFrame, differences: pd.DataFrame) -> str:
-    top = ranked.iloc[0]
-    measure = "whitened R²" if top["metric"] == "r2_whitened" else "accuracy"
-    chance = "" if pd.isna(top["chance"]) else f" (chance is {round(top['chance'], 2) + 0.0:.2f})"
-    if len(ranked) == 1:
-        scale = ", where 1 is an exact sum of concept factors" if measure != "accuracy" else ""
-        return f"The {measure} of {top['model']} is {top['value']:.2f}{chance}{scale}."
-    rest = _joined(
-        [f"{model} ({value:.2f})" for model, value in ranked[["model", "value"]].to_numpy()[1:]]
+def _associations(table: pd.DataFrame) -> Iterator[str]:
+    strong = table[table["cramers_v"] >= _STRONG_ASSOCIATION].sort_values(
+        "cramers_v", ascending=False
     )
-    clear = _is_ahead(differences, top["model"], ranked["model"].iloc[1])
-    doubt = "" if clear else " The gap between the first two is within the spread over folds."
-    return (
-        f"By {measure}, {top['model']} ranks first with {top['value']:.2f}{chance}, then "
-        f"{rest}.{doubt}"
-    )
+    if len(strong):
+        rows = strong[["concept", "other", "cramers_v"]].to_numpy()
+        pairs = joined(
+            [f"{one} with {other} (Cramér's V {value:.2f})" for one, other, value in rows]
+        )
+        yield (
+            f"Some concepts are strongly correlated in these images: {pairs}. A probe can read one "
+            "by way of the other, which flatters its accuracy."
+        )
 
 
-def _controls(ranked: pd.DataFrame, differences: pd.DataFrame) -> str:
-    controls, models = ([*ranked.loc[ranked["control"] == flag, "model"]] for flag in (True, False))
+def _ranking(models: list[Diagnosis], scores: Scores) -> Iterator[str]:
+    names, metric = [each.model for each in models], scores.ranked_by
+    if metric != "pair_transfer":
+        yield "These labels leave no pair of values to hold out, so pair transfer was not measured."
+    label, top = METRICS[metric].label, scores.shown(names[0], metric)
+    if len(names) == 1:
+        scale = ", where 0 is chance and 1 is always right" if metric == "pair_transfer" else ""
+        yield f"The {label} of {names[0]} is {top}{scale}."
+        return
+    rest = joined([f"{name} ({scores.value(name, metric):.2f})" for name in names[1:]])
+    yield f"By {label}, {names[0]} ranks first with {top}, then {rest}."
+    if not scores.is_ahead(names[0], names[1], metric):
+        gap = f"The gap between {names[0]} and {names[1]} is not significant"
+        leaders = [
+            one
+            for one, other in (names[:2], names[1::-1])
+            if scores.is_ahead(one, other, "parallelism")
+        ]
+        yield f"{gap}, but {leaders[0]} has the higher parallelism." if leaders else f"{gap}."
+
+
+def _controls(models: list[Diagnosis], scores: Scores) -> Iterator[str]:
+    controls = [each.model for each in models if each.control]
+    others = [each.model for each in models if not each.control]
     if not controls:
-        return (
+        yield (
             "No control was measured. Raw pixels can score well, so compare with one before you "
             "conclude."
         )
-    if not models:
-        return "Only controls were measured."
+        return
+    if not others:
+        yield "Only controls were measured."
+    which = {1: "the control", 2: "both controls"}.get(len(controls), "all controls")
     ahead = [
         model
-        for model in models
-        if all(_is_ahead(differences, model, control) for control in controls)
+        for model in others
+        if all(scores.is_ahead(model, each, scores.ranked_by) for each in controls)
     ]
-    behind = [model for model in models if model not in ahead]
-    which = {1: "the control", 2: "both controls"}.get(
-        len(controls), "all controls"
-    ) + f" ({_joined(controls)})"
-    parts = [f"{_joined(ahead)} {'beats' if len(ahead) == 1 else 'beat'} {which}."] if ahead else []
-    if behind:
-        parts.append(
-            f"{_joined(behind)} {'does' if len(behind) == 1 else 'do'} not clearly beat {which}."
+    if ahead:
+        yield (
+            f"{joined(ahead)} {'beats' if len(ahead) == 1 else 'beat'} {which} "
+            f"({joined(controls)})."
         )
-    return " ".join(parts)
+    if behind := [model for model in others if model not in ahead]:
+        verb = "does" if len(behind) == 1 else "do"
+        yield f"{joined(behind)} {verb} not clearly beat {which} ({joined(controls)})."
 
 
-def _own(tables: Mapping[str, pd.DataFrame], name: str, model: str) -> pd.DataFrame:
-    table = tables.get(name, pd.DataFrame({"model": []}))
-    return table[table["model"] == model]
-
-
-def _diagnosis(
-    tables: Mapping[str, pd.DataFrame], metrics: pd.DataFrame, model: str
-) -> dict[str, Any]:
-    each = metrics[(metrics["model"] == model) & (metrics["concept"] != "")]
-    wide = each.pivot(index="concept", columns="metric", values="value")
-    # Where several concepts are read without error, the least additive is the weakest.
-    weakest = wide.sort_values(["accuracy", "r2_logit"]).iloc[0]
-    row: dict[str, Any] = {
-        "model": model,
-        "concept": weakest.name,
-        "accuracy": weakest["accuracy"],
-        "r2_logit": weakest["r2_logit"],
-    }
-    row |= dict.fromkeys(["pair", "share", "coverage", "best_transfer"])
-    if len(pairs := _own(tables, "interactions", model)):
-        top = pairs.sort_values("share").iloc[-1]
-        row |= {"pair": f"{top['concept']} and {top['other']}", "share": top["share"]}
-    if len(transfer := _own(tables, "desiderata", model)):
-        drawn = transfer[(transfer["metric"] == "transfer_worst") & transfer["random"]]
-        if len(drawn):
-            drawn = drawn.sort_values("coverage", ascending=False)
-            # The goal must hold at every greater coverage too.
-            enough = drawn.loc[drawn["value"].cummin() >= TRANSFER_GOAL, "coverage"]
-            row |= {
-                "coverage": enough.min() if len(enough) else None,
-                "best_transfer": tuple(drawn.iloc[0][["coverage", "value"]]),
-            }
-    return row
-
-
-def _advice(row: Mapping[str, Any], accuracy: "pd.Series[Any]") -> Iterator[str]:
-    model = row["model"]
-    logit = "" if pd.isna(row["r2_logit"]) else f", logit R² {row['r2_logit']:.2f}"
-    yield (
-        f"On unseen combinations {model} is {accuracy['value']:.1%} right. Its weakest concept is "
-        f"{row['concept']} ({row['accuracy']:.1%}{logit})."
+def _breaks(best: Diagnosis) -> Iterator[str]:
+    if (pair := best.breaks) is None or (shortcut := best.shortcut) is None:
+        return
+    model = best.model
+    if pair.additive >= CARRIES_OVER:
+        yield (
+            f"In {model}, every concept that was tested carries over: none is under "
+            f"{pair.additive:.2f}."
+        )
+        if shortcut.logistic < min(CARRIES_OVER, shortcut.additive - _NOTABLE_LEAD):
+            yield (
+                f"But the logistic probe scores only {shortcut.logistic:.2f} on "
+                f"{shortcut.concept} in new pairs with {shortcut.other}. The probe is at fault, "
+                "not the encoder: use the additive one."
+            )
+        return
+    where = (
+        f"In {model}, {pair.concept} carries over worst, in new pairs with {pair.other}: "
+        f"{pair.additive:.2f} with the additive probe and {pair.logistic:.2f} with the logistic "
+        "one."
     )
-    if row["pair"] and row["share"] < NOTABLE_SHARE:
-        yield (
-            f"In {model}, no pair of concepts interacts by as much as {NOTABLE_SHARE:.1%} of the "
-            "variance."
+    if pair.logistic >= CARRIES_OVER:
+        blame = "The additive probe is at fault, not the encoder."
+    elif pair.logistic < pair.additive - _NOTABLE_LEAD:
+        blame = (
+            "Both fall short, so the encoder is at fault, and the logistic probe makes it worse."
         )
-    elif row["pair"]:
-        yield f"In {model}, {row['pair']} interact most: {row['share']:.1%} of the variance."
-    goal = f"{TRANSFER_GOAL:.0%} accuracy on the rest"
-    if row["coverage"] is not None:
+    else:
+        blame = "Both fall short, so the encoder is at fault."
+    yield f"{where} {blame}"
+    if example := best.example:
         yield (
-            f"Training on a random {100 * row['coverage']:.2g}% of the combinations gave {model} "
-            f"{goal}, in every draw."
+            f"For example, if training never shows {pair.concept} = {example.label} with "
+            f"{pair.other} = {example.other_label}, those images get the right {pair.concept} "
+            f"{example.recall:.0%} of the time."
         )
-    elif row["best_transfer"]:
-        coverage, worst = row["best_transfer"]
+
+
+def _coverage(best: Diagnosis) -> Iterator[str]:
+    if coverage := best.coverage:
+        goal = "95% accuracy on the rest"
+        if coverage.reached:
+            yield (
+                f"Training on a random {100 * coverage.share:.2g}% of the combinations gave "
+                f"{best.model} {goal}, in every draw."
+            )
+        else:
+            yield (
+                f"Even {coverage.share:.0%} of the combinations did not reliably give {best.model} "
+                f"{goal}: the worst draw had {coverage.worst:.1%}."
+            )
+
+
+def _additivity(best: Diagnosis, scores: Scores) -> Iterator[str]:
+    value = scores.value(best.model, "parallelism")
+    if pd.isna(value):
+        yield "These labels have too few pairs of values to measure parallelism."
+    else:
+        degree = (
+            "is additive"
+            if value >= ADDITIVE
+            else "is partly additive"
+            if value >= 0.5
+            else "is far from additive"
+        )
         yield (
-            f"Even {coverage:.0%} of the combinations did not reliably give {model} {goal}: the "
-            f"worst draw had {worst:.1%}."
+            f"{best.model} {degree}: its parallelism is "
+            f"{scores.shown(best.model, 'parallelism')}. That is the share of a concept's effect "
+            "that stays the same whatever another concept's value."
         )
+    if interaction := best.interaction:
+        p = "p < 0.001" if interaction.p < 0.001 else f"p = {interaction.p:.2g}"
+        yield (
+            f"In {best.model}, {interaction.concept} and {interaction.other} interact most: "
+            f"{interaction.share:.1%} of the variance ({p})."
+        )
+    elif best.interactions_tested:
+        yield f"In {best.model}, no pair of concepts shows a significant interaction."
+
+
+def _disagreements(models: list[Diagnosis], scores: Scores) -> Iterator[str]:
+    first = models[0].model
+    for metric in ("parallelism", "r2_whitened", "accuracy"):
+        if ahead := [
+            each.model for each in models[1:] if scores.is_ahead(each.model, first, metric)
+        ]:
+            yield (
+                f"The measures disagree: by {METRICS[metric].label}, {joined(ahead)} would rank "
+                f"above {first}. {METRICS[scores.ranked_by].label.capitalize()} decides the "
+                "ranking."
+            )

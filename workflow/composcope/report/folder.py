@@ -19,7 +19,12 @@ def check_folder(folder: Path, dataset: str) -> None:
         raise ValueError(f"{folder} holds a workflow's results. Give the audit another folder.")
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file. Give the audit a folder.")
-    tables = {*DATA_TABLES, "evaluations", *(name for each in ANALYSES for name in each.tables)}
+    tables = {
+        *DATA_TABLES,
+        "associations",
+        "deviations",
+        *(name for each in ANALYSES for name in each.tables),
+    }
     names = ["metrics.csv", "report.html", *(f"tables/{name}.csv" for name in tables)]
     figures = folder.glob(f"figures/{slug(dataset)[:200]}--*")
     ledger = Ledger(folder)

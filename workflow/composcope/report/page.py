@@ -85,14 +85,12 @@ def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
         for key, cells in _by_metric(overall, ["model", "probe", "scoring"])
     ]
     differences = main_rows(tables, "differences")
-    from_best = differences[differences["other"] == found.models[0]["model"]]
+    from_best = differences[differences["other"].isin(found.ranking[:1])]
     return {
         "name": name,
         "overview": _records(tables, "datasets")[0],
         "findings": found,
-        "protocol": "{probe} probe with {scoring} scoring".format(
-            **main_rows(tables, "evaluations").iloc[0]
-        ),
+        "protocol": main_rows(tables, "evaluations").iloc[0],
         "comparison": comparison,
         "paper": [row for row in comparison if row["key"][2] == "paper"],
         "differences": _by_metric(from_best, "model"),

@@ -9,9 +9,11 @@ from tqdm import tqdm
 
 from composcope.concepts.checks import label_warnings
 from composcope.concepts.design import distinct_combinations
+from composcope.concepts.groups import group_warnings
+from composcope.concepts.roles import group_codes
 from composcope.concepts.space import encode_labels
 from composcope.datasets.readers import read_source
-from composcope.datasets.selection import select
+from composcope.datasets.selection import roles_of, select
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.archive import open_archive, write_archive
 from composcope.files.atomic import changed_while_read, write_json
@@ -32,7 +34,10 @@ def run(job: Job, dataset: DatasetSettings) -> None:
     source = read_source(dataset, [Path(path) for path in published])
     table = select(source.labels, dataset)
     rows = table.index.to_numpy()
-    labels = Labels(*encode_labels(table), source.names(rows))
+    labels = Labels(*encode_labels(table), source.names(rows), roles_of(source, dataset, rows))
+    doubts = label_warnings(labels.space, distinct_combinations(labels.codes)[0])
+    if (groups := group_codes(labels.roles)) is not None:
+        doubts += group_warnings(labels.space, labels.codes, groups)
     files = source.files(rows)
     job.watch([*source.watched, *files])
     provenance = {"kind": dataset["kind"], "source_rows": len(source.labels), **source.recipe}
@@ -75,8 +80,7 @@ def run(job: Job, dataset: DatasetSettings) -> None:
     ]
     job.cached(build, content=content)
     with open_archive(job.path("output")) as archive:
-        combinations, _ = distinct_combinations(labels.codes)
-        for warning in archive.warnings + label_warnings(labels.space, combinations):
+        for warning in archive.warnings + doubts:
             logger.warning("Warning: %s", warning)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from composcope.concepts.roles import group_codes
 from composcope.evaluation.protocol import run_trials
 from composcope.evaluation.sample import Sample
 from composcope.files.formats import read_json
@@ -16,7 +17,13 @@ from composcope.stages.job import Job
 @contextmanager
 def open_sample(job: Job, normalise: bool = False) -> Iterator[Sample]:
     with open_embeddings(job.path("embeddings")) as file:
-        yield Sample(file.vectors, file.labels.space, file.labels.codes, normalise)
+        yield Sample(
+            file.vectors,
+            file.labels.space,
+            file.labels.codes,
+            normalise,
+            groups=group_codes(file.labels.roles),
+        )
 
 
 def run(job: Job, probe: str, scoring: str, folds: int, shuffles: int, seed: int) -> None:

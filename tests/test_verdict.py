@@ -1,0 +1,250 @@
+"""Pair transfer and parallelism, on planted answers and against naive loops."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import ortho_group
+from scipy.stats.contingency import association
+from sklearn.covariance import oas
+
+import composcope
+from composcope.api import named_results
+from composcope.concepts.design import design_rank, full_grid, one_hot
+from composcope.concepts.pairs import PairTable
+from composcope.concepts.space import encode_labels
+from composcope.evaluation.sample import Sample
+from composcope.evaluation.training import train
+from composcope.geometry.interactions import rotation_p_value
+from composcope.probes.additive import shrunk
+from composcope.report.findings import findings
+from planted import additive, grid
+
+pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
+HEADLINES = ("pair_transfer", "parallelism")
+
+
+def audit(points, labels, probe="additive", **options):
+    return composcope.audit(points, labels, probe, **{"shuffles": 0, "experiments": []} | options)
+
+
+def headlines(result, concept=None):
+    return [result.value(metric, concept) for metric in HEADLINES]
+
+
+def noise(count, dimension=32, seed=1):
+    return np.random.default_rng(seed).normal(size=(count, dimension))
+
+
+def lookup(labels, dimension=64):
+    return noise(100, dimension, seed=2)[labels["a"] * 10 + labels["b"]]
+
+
+def lopsided():
+    """95% of the images lie in two cells."""
+    labels = grid(2, 2)
+    return labels.loc[labels.index.repeat([1900, 100, 100, 1900])]
+
+
+def circles(labels):
+    angles = [2 * np.pi * column / (column.max() + 1) for _, column in labels.items()]
+    return np.column_stack([wave(angle) for angle in angles for wave in (np.cos, np.sin)])
+
+
+DESIGNS = {
+    "grid": grid(4, 5, 3, repeats=4),
+    "2 × 2": grid(2, 2, repeats=200),
+    "sparse": grid(12, 15, repeats=6).query("(a * 7 + b * 3) % 5 < 2 or a == b"),
+    "lopsided": lopsided(),
+}
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_additive_data_scores_one_and_noise_zero(design):
+    labels = DESIGNS[design]
+    assert min(headlines(audit(additive(labels, noise=0.3), labels))) > 0.95
+    assert max(headlines(audit(noise(len(labels)), labels))) < 0.1
+
+
+def test_ideal_circles_score_one_where_lda_over_shrinks():
+    labels = grid(8, 36, repeats=2)
+    points = np.pad(circles(labels), [(0, 0), (0, 60)]) + 0.01 * noise(len(labels), 64)
+    result = audit(points, labels)
+    assert min(*headlines(result), result.value("accuracy", "b")) > 0.95
+
+
+def test_forty_binary_concepts_are_each_in_a_tested_pair():
+    codes = np.random.default_rng(0).integers(2, size=(500, 40))
+    result = audit(codes @ noise(40, 64) + 0.1 * noise(500, 64, seed=3), codes, folds=2)
+    tested = result.tables["pairs"].query("metric == 'pair_transfer'")
+    assert (tested["concept"].nunique(), len(tested) <= 2 * 48) == (40, True)
+    assert min(headlines(result)) > 0.95
+
+
+def test_a_lookup_table_fails_and_ranks_below_a_noisy_additive_model():
+    labels = grid(5, 5, 4, repeats=3)
+    table = lookup(labels) + noise(4, 64)[labels["c"]] + 0.1 * noise(len(labels), 64, seed=3)
+    audits = {"table": audit(table, labels), "sum": audit(additive(labels, 64, noise=2), labels)}
+    assert audits["table"].value("accuracy") > 0.95
+    assert max(*headlines(audits["table"], "a"), *headlines(audits["table"], "b")) < 0.1
+    found = findings(named_results(audits, "data").tables)
+    assert found.ranking == ["sum", "table"]
+    assert any("disagree: by whitened R², table" in each for each in found.sentences)
+    assert any("so the encoder is at fault" in each for each in audits["table"].findings)
+
+
+def test_a_concept_that_is_not_encoded_is_named():
+    labels = grid(4, 4, 3, repeats=20)
+    result = audit(additive(labels[["a", "b"]], noise=0.5), labels)
+    assert max(headlines(result, "c")) < 0.1
+    assert "In this model, c is not encoded" in result.findings[1]
+
+
+def test_the_logistic_probes_shortcut_is_blamed_on_the_probe():
+    labels = grid(2, 2, repeats=50)
+    points = labels.to_numpy() @ [[1, 0], [0.9, 0.3]] + 0.02 * noise(200, 2)
+    result = audit(points, labels)
+    assert (result.value("pair_transfer"), result.value("pair_transfer_logistic") < 0.5) == (
+        1,
+        True,
+    )
+    assert any("The probe is at fault" in each for each in result.findings)
+
+
+def test_parallelism_removes_image_noise_and_is_the_planted_share():
+    labels = grid(5, 5, repeats=100)
+    assert audit(additive(labels, 64, noise=6), labels).value("parallelism") > 0.9
+    labels = grid(8, 8, repeats=3)
+    points = additive(labels, 256, noise=1) + lookup(labels, 256)
+    assert audit(points, labels).value("parallelism") == pytest.approx(0.5, abs=0.05)
+
+
+def test_the_cosine_of_noisy_factors_is_the_planted_one():
+    labels = grid(2, 2, repeats=400)
+    points = np.pad(labels.to_numpy() @ [[1, 0], [0.6, 0.8]], [(0, 0), (0, 198)])
+    pairs = audit(points + noise(1600, 200), labels).tables["pairs"]
+    assert pairs.query("metric == 'cosine'")["value"].tolist() == pytest.approx([0.6] * 2, abs=0.1)
+
+
+def naive_probe(points, codes, sizes, concept):
+    design = one_hot(codes, sizes).toarray()
+    solution, _, rank, _ = np.linalg.lstsq(design, points)
+    residuals, blocks = points - design @ solution, np.split(solution, np.cumsum(sizes)[:-1])
+    dimension, freedom = points.shape[1], len(points) - rank
+    covariance = shrunk(residuals.T @ residuals / freedom, freedom, dimension)
+    for other, block in enumerate(blocks):
+        covariance += (other != concept) * np.cov(block.T, bias=True)
+    means = (
+        blocks[concept] + sum(each.mean(axis=0) for each in blocks) - blocks[concept].mean(axis=0)
+    )
+    inverse = np.linalg.inv(covariance)
+    return lambda x: (
+        -np.einsum("nvi,ij,nvj->nv", x[:, None] - means, inverse, x[:, None] - means) / 2
+    )
+
+
+@pytest.mark.parametrize("dimension", [6, 90])
+def test_the_probe_and_pair_transfer_agree_with_a_naive_loop(dimension):
+    labels = grid(3, 5, 2, repeats=3).sample(80, random_state=0)
+    points = additive(labels, dimension, noise=dimension**0.5 / 2) + lookup(labels, dimension) + 7
+    codes, sizes = labels.to_numpy(), [3, 5, 2]
+    sample = Sample(points, *encode_labels(labels))
+    probe = train(sample, "additive", sample.combinations, sample.images_each > 0, None)
+    gaps = probe.logits(points)[:, :3] - naive_probe(points, codes, sizes, 0)(points)
+    assert np.ptp(gaps, axis=1).max() < 1e-6
+
+    recalls = []
+    for a, b in product(range(3), range(5)):
+        trained = (codes[:, 0] - codes[:, 1]) % 4 != (a - b) % 4
+        read = naive_probe(points[trained], codes[trained], sizes, 0)
+        recalls.append(
+            (read(points[(codes[:, :2] == (a, b)).all(axis=1)]).argmax(axis=1) == a).mean()
+        )
+    entry = audit(points, labels).tables["pairs"].set_index(["concept", "other", "metric"])["value"]
+    assert entry["a", "b", "pair_transfer"] == pytest.approx((np.mean(recalls) - 1 / 3) * 1.5)
+
+
+def test_the_shrinkage_agrees_with_scikit_learn():
+    rows = noise(20, 12) * np.arange(1, 13)
+    assert np.allclose(shrunk(rows.T @ rows / 20, 20, 12), oas(rows, assume_centered=True)[0])
+
+
+@given(st.integers(0, 10**6), st.integers(4, 30))
+def test_pair_folds_keep_the_fewest_cells_that_link_the_values(seed, count):
+    cells = np.random.default_rng(seed).permutation(full_grid([5, 6]))[:count]
+    table, rank = PairTable.of(cells, [5, 6], (0, 1)), design_rank(cells, [5, 6])
+    assert (sum(table.folds()) == 1).all()
+    for fold in table.folds():
+        held = table.hold_out(fold, np.ones(count, bool))
+        without = design_rank(table.cells[~fold], [5, 6]) if (~fold).any() else 0
+        assert design_rank(table.cells[~held], [5, 6]) == rank
+        assert (fold & ~held).sum() == rank - without
+
+
+def test_correlated_concepts_are_named_and_chance_keeps_the_image_counts():
+    labels = lopsided()
+    result = audit(noise(len(labels), 4), labels)
+    expected = association([[1900, 100], [100, 1900]])
+    assert result.tables["associations"]["cramers_v"].item() == pytest.approx(expected, abs=0.001)
+    assert any("strongly correlated in these images: a with b" in each for each in result.findings)
+
+    labels = grid(2, 5, 5)
+    labels = labels.loc[labels.index.repeat(np.where(labels["a"], 2, 18))]
+    of_noise = audit(noise(500, 16), labels, "logistic")
+    of_signal = audit(additive(labels), labels, "logistic", shuffles=5).metrics
+    chance = of_signal.query("metric == 'accuracy' and concept == 'a'")["chance"].item()
+    assert chance == pytest.approx(of_noise.value("accuracy", "a"), abs=0.05)
+    assert chance > 0.8 > 0.6 > of_noise.value("accuracy_balanced", "a")
+
+
+def test_the_weakest_concept_is_chosen_relative_to_chance():
+    labels = grid(2, 20, repeats=20)
+    points = np.column_stack([0.2 * labels["a"], 2 * np.eye(20)[labels["b"]]]) + noise(800, 21)
+    result = audit(points, labels)
+    assert result.value("accuracy", "b") < 0.55
+    assert "weakest concept is a" in result.findings[0]
+
+
+def test_paper_scoring_alone_gives_no_verdict():
+    labels = grid(4, 5, 3)
+    (sentence,) = audit(additive(labels), labels, scoring="paper").findings
+    assert sentence.startswith("There is no verdict")
+
+
+def test_intervals_stay_in_range_and_widen_with_the_number_of_models():
+    labels = grid(4, 4, 3, repeats=2)
+    audits = {str(seed): audit(additive(labels, noise=2.5, seed=seed), labels) for seed in range(4)}
+    metrics = audits["0"].metrics.query("metric != 'rank95'")
+    assert metrics["high"].max() <= 1
+    assert ((metrics["low"] <= metrics["value"]) & (metrics["value"] <= metrics["high"])).all()
+
+    def width(names):
+        table = named_results({name: audits[name] for name in names}, "data").tables["differences"]
+        row = table.query("metric == 'pair_transfer' and model == '0' and other == '1'")
+        return (row["high"] - row["low"]).item()
+
+    # The quantiles of t with 63 degrees of freedom, at 0.05 / 6 and at 0.05.
+    assert width("0123") / width("01") == pytest.approx(2.724 / 1.998, abs=0.01)
+
+
+def test_the_interactions_p_is_that_of_random_rotations():
+    shares = 1 / np.arange(1, 31) ** 1.5
+    shares /= shares.sum()
+    rotations = ortho_group.rvs(30, 4000, random_state=0)
+    limit = np.quantile((rotations[:, :4] ** 2).sum(axis=1) @ shares, 0.98)
+    p = rotation_p_value(limit, 4, 30, (shares**2).sum(), (shares**3).sum())
+    assert p == pytest.approx(0.02, abs=0.006)
+
+
+def test_only_a_significant_interaction_is_named():
+    labels = grid(4, 4, 3, repeats=2)
+    points = additive(labels, noise=2)
+    plain, planted = (
+        audit(each, labels, experiments=["interactions"])
+        for each in (points, points + lookup(labels, 24))
+    )
+    assert plain.tables["interactions"]["share"].max() > 0.001
+    assert "no pair of concepts shows a significant interaction" in plain.findings[-1]
+    assert "a and b interact most" in planted.findings[-1]

@@ -1,0 +1,113 @@
+"""Some rows of a sample, held in memory, for analyses that go over them many times."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from composcope.arrays import Floats, Integers
+from composcope.concepts.design import design_gram, one_hot, renumbered
+from composcope.concepts.pairs import PairTable
+from composcope.evaluation.sample import Sample
+from composcope.probes.additive import Gaussian, additive_probe, fit_gaussian
+from composcope.probes.logistic import fit_logistic
+from composcope.probes.probe import Probe
+
+_ROWS_PER_VALUE = 20
+_LEAST_PER_CELL = 8
+# Looser than the geometry needs: only the decisions of these probes are used.
+_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Centred float32 `points` with their codes. `numbers` are their rows in the sample.
+
+    `units` numbers the parts that are independent of each other: the groups, or else the rows.
+    """
+
+    numbers: Integers
+    points: Floats
+    codes: Integers
+    sizes: tuple[int, ...]
+    units: Integers
+    grouped: bool
+
+    @classmethod
+    def drawn(
+        cls, sample: Sample, most: int, pairs: Iterable[tuple[int, int]], seed: int
+    ) -> "Rows":
+        """About `most` rows at random, and a few more for cells that this leaves short."""
+        most, numbers = (
+            max(most, _ROWS_PER_VALUE * sum(sample.space.sizes)),
+            np.arange(sample.count),
+        )
+        if sample.count > most:
+            by_label = np.argsort(sample.combination_of, kind="stable")
+            order = np.random.default_rng([seed, 6]).permutation(by_label)
+            chosen, shuffled_codes = np.arange(sample.count) < most, sample.codes[order]
+            for pair in pairs:
+                table = PairTable.of(shuffled_codes, sample.space.sizes, pair)
+                least = min(_LEAST_PER_CELL, most // len(table.cells))
+                if np.bincount(table.cell_of[chosen], minlength=len(table.cells)).min() < least:
+                    chosen |= _place_in_cell(table.cell_of) < least
+            numbers = np.sort(order[chosen])
+        units = numbers if sample.groups is None else sample.groups[numbers]
+        return cls(
+            numbers,
+            sample.matrix(numbers),
+            sample.codes[numbers],
+            sample.space.sizes,
+            np.unique(units, return_inverse=True)[1],
+            sample.groups is not None,
+        )
+
+    @property
+    def unit_count(self) -> int:
+        return int(self.units.max()) + 1
+
+    def table(self, pair: tuple[int, int]) -> PairTable:
+        return PairTable.of(self.codes, self.sizes, pair)
+
+    @cached_property
+    def reduced(self) -> Floats:
+        """The points in their own span, if they are fewer than their dimensions. It is a rotation,
+        so a probe that is fitted to some of them learns nothing from the others."""
+        points = self.points.astype(np.float64)
+        if len(points) >= points.shape[1]:
+            return points
+        return np.asarray(np.linalg.qr(points.T, mode="r")).T
+
+    def gaussian(self, trained: Integers) -> tuple[Gaussian, list[Integers]]:
+        """The additive model of some rows, in `reduced` space, and the values that they have."""
+        seen, codes = renumbered(self.codes[trained])
+        points, sizes = self.reduced[trained], [*map(len, seen)]
+        sums = one_hot(codes, sizes).T @ points
+        gram, dimension = design_gram(codes, sizes), self.points.shape[1]
+        return fit_gaussian(gram, sums, points.T @ points, sizes, dimension), seen
+
+    def additive(self, trained: Integers, concepts: Sequence[int]) -> Probe:
+        """Some concepts' heads, for `reduced` points."""
+        model, seen = self.gaussian(trained)
+        return self._complete(additive_probe(model, concepts), seen, concepts)
+
+    def logistic(self, trained: Integers, concepts: Sequence[int]) -> Probe:
+        """Some concepts' heads, for `reduced` points."""
+        seen, codes = renumbered(self.codes[trained])
+        sizes, dimension = [len(seen[each]) for each in concepts], self.points.shape[1]
+        probe = fit_logistic(
+            self.reduced[trained], codes[:, concepts], sizes, dimension, _TOLERANCE
+        )
+        return self._complete(probe, seen, concepts)
+
+    def _complete(self, probe: Probe, seen: list[Integers], concepts: Sequence[int]) -> Probe:
+        sizes = tuple(self.sizes[each] for each in concepts)
+        return probe.with_unseen_values([seen[each] for each in concepts], sizes)
+
+
+def _place_in_cell(cell_of: Integers) -> Integers:
+    order, counts = np.argsort(cell_of, kind="stable"), np.bincount(cell_of)
+    places = np.empty(len(cell_of), dtype=np.intp)
+    places[order] = np.arange(len(cell_of)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return places

@@ -1,0 +1,89 @@
+"""An estimate with its uncertainty, in a form that can be averaged and compared between models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from composcope.arrays import Floats
+
+Bounds = tuple[float | None, float | None]
+DEVIATION_COLUMNS = ["metric", "part", "deviation", "freedom"]
+# A row moves a cross-validated score twice: when it is tested, and through the probes that it
+# trains. Only the first is observed, so the second is taken to be as large.
+TRAINED_AND_TESTED = np.sqrt(2)
+_MOST_PARTS = 64
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Each of the `deviations` is what one independent part (a fold, an image or a group) adds to
+    the error. The variance is the sum of their squares, with `freedom` degrees of freedom.
+
+    `resolution` is the least half-width: a share of n trials that all succeed may lack 3/n.
+    """
+
+    value: float
+    deviations: Floats
+    freedom: int
+    resolution: float = 0.0
+
+    @classmethod
+    def over_folds(cls, values: Floats, folds: int) -> "Estimate":
+        """Folds share training rows, so the variance is s²(1/k + 1/(k − 1)), not s²/k.
+
+        This is the correction of Nadeau and Bengio. With groups, each fold has two values.
+        """
+        known = ~np.isnan(values)
+        mean = float(values[known].mean()) if known.any() else np.nan
+        if known.sum() < 2 or folds < 2:
+            return cls(mean, np.zeros(0), 0)
+        scale = np.sqrt((1 / folds + 1 / (folds - 1)) / (known.sum() - 1))
+        return cls(
+            mean, np.where(known, values - mean, 0) * scale, min(int(known.sum()), folds) - 1
+        )
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        """The difference from an estimate that was made from the same parts."""
+        if len(self.deviations) != len(other.deviations):
+            return Estimate(self.value - other.value, np.zeros(0), 0)
+        freedom = min(self.freedom, other.freedom)
+        return Estimate(self.value - other.value, self.deviations - other.deviations, freedom)
+
+    def half_width(self, comparisons: int = 1) -> float:
+        """Of a 95% interval, or of one among several that together have 95% (Bonferroni)."""
+        if self.freedom < 1:
+            return np.nan
+        quantile = stdtrit(self.freedom, 1 - 0.025 / comparisons)
+        return max(float(quantile * np.linalg.norm(self.deviations)), self.resolution)
+
+    def row(self, bounds: Bounds, comparisons: int = 1) -> tuple[float, float, float]:
+        """The value, and its interval within the metric's bounds."""
+        half = self.half_width(comparisons)
+        low, high = np.clip([self.value - half, self.value + half], *bounds).tolist()
+        value = float(np.clip([self.value], *bounds)[0])  # Round-off can pass a bound too.
+        return value, low, high
+
+    def table(self, metric: str) -> pd.DataFrame:
+        """For comparing models. Many parts are pooled at random, in the same way for each model."""
+        pooled = self.deviations
+        if len(pooled) > _MOST_PARTS:
+            part_of = np.random.default_rng(0).permutation(len(pooled)) % _MOST_PARTS
+            pooled = np.asarray(np.bincount(part_of, pooled), float)
+        freedom = min(self.freedom, _MOST_PARTS - 1)
+        records = [(metric, part, each, freedom) for part, each in enumerate(pooled.tolist())]
+        return pd.DataFrame(records, columns=DEVIATION_COLUMNS)
+
+
+def mean_of(estimates: Sequence[Estimate]) -> Estimate:
+    """Of estimates whose deviations belong to the same parts."""
+    if not estimates:
+        return Estimate(np.nan, np.zeros(0), 0)
+    return Estimate(
+        float(np.mean([each.value for each in estimates])),
+        np.mean([each.deviations for each in estimates], axis=0),
+        min(each.freedom for each in estimates),
+        max(each.resolution for each in estimates),
+    )
