@@ -1,23 +1,23 @@
 """Accuracy on held-out combinations."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from composcope.arrays import Floats, Integers
-from composcope.concepts.splits import count_folds
+from composcope.concepts.splits import Split, count_folds
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Key, Score, metric_results
-from composcope.evaluation.uncertainty import TRAINED_AND_TESTED, Estimate
+from composcope.evaluation.uncertainty import Estimate, leverage, training_factor
 from composcope.messages import listing
 from composcope.probes.trials import Trial
 from composcope.results import Results
 
 Hits = dict[tuple[str, str], tuple[Floats, Floats]]
 """For each metric and concept: how right each tested row is, and its weight."""
+
+_FEW_COMBINATIONS = 12
 
 
 def measure_accuracy(sample: Sample, trials: Sequence[Trial]) -> Results:
@@ -30,7 +30,7 @@ def measure_accuracy(sample: Sample, trials: Sequence[Trial]) -> Results:
         if not trial.split.shuffled:
             real.append((rows, hits))
     folds = count_folds(splits)
-    resampled = _estimates(sample, real, folds) if folds > 1 else None
+    resampled = _estimates(sample, real, splits) if folds > 1 else None
     tables = metric_results(splits, scores, resampled).tables
     tables["evaluations"] = pd.DataFrame({"folds": [folds]})
 
@@ -60,24 +60,26 @@ def _hits(sample: Sample, trial: Trial) -> tuple[Integers, Hits]:
 
 
 def _estimates(
-    sample: Sample, real: list[tuple[Integers, Hits]], folds: int
+    sample: Sample, real: list[tuple[Integers, Hits]], splits: Sequence[Split]
 ) -> dict[Key, Estimate]:
-    """Over folds, or over groups where there are any."""
-    values = defaultdict(list)
-    for _, hits in real:
-        for key, (right, weights) in hits.items():
-            values[key].append(right @ weights)
-    resolution = 3 / sum(len(rows) for rows, _ in real)
+    """By resampling groups; or else combinations; or, if those are very few, images."""
+    units = sample.groups
+    if units is None:
+        few = len(sample.combinations) < _FEW_COMBINATIONS
+        units = np.arange(sample.count) if few else sample.combination_of
+    count, tested = int(units.max()) + 1, sum(len(rows) for rows, _ in real)
+    leverages = [
+        leverage(split.labels[~split.held_out], split.labels[split.held_out], sample.space.sizes)
+        for split in splits
+        if not split.shuffled
+    ]
+    scale = training_factor(leverages) * np.sqrt(count / (count - 1)) / len(real)
     estimates: dict[Key, Estimate] = {}
-    for key, each in values.items():
-        estimate = Estimate.over_folds(np.array(each), folds)
-        if sample.groups is not None:
-            count = int(sample.groups.max()) + 1
-            sums = np.zeros(count)
-            for rows, hits in real:
-                right, weights = hits[key]
-                sums += np.bincount(sample.groups[rows], (right - estimate.value) * weights, count)
-            scale = TRAINED_AND_TESTED * np.sqrt(count / (count - 1)) / len(real)
-            estimate = Estimate(estimate.value, scale * sums, count - 1)
-        estimates[key] = replace(estimate, resolution=resolution)
+    for key in real[0][1]:
+        value = float(np.mean([hits[key][0] @ hits[key][1] for _, hits in real]))
+        sums = np.zeros(count)
+        for rows, hits in real:
+            right, weights = hits[key]
+            sums += np.bincount(units[rows], (right - value) * weights, count)
+        estimates[key] = Estimate(value, scale * sums, count - 1, 3 / tested)
     return estimates

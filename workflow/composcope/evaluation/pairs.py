@@ -141,7 +141,9 @@ def _transfers(
             for metric, fit in probes.items():
                 predicted = predict_held_out(rows, table, folds, fit)
                 for side, pair in enumerate([(i, j), (j, i)]):
-                    found[metric][pair] = score_transfer(rows, table, side, predicted[:, side])
+                    found[metric][pair] = score_transfer(
+                        rows, table, folds, side, predicted[:, side]
+                    )
     return found
 
 

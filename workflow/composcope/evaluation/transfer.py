@@ -9,7 +9,7 @@ from composcope.arrays import Integers, Mask
 from composcope.concepts.groups import span_cells
 from composcope.concepts.pairs import PairTable
 from composcope.evaluation.rows import Rows
-from composcope.evaluation.uncertainty import TRAINED_AND_TESTED, Estimate
+from composcope.evaluation.uncertainty import Estimate, leverage, training_factor
 from composcope.probes.probe import Probe
 
 UNTESTED = -1
@@ -22,6 +22,7 @@ class PairFold:
     trained: Integers
     tested: Integers
     test_side: Mask
+    leverage: float
 
 
 def pair_folds(rows: Rows, table: PairTable, half_of: Integers | None) -> Iterator[PairFold]:
@@ -36,7 +37,11 @@ def pair_folds(rows: Rows, table: PairTable, half_of: Integers | None) -> Iterat
             held = table.hold_out(fold, available)[table.cell_of]
             if (held & test_side).any():
                 trained, tested = training_side & ~held, test_side & held
-                yield PairFold(np.flatnonzero(trained), np.flatnonzero(tested), test_side)
+                known, new = (
+                    table.cells[np.unique(table.cell_of[each])] for each in (trained, tested)
+                )
+                own = leverage(known, new, table.sizes)
+                yield PairFold(np.flatnonzero(trained), np.flatnonzero(tested), test_side, own)
 
 
 def predict_held_out(
@@ -66,7 +71,9 @@ class Transfer:
     worst_recall: float
 
 
-def score_transfer(rows: Rows, table: PairTable, side: int, predicted: Integers) -> Transfer:
+def score_transfer(
+    rows: Rows, table: PairTable, folds: Sequence[PairFold], side: int, predicted: Integers
+) -> Transfer:
     """Of the table's first concept (`side` 0) or its second, from that concept's predictions."""
     tested = np.flatnonzero(predicted != UNTESTED)
     cells, cell_of = np.unique(table.cell_of[tested], return_inverse=True)
@@ -84,7 +91,9 @@ def score_transfer(rows: Rows, table: PairTable, side: int, predicted: Integers)
     scale = 1 / (1 - 1 / size)
     kappa = Estimate(
         float((recalls.mean() - 1 / size) * scale),
-        np.bincount(units, errors, rows.unit_count) * scale * TRAINED_AND_TESTED,
+        np.bincount(units, errors, rows.unit_count)
+        * scale
+        * training_factor([fold.leverage for fold in folds]),
         len(np.unique(units)) - 1,
         3 * scale / len(tested),
     )

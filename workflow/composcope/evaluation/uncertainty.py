@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from composcope.arrays import Floats
+from composcope.arrays import Floats, Integers
+from composcope.concepts.design import GRAM_TOLERANCE, design_gram
 
 Bounds = tuple[float | None, float | None]
 DEVIATION_COLUMNS = ["metric", "part", "deviation", "freedom"]
-# A row moves a cross-validated score twice: when it is tested, and through the probes that it
-# trains. Only the first is observed, so the second is taken to be as large.
-TRAINED_AND_TESTED = np.sqrt(2)
+_MOST_VALUES_FOR_LEVERAGE = 400
 _MOST_PARTS = 64
 
 
@@ -87,3 +86,21 @@ def mean_of(estimates: Sequence[Estimate]) -> Estimate:
         min(each.freedom for each in estimates),
         max(each.resolution for each in estimates),
     )
+
+
+def leverage(trained: Integers, tested: Integers, sizes: Sequence[int]) -> float:
+    """The variance of the additive model's prediction for a tested cell, on average, in units of
+    that of a cell's own mean. It is 3 on a 2 × 2 table, and under 1 on a large one."""
+    if sum(sizes) > _MOST_VALUES_FOR_LEVERAGE:
+        return 1.0
+    inverse = np.linalg.pinv(design_gram(trained, sizes), rtol=GRAM_TOLERANCE, hermitian=True)
+    return float(np.vdot(inverse, design_gram(tested, sizes))) / len(tested)
+
+
+def training_factor(leverages: Sequence[float]) -> float:
+    """By how much a cross-validated score's standard error exceeds that of its test rows alone.
+
+    A row moves the score when it is tested, and again through the probes that it trains. Only the
+    first is observed. So the variance is doubled, and more where few cells predict the tested ones.
+    """
+    return float(np.sqrt(2 * max(1, float(np.mean(leverages)))))
