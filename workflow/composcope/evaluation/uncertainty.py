@@ -101,6 +101,7 @@ def training_factor(leverages: Sequence[float]) -> float:
     """By how much a cross-validated score's standard error exceeds that of its test rows alone.
 
     A row moves the score when it is tested, and again through the probes that it trains. Only the
-    first is observed. So the variance is doubled, and more where few cells predict the tested ones.
+    first is observed. In simulation the variance was about twice that, and more where few cells
+    predict the tested ones. Taking 2.5 times leaves a margin for the tails.
     """
-    return float(np.sqrt(2 * max(1, float(np.mean(leverages)))))
+    return float(np.sqrt(2.5 * max(1, float(np.mean(leverages)))))
