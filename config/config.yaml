@@ -10,6 +10,8 @@ run:
     - {probe: adam, scoring: paper}
     - {probe: text, scoring: held_out}
   experiments: [desiderata, interactions, retrieval, theory, circles, table1, signature_claims]
+  # Benchmark readouts on unseen pairs, and save a ConceptModel for each model.
+  repair: true
 
 evaluation: {folds: 5, shuffles: 5, seed: 0}
 

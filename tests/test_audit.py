@@ -13,7 +13,7 @@ from composcope.evaluation import sample
 from planted import additive, grid, summed
 
 # The supports have their own tests, and take most of the time.
-audit = partial(composcope.audit, supports=[], experiments=["interactions"])
+audit = partial(composcope.audit, supports=[], experiments=["interactions"], repair=False)
 R2 = ["r2_whitened", "r2_projected", "r2_raw", "r2_logit"]
 WITHOUT_GEOMETRY = {
     *("accuracy", "accuracy_joint", "accuracy_balanced"),

@@ -13,7 +13,7 @@ from composcope.planning.config import load_config
 from planted import additive, grid
 from workflows import ROOT
 
-QUICK = ["--labels", "labels.csv", "--no-supports", "--shuffles", "1"]
+QUICK = ["--labels", "labels.csv", "--no-supports", "--no-repair", "--shuffles", "1"]
 LABELS = grid(4, 5, 6)
 
 
@@ -34,7 +34,7 @@ def test_files_are_compared_on_the_same_splits_and_a_limit_sets_the_status(capsy
     assert [failure.split(" is ")[0] for failure in printed["failures"]] == ["r2_whitened of poor"]
     assert printed["ranking"] == ["good", "poor"]
 
-    expected = audit(np.load("good.npy"), LABELS, shuffles=1, supports=[])
+    expected = audit(np.load("good.npy"), LABELS, shuffles=1, supports=[], repair=False)
     assert np.allclose(
         pd.read_csv("audit/metrics.csv").query("model == 'good'")["value"],
         expected.metrics["value"],

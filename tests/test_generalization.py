@@ -161,7 +161,7 @@ def test_the_text_probe_is_the_largest_cosine():
         name: block * rng.uniform(1, 9, (len(block), 1))
         for name, block in zip(labels, factors, strict=True)
     }
-    result = audit(points, labels, "text", text_embeddings=text, supports=[])
+    result = audit(points, labels, "text", text_embeddings=text, supports=[], repair=False)
     for name, block in text.items():
         chosen = (points @ block.T / np.linalg.norm(block, axis=1)).argmax(axis=1)
         assert result.value("accuracy", name) == pytest.approx((chosen == labels[name]).mean())
@@ -185,7 +185,7 @@ def test_prompts_have_defaults_that_the_config_overrides():
 def test_an_unidentified_design_says_what_to_collect():
     labels = grid(3, 4).assign(c=lambda table: table["a"])
     with pytest.warns(AuditWarning) as caught:
-        result = audit(additive(labels), labels, shuffles=0, supports=[])
+        result = audit(additive(labels), labels, shuffles=0, supports=[], repair=False)
     assert len(result.tables["to_collect"]) == 2
     assert any("collect 2 more" in str(warning.message) for warning in caught)
 

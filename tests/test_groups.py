@@ -28,7 +28,7 @@ def objects(each=12):
 def test_near_duplicates_of_noise_score_chance_once_grouped():
     labels, rng = objects(40), np.random.default_rng(0)
     points = rng.normal(size=(160, 256))[labels["object"]] + 0.05 * rng.normal(size=(1920, 256))
-    options = {"probe": "additive", "shuffles": 0, "experiments": []}
+    options = {"probe": "additive", "shuffles": 0, "experiments": [], "repair": False}
     leaking = audit(points, labels.drop(columns="object"), **options)
     grouped = audit(points, labels, groups="object", **options)
     assert min(leaking.value(metric, "category") for metric in ("accuracy", "pair_transfer")) > 0.95
@@ -80,7 +80,9 @@ def test_halves_keep_groups_whole_and_have_every_value(seed, each):
 def test_a_nested_concept_is_pointed_to_groups_and_nothing_impossible_is_asked_for():
     labels = objects(3)
     with pytest.warns(AuditWarning, match="'object' determines 'category'.* pass it as `groups`"):
-        result = audit(additive(labels), labels, "additive", shuffles=0, experiments=[])
+        result = audit(
+            additive(labels), labels, "additive", shuffles=0, experiments=[], repair=False
+        )
     assert result.tables["to_collect"].empty
     assert not any("collect" in warning for warning in result.warnings)
 
@@ -113,13 +115,24 @@ def test_the_workflow_the_command_and_audit_agree(tmp_path, monkeypatch):
     }
     project = Project(tmp_path, run={"datasets": ["d"]}, datasets={"d": dataset})
     project.run("metrics")
-    expected = audit(points, labels, "lda", shuffles=1, groups="object", experiments=[]).metrics
+    expected = audit(
+        points, labels, "lda", shuffles=1, groups="object", experiments=[], repair=False
+    ).metrics
     figures = ["value", "low", "high", "chance"]
     assert np.allclose(
         project.table("metrics.csv")[figures], expected[figures], atol=1e-5, equal_nan=True
     )
 
-    options = ["--probe", "lda", "--shuffles", "1", "--no-supports", "--out", "out/results"]
+    options = [
+        "--probe",
+        "lda",
+        "--shuffles",
+        "1",
+        "--no-supports",
+        "--no-repair",
+        "--out",
+        "out/results",
+    ]
     assert (
         cli.main(["audit", "x.npy", "--labels", "labels.csv", "--groups", "object", *options]) == 0
     )

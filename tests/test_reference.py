@@ -79,7 +79,7 @@ def test_our_adam_lands_near_the_authors(name, known):
 )
 def test_logistic_lands_on_the_known_figures(name, known):
     stored, labels, _, _ = load(name)
-    result = audit(stored["embeddings"], labels, shuffles=0, supports=[])
+    result = audit(stored["embeddings"], labels, shuffles=0, supports=[], repair=False)
     measured = [result.value(metric) for metric in ("r2_whitened", "r2_logit", "accuracy")]
     assert measured == pytest.approx(known, abs=0.03)
 

@@ -31,7 +31,7 @@ def audits():
     named = labels.assign(d=labels["d"].replace(0, SCRIPT))
     supports = [{"fraction": 0.03}, {"fraction": 0.9}]
     return {
-        name: audit(each, named, "lda", shuffles=1, supports=supports)
+        name: audit(each, named, "lda", shuffles=1, supports=supports, repair=False)
         for name, each in points.items()
     }
 
@@ -56,7 +56,7 @@ def test_the_findings_say_what_was_planted(results):
 def test_the_least_coverage_that_transfers_is_named():
     labels = grid(4, 5, 5)
     supports = [{"size": 4}, {"fraction": 0.6}, {"fraction": 0.9}]
-    result = audit(additive(labels), labels, "lda", shuffles=0, supports=supports)
+    result = audit(additive(labels), labels, "lda", shuffles=0, supports=supports, repair=False)
     assert "a random 60% of the combinations gave this model 95%" in result._repr_html_()
 
 

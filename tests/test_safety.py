@@ -89,7 +89,7 @@ def test_an_audit_replaces_its_own_files_and_no_others(tmp_path, recorded):
     labels, out = grid(3, 3), tmp_path / "out"
     with pytest.warns(UserWarning):
         first, second = (
-            audit(additive(labels), labels, "lda", shuffles=0, supports=supports)
+            audit(additive(labels), labels, "lda", shuffles=0, supports=supports, repair=False)
             for supports in (["cross"], [])
         )
     first.save(out, dataset="old")

@@ -126,7 +126,9 @@ def test_missing_repeated_and_unrelated_ids_are_named():
 
 
 def figures(embeddings, labels, **options):
-    return audit(embeddings, labels, "lda", shuffles=0, supports=[], **options).metrics["value"]
+    return audit(
+        embeddings, labels, "lda", shuffles=0, supports=[], repair=False, **options
+    ).metrics["value"]
 
 
 def test_audit_matches_indexes_and_takes_arrays_of_labels():
@@ -154,7 +156,17 @@ def test_the_command_and_the_workflow_match_by_id(tmp_path, monkeypatch, capsys)
     np.savez("x.npz", features=POINTS, names=NAMES)
     table = LABELS.assign(photo=NAMES).iloc[ORDER].to_csv(index=False)
     (tmp_path / "labels.csv").write_text(table + ",,0,unknown.png\n")
-    options = ["--probe", "lda", "--shuffles", "0", "--no-supports", "--json", "--drop", "a="]
+    options = [
+        "--probe",
+        "lda",
+        "--shuffles",
+        "0",
+        "--no-supports",
+        "--no-repair",
+        "--json",
+        "--drop",
+        "a=",
+    ]
     assert cli.main(["audit", "x.npz", "--labels", "labels.csv", *options]) == 0
     printed = capsys.readouterr()
     assert "x.npz: read 'features'" in printed.err

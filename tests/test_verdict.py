@@ -27,7 +27,9 @@ HEADLINES = ("pair_transfer", "parallelism")
 
 
 def audit(points, labels, probe="additive", **options):
-    return composcope.audit(points, labels, probe, **{"shuffles": 0, "experiments": []} | options)
+    return composcope.audit(
+        points, labels, probe, **{"shuffles": 0, "experiments": [], "repair": False} | options
+    )
 
 
 def headlines(result, concept=None):
@@ -86,7 +88,8 @@ def test_forty_binary_concepts_are_each_in_a_tested_pair():
 def test_a_lookup_table_fails_and_ranks_below_a_noisy_additive_model():
     labels = grid(5, 5, 4, repeats=3)
     table = lookup(labels) + noise(4, 64)[labels["c"]] + 0.1 * noise(len(labels), 64, seed=3)
-    audits = {"table": audit(table, labels), "sum": audit(additive(labels, 64, noise=2), labels)}
+    # Whitened R² falls with the images' noise, which says nothing about additivity.
+    audits = {"table": audit(table, labels), "sum": audit(additive(labels, 64, noise=4), labels)}
     assert audits["table"].value("accuracy") > 0.95
     assert max(*headlines(audits["table"], "a"), *headlines(audits["table"], "b")) < 0.1
     found = findings(named_results(audits, "data").tables)
@@ -240,11 +243,14 @@ def test_the_interactions_p_is_that_of_random_rotations():
 
 def test_only_a_significant_interaction_is_named():
     labels = grid(4, 4, 3, repeats=2)
-    points = additive(labels, noise=2)
-    plain, planted = (
-        audit(each, labels, experiments=["interactions"])
-        for each in (points, points + lookup(labels, 24))
+    named = 0
+    for seed in range(12):
+        result = audit(additive(labels, noise=2, seed=seed), labels, experiments=["interactions"])
+        significant = result.tables["interactions"]["p"].min() < 0.05
+        assert ("interact most" in result.findings[-1]) == significant
+        named += significant
+    assert named <= 2
+    planted = audit(
+        additive(labels, noise=2) + lookup(labels, 24), labels, experiments=["interactions"]
     )
-    assert plain.tables["interactions"]["share"].max() > 0.001
-    assert "no pair of concepts shows a significant interaction" in plain.findings[-1]
     assert "a and b interact most" in planted.findings[-1]

@@ -17,7 +17,8 @@ from workflows import ROOT, Project
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     project = Project(
-        tmp_path_factory.mktemp("run"), run={"experiments": list(EXPERIMENTS_ON_DATA)}
+        tmp_path_factory.mktemp("run"),
+        run={"experiments": list(EXPERIMENTS_ON_DATA), "repair": True},
     )
     assert project.run().encoded == 36
     return project

@@ -23,6 +23,7 @@ SMALL = {
         "models": ["pixels"],
         "evaluations": [{"probe": "lda", "scoring": "held_out"}],
         "experiments": [],
+        "repair": False,
     },
     "evaluation": {"shuffles": 1},
     "datasets": {"small": {"kind": "sprites", "resolution": 32, "grid": SMALL_GRID}},

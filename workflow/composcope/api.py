@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from composcope import assembly
-from composcope.concepts.roles import group_codes
+from composcope.concepts.roles import check_for_benchmark, group_codes, split_codes
 from composcope.concepts.supports import DEFAULT_SUPPORTS, make_rules
 from composcope.datasets.describe import describe_labels
 from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, Analysis, chosen
@@ -21,14 +21,10 @@ from composcope.evaluation.protocol import run_trials
 from composcope.evaluation.running import Evaluation
 from composcope.evaluation.sample import Sample
 from composcope.inputs import Inputs, in_memory, lists_of_values, pair_up
-from composcope.messages import unknown
+from composcope.messages import AuditWarning, unknown
 from composcope.probes.trials import Protocol
 from composcope.report.findings import findings
 from composcope.results import Results, combine
-
-
-class AuditWarning(UserWarning):
-    """The audit ran, but something about the data limits what its figures mean."""
 
 
 class Audit:
@@ -118,6 +114,8 @@ def audit(
     *,
     text_embeddings: Mapping[str, Any] | None = None,
     groups: Any = None,
+    split: Any = None,
+    repair: bool = True,
     supports: Sequence[Support] = DEFAULT_SUPPORTS,
     experiments: Sequence[str] = EXPERIMENTS_ON_DATA,
     drop: Mapping[str, Any] | None = None,
@@ -148,6 +146,11 @@ def audit(
         order, a categorical in its own. A mapping from value to vector does as well.
     groups : a column's name, or one value per row
         The object, person or scene that each image shows. No split divides a group.
+    split : a column's name, or one value per row
+        "train", "val" or "test", for the benchmark of readouts. Without it, the benchmark holds out
+        pairs of values itself.
+    repair : bool
+        Whether to run that benchmark, and to measure editing.
     supports : list
         The training supports on which transfer, stability and divisibility are measured: "cross",
         "binary", {"diagonal": k}, {"fraction": f}, {"size": n} or {"combinations": [...]}.
@@ -163,9 +166,9 @@ def audit(
         For input that cannot be audited. The message names the cause.
     """
     protocol = Protocol(probe, scoring, folds, shuffles, seed)
-    vectors, source = in_memory(embeddings, labels, groups=groups)
+    vectors, source = in_memory(embeddings, labels, groups=groups, split=split)
     given = pair_up(vectors, source, {"drop": lists_of_values(drop or {})})
-    result = audit_inputs(given, protocol, text_embeddings, supports, experiments)
+    result = audit_inputs(given, protocol, text_embeddings, supports, experiments, repair)
     for warning in result.warnings:
         warnings.warn(warning, AuditWarning, stacklevel=2)
     return result
@@ -177,21 +180,29 @@ def audit_inputs(
     text_embeddings: Mapping[str, Any] | None,
     supports: Sequence[Support],
     experiments: Sequence[str],
+    repair: bool,
 ) -> Audit:
     for name in set(experiments) - set(EXPERIMENTS_ON_DATA):
         raise unknown("experiment", name, EXPERIMENTS_ON_DATA)
+    check_for_benchmark(given.roles)
     groups = group_codes(given.roles)
     described = [
         Results({}, given.label_warnings),
         describe_labels(given.space, given.codes, groups),
     ]
-    plain = Sample(given.matrix, given.space, given.codes, False, given.rows, groups)
+    plain = Sample(
+        given.matrix, given.space, given.codes, False, given.rows, groups, split_codes(given.roles)
+    )
     make_rules(supports, plain.space, plain.combinations)  # Refuses a bad one before the long work.
     settings = asdict(protocol) | {"supports": supports}
 
     def settings_of(analysis: Analysis) -> dict[str, Any]:
         wanted = inspect.signature(load(analysis.run)).parameters
-        return {name: value for name, value in settings.items() if name in wanted}
+        return {
+            name: value
+            for name, value in (settings | {"text_embeddings": text_embeddings}).items()
+            if name in wanted
+        }
 
     sample = (
         Sample(given.matrix, given.space, given.codes, True, given.rows, groups)
@@ -202,7 +213,7 @@ def audit_inputs(
     parts = [Results({}, given.matching_warnings)]
     for analysis in chosen(("trials", "views"), [*experiments]):
         parts.append(evaluation.measure(analysis, **settings_of(analysis)))
-    for analysis in chosen(("sample",), [*experiments]):
+    for analysis in chosen(("sample",), [*experiments], repair):
         parts.append(load(analysis.run)(plain, **settings_of(analysis)))
 
     main = {"probe": protocol.probe, "scoring": protocol.scoring}

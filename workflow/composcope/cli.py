@@ -29,14 +29,8 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _add_audit(parser: argparse.ArgumentParser) -> None:
+def _add_inputs(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "embeddings",
-        nargs="+",
-        type=Path,
-        help="npy, npz, HDF5, safetensors, pt, CSV or Parquet; several are compared",
-    )
     add("--labels", type=Path, help="CSV, TSV, JSON Lines, Parquet or xlsx")
     add("--encoding", help="of the labels, such as cp1250 (default: detected)")
     add(
@@ -47,19 +41,50 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN=VALUE",
         help="leave out the rows with this label, which may be empty; may be repeated",
     )
-    add("--out", type=Path, default=Path("audit"), help="the folder to write (default: audit)")
     add("--concepts", nargs="+", metavar="COLUMN", help="default: all but those that identify rows")
     add("--groups", metavar="COLUMN", help="the object, person or scene: no split divides one")
     add("--image-column", metavar="COLUMN", help="the column that names the images")
     add("--key", help="the array to use, in a file that holds several")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--split", metavar="COLUMN", help="your own train, val and test rows")
+
+
+def _add_fit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("embeddings", type=Path)
+    _add_inputs(parser)
+    add("--out", type=Path, default=Path("model.h5"), help="default: model.h5")
+    add("--heads", type=Path, metavar="FILE", help="also write the linear heads as safetensors")
+    add("--force", action="store_true", help="replace files that exist")
+
+
+def _add_predict(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, help="from composcope fit, or from results/readouts/")
+    add("embeddings", type=Path)
+    add("--key", help="the array to use, in a file that holds several")
+    add("--out", type=Path, help="the CSV file to write (default: print it)")
+    add("--force", action="store_true", help="replace a file that exists")
+
+
+def _add_audit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    _add_inputs(parser)
+    add(
+        "embeddings",
+        nargs="+",
+        type=Path,
+        help="npy, npz, HDF5, safetensors, pt, CSV or Parquet; several are compared",
+    )
+    add("--out", type=Path, default=Path("audit"), help="the folder to write (default: audit)")
     add("--probe", choices=list(PROBES), default="logistic")
     add("--scoring", choices=SCORINGS, default="held_out")
     add("--folds", type=int, default=5, help="default: 5")
     add("--shuffles", type=int, default=5, help="runs that give the chance levels (default: 5)")
-    add("--seed", type=int, default=0, help="default: 0")
     add(
         "--text-embeddings", type=Path, metavar="FILE", help="for --probe text: one array a concept"
     )
+    add("--no-repair", action="store_true", help="skip the benchmark of readouts, and editing")
     add("--no-supports", action="store_true", help="skip transfer, stability and divisibility")
     add(
         "--control",
@@ -92,6 +117,8 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
 
     _add_audit(command("audit", "audit embeddings that you have, and write a report"))
+    _add_fit(command("fit", "fit a readout that is calibrated for unseen pairs of values"))
+    _add_predict(command("predict", "read the concepts of new embeddings with a fitted readout"))
     command("init", "write a commented composcope.yaml")
     command("run", "run the workflow here, with composcope.yaml; other options go to Snakemake")
     store = command("store", "show the store's sizes, verify it, or prune what no result uses")

@@ -4,6 +4,10 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 
+class AuditWarning(UserWarning):
+    """The audit ran, but something about the data limits what its figures mean."""
+
+
 def listing(items: Iterable[object], most: int = 8) -> str:
     """Quote and join items, cutting a long list short."""
     quoted = [repr(item) for item in items]

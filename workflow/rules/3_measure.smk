@@ -116,3 +116,41 @@ use rule stage as interactions with:
         "results/logs/interactions/{dataset}/{model}.log",
     params:
         seed=EVALUATION["seed"],
+
+
+# The repair: each readout's accuracy on seen and unseen pairs, and how well editing works.
+use rule stage as repair with:
+    input:
+        stamp=stamp("benchmark", "repair"),
+        dataset="results/data/{dataset}.h5",
+        text=prompt_embeddings,
+        embeddings=EMBEDDINGS,
+    output:
+        main="results/.state/measured/{dataset}/{model}/benchmark.json",
+    log:
+        "results/logs/benchmark/{dataset}/{model}.log",
+    threads: analysis_cores
+    resources:
+        mem_mb=memory(4000),
+        runtime=minutes(60),
+        local_threads=own_threads,
+    params:
+        seed=EVALUATION["seed"],
+
+
+# A ConceptModel to take away.
+use rule stage as readout with:
+    input:
+        stamp=stamp("readout"),
+        embeddings=EMBEDDINGS,
+    output:
+        main="results/readouts/{dataset}/{model}.h5",
+    log:
+        "results/logs/readout/{dataset}/{model}.log",
+    threads: analysis_cores
+    resources:
+        mem_mb=memory(4000),
+        runtime=minutes(60),
+        local_threads=own_threads,
+    params:
+        seed=EVALUATION["seed"],

@@ -14,7 +14,8 @@ use rule stage as summarise with:
         dataset=lambda wildcards: PLAN.dataset_name(wildcards),
         model=lambda wildcards: PLAN.model(wildcards).facts(),
         evaluations=PLAN.config["run"]["evaluations"],
-        evaluation=lambda wildcards: EVALUATION | {"experiments": PLAN.config["run"]["experiments"]},
+        evaluation=lambda wildcards: EVALUATION
+        | subset(PLAN.config["run"], ["experiments", "repair"], ()),
 
 
 # Join all results into metrics.csv and tables/.

@@ -7,6 +7,7 @@ RESULTS = [
     "results/metrics.csv",
     "results/tables",
     *for_each_pair("results/metrics/{dataset}/{model}.csv"),
+    *for_each_pair("results/readouts/{dataset}/{model}.h5") * PLAN.config["run"]["repair"],
     *(f"results/{each.tables[0]}.csv" for each in PLAN.synthetic),
 ]
 if workflow.is_main_process:

@@ -20,6 +20,7 @@ properties:
           properties:
             probe: {$ref: "#/$defs/probe"}
             scoring: {$ref: "#/$defs/scoring"}
+      repair: {type: boolean}
       experiments:
         $ref: "#/$defs/names"
         items: {$ref: "#/$defs/experiment"}
@@ -92,6 +93,7 @@ $defs:
       kind: {$ref: "#/$defs/kind"}
       concepts: {$ref: "#/$defs/names", minItems: 2}
       groups: {$ref: "#/$defs/text"}
+      split: {$ref: "#/$defs/text"}
       keep: {$ref: "#/$defs/values"}
       drop: {$ref: "#/$defs/values"}
       bin:

@@ -3,27 +3,21 @@
 import json
 import sys
 from argparse import Namespace
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import h5py
 import numpy as np
 
 from composcope.api import Audit, audit_inputs, named_results
-from composcope.concepts.roles import ROLES
+from composcope.commands.reading import labels_of, opened, selection_of
 from composcope.concepts.supports import DEFAULT_SUPPORTS
-from composcope.datasets.source import Source, numbered
-from composcope.datasets.table import read_labels
+from composcope.datasets.source import Source
 from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, HEADLINES
 from composcope.declarations.settings import DatasetSettings
-from composcope.files.atomic import check_unchanged, statuses
 from composcope.files.digests import file_digest
-from composcope.files.labelled import open_embeddings
-from composcope.files.vectors import open_arrays, open_vectors
-from composcope.inputs import pair_up
+from composcope.files.vectors import open_arrays
 from composcope.messages import listing, unknown
 from composcope.probes.trials import Protocol
 from composcope.report.findings import findings
@@ -39,11 +33,9 @@ def main(arguments: Namespace) -> int:
         raise ValueError("--text-embeddings belong to one model, so give one embeddings file.")
     dataset = arguments.labels.stem if arguments.labels else "data"
     check_folder(arguments.out, dataset)
-    before = statuses(files.values())
-    selection = _selection(arguments)
-    source = _labels(arguments, selection)
+    selection = selection_of(arguments)
+    source = labels_of(arguments.embeddings, selection)
     audits = {name: _audit_file(path, source, selection, arguments) for name, path in files.items()}
-    check_unchanged(before)
     results = named_results(audits, dataset, arguments.control)
     write_folder(arguments.out, results)
     failures = _failures(audits, arguments)
@@ -67,32 +59,6 @@ def model_names(paths: Sequence[Path]) -> list[str]:
     raise ValueError("An embeddings file is named twice.")
 
 
-def _selection(arguments: Namespace) -> DatasetSettings:
-    """The flags that choose rows and columns, as a data set's settings."""
-    drop = defaultdict(list)
-    for name, value in arguments.drop:
-        drop[name].append(value)
-    keys = ("labels", "concepts", "image_column", "encoding", *ROLES)
-    given = {key: getattr(arguments, key) for key in keys if getattr(arguments, key)}
-    return cast(DatasetSettings, given | {"drop": drop})
-
-
-def _labels(arguments: Namespace, selection: DatasetSettings) -> Source:
-    if arguments.labels:
-        return read_labels(selection, in_order=True)
-    stored = []
-    for path in arguments.embeddings:
-        if not (path.is_file() and h5py.is_hdf5(path)):
-            raise ValueError(
-                f"Give --labels: {path} is not a workflow's HDF5 file, which has its own."
-            )
-        with open_embeddings(path) as file:
-            stored.append(file.labels)
-    if len({labels.digest() for labels in stored}) > 1:
-        raise ValueError("These files have different labels, so they cannot be compared.")
-    return Source(stored[0].space.decode(stored[0].codes), numbered, None, roles=stored[0].roles)
-
-
 def _audit_file(
     path: Path, source: Source, selection: DatasetSettings, arguments: Namespace
 ) -> Audit:
@@ -100,19 +66,12 @@ def _audit_file(
         **{field.name: getattr(arguments, field.name) for field in fields(Protocol)}
     )
     supports = () if arguments.no_supports else DEFAULT_SUPPORTS
-    with open_vectors(path, arguments.key, [*source.labels, *source.ids]) as vectors:
-        if vectors.name:
-            print(
-                f"{path}: read {vectors.name!r}, of shape {vectors.matrix.shape}.", file=sys.stderr
-            )
-        try:
-            given = pair_up(vectors, source, selection)
-            given.facts.update(file=path.name, file_sha256=file_digest(path))
-            text = _text_embeddings(arguments.text_embeddings, given.space.names)
-            return audit_inputs(given, protocol, text, supports, EXPERIMENTS_ON_DATA)
-        except ValueError as error:
-            files = f"{path} with {arguments.labels}" if arguments.labels else path
-            raise ValueError(f"{files}: {error}") from error
+    with opened(path, arguments.key, source, selection) as given:
+        given.facts.update(file=path.name, file_sha256=file_digest(path))
+        text = _text_embeddings(arguments.text_embeddings, given.space.names)
+        return audit_inputs(
+            given, protocol, text, supports, EXPERIMENTS_ON_DATA, not arguments.no_repair
+        )
 
 
 def _text_embeddings(path: Path | None, concepts: Sequence[str]) -> dict[str, Any] | None:

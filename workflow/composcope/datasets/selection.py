@@ -23,7 +23,7 @@ def role_columns(settings: DatasetSettings) -> dict[str, str]:
 
 
 def roles_of(source: Source, settings: DatasetSettings, rows: Integers) -> dict[str, list[str]]:
-    """The chosen rows' groups."""
+    """The chosen rows' groups and split."""
     roles = {role: [column[row] for row in rows] for role, column in source.roles.items()}
     for role, name in role_columns(settings).items():
         values, codes = encode_column(name, source.labels[name].iloc[rows])

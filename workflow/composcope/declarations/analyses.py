@@ -30,7 +30,8 @@ class Analysis:
     - "nothing": it makes its own data, and its first table gets a folder of its own.
 
     Its other arguments are settings: the `params` of its rule, or those of `audit()`.
-    An `optional` analysis runs only if `experiments` names it.
+    An `optional` analysis runs only if `experiments` names it, and one that `repairs` only
+    if `repair` is on.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Analysis:
     tables: tuple[str, ...] = ()
     charts: str | None = None
     optional: bool = False
+    repairs: bool = False
 
 
 # An adjusted R² can fall below 0.
@@ -102,6 +104,21 @@ ANALYSES = (
         metrics=(Metric("rank95", "dimensions used", "lower", (0, None), headline=False),),
         tables=("spectra", "components"),
         charts="figures.factors:charts",
+    ),
+    Analysis(
+        "benchmark",
+        "readouts.benchmark:measure_benchmark",
+        "sample",
+        tables=(
+            "benchmark",
+            "benchmark_by_concept",
+            "benchmark_gains",
+            "benchmark_tasks",
+            "editing",
+            "edit_examples",
+        ),
+        charts="figures.repair:charts",
+        repairs=True,
     ),
     Analysis(
         "desiderata",
@@ -168,10 +185,14 @@ EXPERIMENTS = tuple(analysis.name for analysis in ANALYSES if analysis.optional)
 EXPERIMENTS_ON_DATA = tuple(name for name in EXPERIMENTS if BY_NAME[name].needs != "nothing")
 
 
-def chosen(needs: tuple[str, ...], experiments: tuple[str, ...] | list[str]) -> list[Analysis]:
+def chosen(
+    needs: tuple[str, ...], experiments: tuple[str, ...] | list[str], repair: bool = False
+) -> list[Analysis]:
     """The analyses with these needs that a run with these `experiments` makes."""
     return [
         analysis
         for analysis in ANALYSES
-        if analysis.needs in needs and (not analysis.optional or analysis.name in experiments)
+        if analysis.needs in needs
+        and (not analysis.optional or analysis.name in experiments)
+        and (repair or not analysis.repairs)
     ]

@@ -18,6 +18,7 @@ class DatasetSettings(TypedDict, total=False):
     kind: str
     concepts: list[str]
     groups: str
+    split: str
     keep: dict[str, list[Any]]
     drop: dict[str, list[Any]]
     bin: dict[str, int | list[float]]

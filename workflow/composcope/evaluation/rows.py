@@ -71,13 +71,16 @@ class Rows:
         return PairTable.of(self.codes, self.sizes, pair)
 
     @cached_property
+    def basis(self) -> Floats | None:
+        """The points' own span, if they are fewer than their dimensions. Working in it is only a
+        rotation, so a probe that is fitted to some of them learns nothing from the others."""
+        if len(self.points) >= self.points.shape[1]:
+            return None
+        return np.asarray(np.linalg.qr(self.points.T.astype(np.float64))[0])
+
+    @cached_property
     def reduced(self) -> Floats:
-        """The points in their own span, if they are fewer than their dimensions. It is a rotation,
-        so a probe that is fitted to some of them learns nothing from the others."""
-        points = self.points.astype(np.float64)
-        if len(points) >= points.shape[1]:
-            return points
-        return np.asarray(np.linalg.qr(points.T, mode="r")).T
+        return self.points.astype(np.float64) if self.basis is None else self.points @ self.basis
 
     def gaussian(self, trained: Integers) -> tuple[Gaussian, list[Integers]]:
         """The additive model of some rows, in `reduced` space, and the values that they have."""

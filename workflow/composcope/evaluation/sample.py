@@ -25,7 +25,7 @@ class Sample:
     With `normalise`, every row is scaled to unit length as it is read. All blocks come with the
     overall `mean` removed, so that sums of squares keep their digits. Errors call the rows by
     their `row_numbers`, where these are only some of the user's rows. `groups` numbers each row's
-    group, from 0.
+    group, from 0, and `split` has the user's own train, validation and test rows.
     """
 
     def __init__(
@@ -36,10 +36,12 @@ class Sample:
         normalise: bool = False,
         row_numbers: Integers | None = None,
         groups: Integers | None = None,
+        split: Integers | None = None,
     ) -> None:
         self._embeddings = as_matrix(embeddings)
         self._normalise = normalise
         self.space, self.codes, self.groups = space, codes, groups
+        self.split = split
         self._present: Mask | None = None
         # Filled on demand, and shared with the relabelled copies.
         self._all_sums: list[Floats] = []

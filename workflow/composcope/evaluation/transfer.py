@@ -23,16 +23,20 @@ class PairFold:
     tested: Integers
     test_side: Mask
     leverage: float
+    index: int
+    half: int
 
 
-def pair_folds(rows: Rows, table: PairTable, half_of: Integers | None) -> Iterator[PairFold]:
+def pair_folds(
+    rows: Rows, table: PairTable, half_of: Integers | None, always_halve: bool = False
+) -> Iterator[PairFold]:
     """Where groups span cells, each half of the groups is tested with probes from the other."""
     everything = np.ones(len(table.cell_of), dtype=bool)
     sides = [(everything, everything)]
-    if half_of is not None and span_cells(rows.units, table.cell_of):
+    if half_of is not None and (always_halve or span_cells(rows.units, table.cell_of)):
         sides = [(half_of != half, half_of == half) for half in (0, 1)]
-    for fold in table.folds():
-        for training_side, test_side in sides:
+    for index, fold in enumerate(table.folds()):
+        for half, (training_side, test_side) in enumerate(sides):
             available = np.bincount(table.cell_of[training_side], minlength=len(table.cells)) > 0
             held = table.hold_out(fold, available)[table.cell_of]
             if (held & test_side).any():
@@ -41,7 +45,9 @@ def pair_folds(rows: Rows, table: PairTable, half_of: Integers | None) -> Iterat
                     table.cells[np.unique(table.cell_of[each])] for each in (trained, tested)
                 )
                 own = leverage(known, new, table.sizes)
-                yield PairFold(np.flatnonzero(trained), np.flatnonzero(tested), test_side, own)
+                yield PairFold(
+                    np.flatnonzero(trained), np.flatnonzero(tested), test_side, own, index, half
+                )
 
 
 def predict_held_out(

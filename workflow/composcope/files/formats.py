@@ -20,6 +20,7 @@ VERSIONS = {
     "probes": 1,
     "results": 1,
     "signature": 1,
+    "concept-model": 1,
 }
 
 
@@ -83,6 +84,8 @@ def create_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
 
 @contextmanager
 def open_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
+    if path.is_file() and not h5py.is_hdf5(path):
+        raise ValueError(f"{path} is not a composcope {kind} file.")
     with h5py.File(path, "r", locking=False) as file:
         check_header(file.attrs, kind, path)
         yield file

@@ -20,7 +20,7 @@ from composcope.files.formats import open_hdf5
 
 @dataclass(frozen=True)
 class Labels:
-    """N named images with their (N, c) codes. `roles` may have each image's group."""
+    """N named images with their (N, c) codes. `roles` may have each image's group and split."""
 
     space: ConceptSpace
     codes: Integers

@@ -29,6 +29,7 @@ _MARKS = {
     "report.html": b"<title>composcope report</title>",
     "data/*.h5": b"composcope-dataset",
     "embeddings/*/*.h5": b"composcope-embeddings",
+    "readouts/*/*.h5": b"composcope-concept-model",
     "probes/*/*/*.h5": b"composcope-probes",
 }
 

@@ -81,7 +81,9 @@ class Plan:
             f"{evaluation}/{analysis.name}"
             for evaluation in self.evaluations_of(wildcards)
             for analysis in chosen(("trials", "views"), wanted)
-        ] + [analysis.name for analysis in chosen(("sample",), wanted)]
+        ] + [
+            analysis.name for analysis in chosen(("sample",), wanted, self.config["run"]["repair"])
+        ]
 
     def config_stamp(self) -> str:
         """For every target: with it, any change to the config starts a run, which tidies up."""

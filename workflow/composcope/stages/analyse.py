@@ -9,6 +9,7 @@ from composcope.declarations.entries import load
 from composcope.evaluation.running import Evaluation
 from composcope.files.archive import open_archive
 from composcope.files.atomic import changed_while_read
+from composcope.files.formats import read_json
 from composcope.files.labelled import open_embeddings
 from composcope.files.probes import read_trials
 from composcope.files.results import write_csv, write_results
@@ -25,8 +26,11 @@ def run(job: Job, **settings: Any) -> None:
             results = load(analysis.run)(**settings)
             write_csv(folder / "table", results.tables[analysis.tables[0]])
         elif analysis.needs == "sample":
+            text = {}
+            if job.paths("text"):
+                text["text_embeddings"] = read_json(job.path("text"))["embeddings"]
             with open_sample(job) as sample:
-                results = load(analysis.run)(sample, **settings)
+                results = load(analysis.run)(sample, **settings, **text)
         else:
             protocol, trials = read_trials(job.path("probes"))
             with open_sample(job, protocol.normalises) as sample:
@@ -35,7 +39,7 @@ def run(job: Job, **settings: Any) -> None:
             _add_images(job, results)
         write_results(folder / "output", results)
 
-    job.cached(build, ["embeddings", "probes"])
+    job.cached(build, ["embeddings", "probes", "text"])
 
 
 def _add_images(job: Job, results: Results) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from composcope.concepts.roles import group_codes
+from composcope.concepts.roles import group_codes, split_codes
 from composcope.evaluation.protocol import run_trials
 from composcope.evaluation.sample import Sample
 from composcope.files.formats import read_json
@@ -23,6 +23,7 @@ def open_sample(job: Job, normalise: bool = False) -> Iterator[Sample]:
             file.labels.codes,
             normalise,
             groups=group_codes(file.labels.roles),
+            split=split_codes(file.labels.roles),
         )
 
 

@@ -1,0 +1,308 @@
+"""`ConceptModel`, and the benchmark of readouts."""
+
+import json
+from itertools import product
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import logsumexp
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold, cross_val_score
+
+from composcope import ConceptModel, audit, cli
+from composcope.readouts import baselines
+from composcope.readouts.curves import Outcome
+from composcope.readouts.gates import Contest, best_cells
+from planted import additive, grid
+from workflows import Project
+
+pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
+REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+STORED = Path(__file__).parent / "stored" / "format-1" / "concept-model.h5"
+CODES = grid(4, 3, 3, repeats=2)
+LABELS = CODES.assign(a=np.array(["red", "blue", "NA", "007"])[CODES["a"]], c=CODES["c"] / 2)
+POINTS = additive(CODES) + 5
+SEEN = ((CODES["a"] - CODES["b"]) % 4 != 0).to_numpy()
+
+
+@pytest.fixture(scope="module")
+def model():
+    return ConceptModel().fit(POINTS[SEEN], LABELS[SEEN])
+
+
+def test_additive_data_is_read_composed_and_edited_exactly(model):
+    pd.testing.assert_frame_equal(model.predict(POINTS), LABELS)
+    assert np.allclose(model.compose(LABELS), POINTS)
+    assert np.allclose(model.compose({"a": "red", "b": 0, "c": 0}), POINTS[0])
+    assert np.allclose(model.compose({"b": 2}), POINTS[CODES["b"] == 2].mean(axis=0))
+    assert np.allclose(
+        model.factors_["a"].loc["NA"], POINTS[CODES["a"] == 2].mean(axis=0) - model.mean_
+    )
+    assert np.allclose(model.edit(POINTS, {"a": "blue"}), model.compose(LABELS.assign(a="blue")))
+    assert np.allclose(model.edit(POINTS, LABELS[::-1]), POINTS[::-1])
+
+
+def test_forty_concepts_need_no_grid():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(2, size=(400, 40))
+    codes[:300, 1] &= codes[:300, 0]
+    points = codes @ rng.normal(size=(40, 64))
+    fitted = ConceptModel().fit(points[:300], codes[:300])
+    assert np.array_equal(fitted.predict(points[300:]), codes[300:])
+    assert list(fitted.factors_) == [*range(40)]
+
+
+def test_erasing_leaves_chance_and_spares_the_other_concepts():
+    labels = grid(3, 4, 3, repeats=150).sample(frac=1, random_state=0)
+    points = additive(labels, 48, noise=1.5)
+    erased = ConceptModel().fit(points[:3400], labels[:3400]).erase(points, "a")
+
+    def accuracy(features, concept):
+        probe = LogisticRegression().fit(features[:3400], labels[concept][:3400])
+        return probe.score(features[3400:], labels[concept][3400:])
+
+    assert accuracy(points, "a") > 0.95
+    assert accuracy(erased, "a") == pytest.approx(1 / 3, abs=0.03)
+    assert all(accuracy(erased, each) > accuracy(points, each) - 0.01 for each in "bc")
+
+    centred = points[:3400] - points[:3400].mean(axis=0)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    whitening = axes / np.sqrt(variances) @ axes.T
+    crossed = whitening @ centred.T @ np.eye(3)[labels["a"][:3400]]
+    removal = np.linalg.inv(whitening) @ crossed @ np.linalg.pinv(crossed, 1e-9) @ whitening
+    assert np.allclose(erased[:3400], points[:3400] - centred @ removal.T, atol=1e-5)
+
+
+def test_it_is_saved_loaded_and_exported(model, tmp_path):
+    model.save(tmp_path / "model.h5")
+    for loaded in map(ConceptModel.load, (tmp_path / "model.h5", STORED)):
+        pd.testing.assert_frame_equal(loaded.predict(POINTS), LABELS)
+        assert np.allclose(loaded.erase(POINTS, "b"), model.erase(POINTS, "b"), atol=1e-5)
+    with h5py.File(tmp_path / "model.h5", "r+") as file:
+        file.attrs["format_version"] = 99
+    with pytest.raises(ValueError, match="newer release"):
+        ConceptModel.load(tmp_path / "model.h5")
+
+    model.export_heads(tmp_path / "heads.safetensors")
+    heads = torch.nn.ModuleDict(
+        {name: torch.nn.Linear(24, len(each)) for name, each in model.factors_.items()}
+    )
+    heads.load_state_dict(safetensors.torch.load_file(tmp_path / "heads.safetensors"))
+    assert heads["b"](torch.tensor(POINTS).float()).argmax(dim=1).tolist() == CODES["b"].tolist()
+
+
+def test_it_is_a_scikit_learn_estimator(model):
+    with pytest.raises(NotFittedError):
+        clone(model).predict(POINTS)
+    folds = KFold(3, shuffle=True, random_state=0)
+    assert cross_val_score(ConceptModel(), POINTS, LABELS, cv=folds).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda model: model.compose({"a": "rde"}), "Did you mean 'red'"),
+        (lambda model: model.erase(POINTS, "z"), "Unknown concept 'z'"),
+        (
+            lambda model: model.predict(POINTS[:, :5]),
+            "5 dimensions, but the model was fitted on 24",
+        ),
+        (lambda model: model.predict(POINTS * np.nan), "NaN"),
+        (lambda model: model.edit(POINTS, {"b": [0, 1]}), "2 values for 72"),
+        (lambda model: clone(model).fit(POINTS, LABELS, split=["trian"] * 72), "not 'trian'"),
+        (lambda _: audit(POINTS, LABELS, split=[0, 1] * 36), "no test rows"),
+        (
+            lambda _: audit(POINTS, LABELS, split=[0, 2] * 36, groups=np.arange(72) // 2),
+            "groups '0'",
+        ),
+    ],
+)
+def test_bad_input_names_its_cause(model, call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call(model)
+
+
+def entangled(repeats=40):
+    """Each pair of values has a vector of its own, as large as half a concept's."""
+    labels, rng = grid(4, 4, repeats=repeats), np.random.default_rng(5)
+    points = (
+        additive(labels, 16, noise=0.5)
+        + 0.8 * rng.normal(size=(4, 4, 16))[labels["a"], labels["b"]]
+    )
+    split = np.where((labels["a"] == labels["b"]) | (np.arange(len(labels)) % 2), "test", "train")
+    return points, labels, split
+
+
+def benchmark(points, labels, **options):
+    result = audit(points, labels, "additive", shuffles=0, experiments=[], **options)
+    return result, result.tables["benchmark"].set_index(["method", "world", "metric"])["value"]
+
+
+def test_the_table_is_that_of_the_model_and_the_repair_beats_a_plain_probe():
+    points, labels, split = entangled()
+    result, values = benchmark(points, labels, split=split)
+    fitted = ConceptModel().fit(
+        np.where(split[:, None] == "test", np.nan, points), labels, split=split
+    )
+    right = (fitted.predict(points) == labels).all(axis=1)[split == "test"]
+    by_cell = right.groupby([labels["a"], labels["b"]]).mean()
+    assert values["composcope", "open", "unseen"] == pytest.approx(
+        right[labels["a"] == labels["b"]].mean()
+    )
+    assert values["composcope", "open", "worst_group"] == pytest.approx(by_cell.min())
+    assert values["composcope", "open", "mean_group"] == pytest.approx(by_cell.mean())
+    assert (
+        values["composcope", "open", "harmonic_mean"]
+        > values["logistic", "open", "harmonic_mean"] + 0.1
+    )
+    assert any("ConceptModel gains 0." in sentence for sentence in result.findings)
+
+
+def test_no_method_sees_a_test_row():
+    points, labels, split = entangled(12)
+    changed = points.copy()
+    changed[labels["a"] == labels["b"]] = 9 * np.random.default_rng(0).normal(size=(48, 16))
+    before, after = (benchmark(each, labels, split=split)[1] for each in (points, changed))
+    assert np.allclose(before.xs("seen", level="metric"), after.xs("seen", level="metric"))
+    assert not np.allclose(before.xs("unseen", level="metric"), after.xs("unseen", level="metric"))
+
+
+def test_without_a_split_additive_data_needs_no_repair_and_noise_gets_none():
+    labels = grid(3, 3, 2, repeats=8)
+    result, values = benchmark(additive(labels, 64, noise=0.05), labels)
+    assert values["composcope", "open", "harmonic_mean"] == 1
+    assert any("gains nothing" in sentence for sentence in result.findings)
+    editing = result.tables["editing"].set_index(["concept", "metric"])["value"]
+    assert (editing["", "edited"], editing["", "unedited"]) == (1, 0)
+
+    result, values = benchmark(np.random.default_rng(0).normal(size=(144, 64)), labels)
+    assert values.xs("harmonic_mean", level="metric").max() < 0.2
+    assert result.tables["editing"]["value"].max() < 0.2
+
+
+def outcome_of(scores, truth, seen, candidates):
+    sides = [np.where(allowed & candidates, scores, -np.inf) for allowed in (seen, ~seen)]
+    contest = Contest(*(each for side in sides for each in (side.argmax(axis=1), side.max(axis=1))))
+    return Outcome(contest, truth, seen[truth])
+
+
+@pytest.mark.skipif(not REFERENCE.is_dir(), reason="no reference scores beside the clone")
+@pytest.mark.parametrize("world", ["closed", "open"])
+def test_the_sweep_matches_the_fields_evaluator(world):
+    stored = np.load(REFERENCE / "seen-unseen.npz")
+    candidates = stored["seen"] | np.isin(np.arange(48), stored["truth"]) | (world == "open")
+    outcome = outcome_of(stored["scores"], stored["truth"], stored["seen"], candidates)
+    figures = outcome.figures(np.ones((1, 500)), stored["seen"].astype(int))
+    expected = json.loads((REFERENCE / "seen-unseen.json").read_text())[world]
+    assert {name: figures[name].item() for name in expected} == pytest.approx(expected, abs=1e-4)
+
+
+@given(st.integers(0, 10**6))
+def test_the_exact_curve_agrees_with_a_naive_loop(seed):
+    rng, seen, truth = np.random.default_rng(seed), np.arange(6) < 4, np.arange(36) % 6
+    scores = rng.normal(size=(36, 6)) + np.eye(6)[truth]
+    outcome, curve = outcome_of(scores, truth, seen, True), []
+    for bias in np.sort(np.r_[-99, outcome.contest.margin + 1e-9]):
+        right = (scores + bias * ~seen).argmax(axis=1) == truth
+        curve.append((right[seen[truth]].mean(), right[~seen[truth]].mean()))
+    assert outcome.exact_area(np.ones((1, 36))).item() == pytest.approx(
+        np.trapezoid(*np.array(curve).T)
+    )
+
+
+@given(st.integers(0, 10**6))
+def test_the_search_among_top_values_is_exact(seed):
+    rng = np.random.default_rng(seed)
+    first, second, allowed = (
+        rng.normal(size=(20, 70)),
+        rng.normal(size=(20, 90)),
+        np.ones((70, 90), bool),
+    )
+    allowed[np.ix_(first[0] > -0.3, second[0] > -0.3)] = False
+    sums = np.where(allowed, first[:, :, None] + second[:, None], -np.inf).reshape(20, -1)
+    assert np.array_equal(best_cells(first, second, allowed)[0], sums.argmax(axis=1))
+
+
+def all_scores(scorer, points):
+    return np.column_stack(
+        [
+            scorer.contest(points, cell, cell).seen_score
+            for cell in np.eye(16, dtype=bool).reshape(16, 4, 4)
+        ]
+    )
+
+
+def test_the_geodesic_method_recovers_a_planted_decomposition():
+    labels = grid(4, 4)
+    tangents = np.pad(0.1 * additive(labels, 9), [(0, 0), (1, 0)])
+    angles = np.linalg.norm(tangents, axis=1, keepdims=True)
+    units = np.cos(angles) * np.eye(10)[0] + np.sin(angles) * tangents / angles
+    scorer = baselines.geodesic(units, labels.to_numpy(), (4, 4))
+    assert np.allclose(all_scores(scorer, units), units @ units.T, atol=0.01)
+    words = all_scores(baselines.ideal_words(units, labels.to_numpy(), (4, 4)), units)
+    means = [pd.DataFrame(units).groupby(labels[name]).transform("mean") for name in "ab"]
+    assert np.ptp(words - units @ sum(means).T.to_numpy(), axis=1).max() < 1e-12
+
+
+def test_crm_agrees_with_its_definition_in_torch():
+    points, labels, split = entangled(12)
+    points, codes = (
+        0.3 * points[split == "train"] + np.random.default_rng(0).normal(size=(72, 16)),
+        labels.to_numpy()[split == "train"],
+    )
+    cells, cell_of = np.unique(codes @ [4, 1], return_inverse=True)
+    heads, free = (torch.zeros(shape, dtype=float, requires_grad=True) for shape in ((8, 16), 12))
+    pairs = torch.tensor([*product(range(4), range(4, 8))])
+    optimiser = torch.optim.LBFGS([heads, free], max_iter=2000, line_search_fn="strong_wolfe")
+
+    def energies():
+        return torch.tensor(points) @ heads[pairs].sum(dim=1).T
+
+    def loss():
+        optimiser.zero_grad()
+        value = torch.nn.functional.cross_entropy(
+            energies()[:, cells] + free, torch.tensor(cell_of)
+        )
+        value = value + 1e-4 * points.var(axis=0).mean() * (heads**2).sum() / 2
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+    scores = energies().detach().numpy()
+    denominators = logsumexp(scores[:, cells] + free.detach().numpy(), axis=1, keepdims=True)
+    expected = scores - logsumexp(scores - denominators, axis=0)
+    ours = all_scores(baselines.crm(points, codes, (4, 4), 16), points)
+    assert (ours.argmax(axis=1) == expected.argmax(axis=1)).mean() > 0.95
+
+
+def test_the_commands_and_the_workflow_fit_one_model(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    points, labels, split = entangled(12)
+    labels.assign(part=split).to_csv("labels.csv", index=False)
+    np.savez(
+        "x.npz", x=(points := points.astype(np.float32)), names=[f"{row}.png" for row in range(192)]
+    )
+    expected = ConceptModel().fit(points, labels, split=split).predict(points)
+
+    fit = ["fit", "x.npz", "--labels", "labels.csv", "--split", "part"]
+    assert [cli.main(fit), cli.main(fit)] == [0, 2]
+    assert "model.h5 exists already" in capsys.readouterr().err
+    dataset = {"kind": "embeddings", "labels": "labels.csv", "embeddings": "x.npz", "split": "part"}
+    project = Project(tmp_path, run={"datasets": ["d"], "repair": True}, datasets={"d": dataset})
+    project.run()
+    for path in ("model.h5", "results/readouts/d/x.h5"):
+        assert cli.main(["predict", path, "x.npz", "--out", "read.csv", "--force"]) == 0
+        pd.testing.assert_frame_equal(pd.read_csv("read.csv").drop(columns="names"), expected)
+    assert np.allclose(
+        project.table("tables/benchmark.csv")["value"], benchmark(points, labels, split=split)[1]
+    )
+    assert (tmp_path / "results/figures/d--benchmark.png").exists()

@@ -1,0 +1,27 @@
+"""`composcope predict`."""
+
+import sys
+from argparse import Namespace
+
+from composcope.commands.reading import refuse_existing
+from composcope.files.results import csv_text, write_csv
+from composcope.files.vectors import open_vectors
+from composcope.model import ConceptModel
+
+
+def main(arguments: Namespace) -> int:
+    refuse_existing([arguments.out], arguments.force)
+    model = ConceptModel.load(arguments.model)
+    with open_vectors(arguments.embeddings, arguments.key, [*map(str, model.factors_)]) as vectors:
+        try:
+            table = model.predict(vectors.matrix)
+        except ValueError as error:
+            raise ValueError(f"{arguments.embeddings}: {error}") from error
+    for name, ids in reversed(list(vectors.ids.items())):
+        if name not in table:
+            table.insert(0, name, list(ids))
+    if arguments.out:
+        write_csv(arguments.out, table)
+    else:
+        sys.stdout.write(csv_text(table))
+    return 0

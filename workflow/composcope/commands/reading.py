@@ -1,0 +1,71 @@
+"""How the commands read a user's embeddings and labels."""
+
+import sys
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
+
+import h5py
+
+from composcope.concepts.roles import ROLES
+from composcope.datasets.source import Source, numbered
+from composcope.datasets.table import read_labels
+from composcope.declarations.settings import DatasetSettings
+from composcope.files.atomic import check_unchanged, statuses
+from composcope.files.labelled import open_embeddings
+from composcope.files.vectors import open_vectors
+from composcope.inputs import Inputs, pair_up
+
+
+def selection_of(arguments: Namespace) -> DatasetSettings:
+    """The flags that choose rows and columns, as a data set's settings."""
+    drop = defaultdict(list)
+    for name, value in arguments.drop:
+        drop[name].append(value)
+    keys = ("labels", "concepts", "image_column", "encoding", *ROLES)
+    given = {key: getattr(arguments, key) for key in keys if getattr(arguments, key)}
+    return cast(DatasetSettings, given | {"drop": drop})
+
+
+def labels_of(embeddings: Sequence[Path], selection: DatasetSettings) -> Source:
+    if "labels" in selection:
+        return read_labels(selection, in_order=True)
+    stored = []
+    for path in embeddings:
+        if not (path.is_file() and h5py.is_hdf5(path)):
+            raise ValueError(
+                f"Give --labels: {path} is not a workflow's HDF5 file, which has its own."
+            )
+        with open_embeddings(path) as file:
+            stored.append(file.labels)
+    if len({labels.digest() for labels in stored}) > 1:
+        raise ValueError("These files have different labels, so they cannot be compared.")
+    return Source(stored[0].space.decode(stored[0].codes), numbered, None, roles=stored[0].roles)
+
+
+@contextmanager
+def opened(
+    path: Path, key: str | None, source: Source, selection: DatasetSettings
+) -> Iterator[Inputs]:
+    """The file's embeddings with their labels. An error within names both files."""
+    before = statuses([path])
+    with open_vectors(path, key, [*source.labels.columns, *source.ids]) as vectors:
+        if vectors.name:
+            print(
+                f"{path}: read {vectors.name!r}, of shape {vectors.matrix.shape}.", file=sys.stderr
+            )
+        try:
+            yield pair_up(vectors, source, selection)
+        except ValueError as error:
+            files = f"{path} with {selection['labels']}" if "labels" in selection else path
+            raise ValueError(f"{files}: {error}") from error
+    check_unchanged(before)
+
+
+def refuse_existing(paths: Iterable[Path | None], force: bool) -> None:
+    for path in paths:
+        if path and path.exists() and not force:
+            raise ValueError(f"{path} exists already. Name another file, or add --force.")

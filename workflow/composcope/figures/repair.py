@@ -1,0 +1,82 @@
+"""The repair: each method on seen and unseen pairs, and edited embeddings."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from composcope.figures.data import image_rows
+from composcope.figures.style import Chart, Look, Tables, model_legend, panels, short
+
+_PANELS = {
+    "seen": "seen pairs",
+    "unseen": "unseen pairs",
+    "harmonic_mean": "their harmonic mean",
+    "worst_group": "worst group",
+}
+_MOST_MODELS_WITH_EXAMPLES = 6
+
+
+def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    if len(tables.get("benchmark", ())):
+        yield _benchmark(tables["benchmark"], looks)
+    examples = tables.get("edit_examples", pd.DataFrame())
+    if "png" in examples and len(examples := examples[examples["png"] != ""]):
+        yield _examples(examples)
+
+
+def _benchmark(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
+    shown = data[data["world"] == "open"].dropna(subset="value")
+    metrics = [metric for metric in _PANELS if metric in set(shown["metric"])]
+    methods, models = list(shown["method"].unique()), list(shown["model"].unique())
+    height = len(methods) * min(0.2 + 0.07 * len(models), 0.8)
+    figure, axes = panels(len(metrics), 4, (2.1, 0.5 + height), sharey=True)
+    for panel, metric in zip(axes, metrics, strict=True):
+        for place, model in enumerate(models):
+            rows, look = (
+                shown[(shown["metric"] == metric) & (shown["model"] == model)],
+                looks[model],
+            )
+            heights = rows["method"].map(methods.index) + 0.7 * ((place + 0.5) / len(models) - 0.5)
+            panel.hlines(heights, rows["low"], rows["high"], color=look.colour, linewidth=1.2)
+            panel.plot(rows["value"], heights, look.marker, color=look.colour, markersize=5)
+        panel.set(title=_PANELS[metric], xlim=(-0.04, 1.04), ylim=(len(methods) - 0.5, -0.5))
+        panel.set_yticks(range(len(methods)), [method.replace("_", " ") for method in methods])
+    model_legend(figure, looks, models)
+    return Chart(
+        "benchmark",
+        "Which readout gets both seen and unseen pairs right?",
+        "The share of test images with both values right, when every pair of values competes "
+        "(the open world). Lines are 95% intervals. A bias can buy unseen pairs at the cost of "
+        "seen ones, so judge by the harmonic mean. The CSV has the closed world and the areas "
+        "under the curves.",
+        data,
+        figure,
+    )
+
+
+def _examples(data: pd.DataFrame) -> Chart:
+    def caption(concept: str, label: str, role: str, as_intended: bool) -> str:
+        if role == "original":
+            return f"set {short(concept)}\nto {short(label)}"
+        return "nearest:\n" + ("as intended" if as_intended else "wrong")
+
+    rows = [
+        (
+            str(model),
+            [
+                (png, caption(*rest))
+                for png, *rest in group[
+                    ["png", "concept", "label", "role", "as_intended"]
+                ].to_numpy()
+            ],
+        )
+        for model, group in data.groupby("model", sort=False)
+    ]
+    return Chart(
+        "edits",
+        "What do edited embeddings look like?",
+        "Pairs of images: a held-out image drawn at random, and the real image from another group "
+        "that is nearest to its embedding once one concept has been edited.",
+        data,
+        image_rows(rows[:_MOST_MODELS_WITH_EXAMPLES], 2),
+    )

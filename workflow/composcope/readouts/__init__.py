@@ -1,0 +1,1 @@
+"""Readouts for pairs of values that training never showed, and how to score them."""

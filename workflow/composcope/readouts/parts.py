@@ -1,0 +1,122 @@
+"""Everything that a `ConceptModel` learns, as arrays, and its file."""
+
+import json
+from dataclasses import dataclass, replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from composcope.arrays import Floats, Integers, Mask
+from composcope.concepts.design import concept_slices, design_gram, one_hot
+from composcope.evaluation.rows import Rows
+from composcope.evaluation.sample import Sample
+from composcope.files.formats import create_hdf5, open_hdf5
+from composcope.geometry.additive import fit_additive
+from composcope.probes.additive import shrunk
+from composcope.probes.probe import Probe
+from composcope.readouts.calibration import Calibrator
+from composcope.readouts.gates import Gate, Readout
+
+MOST_ROWS = 50_000
+# With fewer rows per dimension, the covariance that erasing whitens by is shrunk.
+_ROWS_FOR_EXACT_ERASING = 4
+
+
+@dataclass(frozen=True)
+class Parts:
+    """An embedding is about `mean` plus one row of `factors` per concept.
+
+    Concept i is erased by x − (x − centre)·readersᵢᵀ·writersᵢ, with its own rows of those two.
+    """
+
+    names: list[Any]
+    values: list[list[Any]]
+    mean: Floats
+    factors: Floats
+    readout: Readout
+    centre: Floats
+    readers: Floats
+    writers: Floats
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(values) for values in self.values]
+
+    def save(self, path: Path) -> None:
+        with create_hdf5(path, "concept-model") as file:
+            file["concepts"] = json.dumps({"names": self.names, "values": self.values}, default=str)
+            for name in _ARRAYS:
+                file[name] = getattr(self, name)
+            file["weights"], file["bias"] = self.readout.probe.weights, self.readout.probe.bias
+            for index, gate in enumerate(self.readout.gates):
+                leads = file.create_dataset(f"gates/{index}", data=gate.leads, compression="gzip")
+                leads.attrs.update(pair=gate.pair, threshold=gate.threshold)
+
+    @classmethod
+    def load(cls, path: Path) -> "Parts":
+        with open_hdf5(path, "concept-model") as file:
+            concepts = json.loads(file["concepts"][()])
+            sizes = tuple(map(len, concepts["values"]))
+            stored = (file[f"gates/{index}"] for index in range(len(file.get("gates", ()))))
+            gates = [
+                Gate(tuple(each.attrs["pair"].tolist()), each[()], float(each.attrs["threshold"]))
+                for each in stored
+            ]
+            readout = Readout(Probe(file["weights"][()], file["bias"][()], sizes), gates)
+            return cls(**concepts, readout=readout, **{name: file[name][()] for name in _ARRAYS})
+
+
+_ARRAYS = ("mean", "factors", "centre", "readers", "writers")
+
+
+def fit_parts(sample: Sample, seed: int, validation: Mask | None = None) -> Parts:
+    """From all rows but the `validation` ones, which only calibrate. Values are named by their
+    text."""
+    sizes = sample.space.sizes
+    trained = np.ones(sample.count, dtype=bool) if validation is None else ~validation
+    numbers = np.flatnonzero(trained)
+    blocks = ((block, sample.codes[own]) for block, own in sample.blocks(numbers))
+    fit = fit_additive(blocks, sizes, np.empty((sample.dimension, 0)))
+
+    rows = Rows.drawn(sample, MOST_ROWS, combinations(range(len(sizes)), 2), seed)
+    own = trained[rows.numbers]
+    readout = Calibrator(
+        rows, np.flatnonzero(own), range(len(sizes)), seed, np.flatnonzero(~own)
+    ).readout()
+    probe = readout.probe
+    if rows.basis is not None:
+        probe = replace(probe, weights=probe.weights @ rows.basis.T)
+    centre, readers, writers = _erasers(sample, numbers)
+    return Parts(
+        list(sample.space.names),
+        [list(values) for values in sample.space.values],
+        fit.intercept + sample.mean,
+        fit.factors,
+        replace(readout, probe=probe.shifted(sample.mean)),
+        centre + sample.mean,
+        readers,
+        writers,
+    )
+
+
+def _erasers(sample: Sample, numbers: Integers) -> tuple[Floats, Floats, Floats]:
+    """LEACE, by Belrose et al. With C the values' mean offsets and Σ the covariance, it removes
+    Cᵀ(CΣ⁻¹Cᵀ)⁺CΣ⁻¹(x − μ). Then all values have one mean, so no linear probe can tell them
+    apart."""
+    sizes, count = sample.space.sizes, len(numbers)
+    total, scatter = sample.sums(numbers)
+    centre = total / count
+    covariance: Floats = scatter / count - np.outer(centre, centre)
+    if count < _ROWS_FOR_EXACT_ERASING * sample.dimension:
+        covariance = shrunk(covariance, count - 1, sample.dimension)
+    covariance += 1e-9 * np.trace(covariance) / sample.dimension * np.eye(sample.dimension)
+    sums = sum(one_hot(sample.codes[own], sizes).T @ block for block, own in sample.blocks(numbers))
+    offsets = sums / np.diag(design_gram(sample.codes[numbers], sizes))[:, None] - centre
+    solved = np.linalg.solve(covariance, offsets.T).T
+    readers = [
+        np.linalg.pinv(solved[own] @ offsets[own].T, rtol=1e-9, hermitian=True) @ solved[own]
+        for own in concept_slices(sizes)
+    ]
+    return centre, np.vstack(readers), offsets
