@@ -26,7 +26,12 @@ def measure_accuracy(sample: Sample, trials: Sequence[Trial]) -> Results:
     real = []
     for trial in trials:
         rows, hits = _hits(sample, trial)
-        scores.append([(*key, float(right @ weights)) for key, (right, weights) in hits.items()])
+        scores.append(
+            [
+                (*key, float(np.average(right, weights=weights)))
+                for key, (right, weights) in hits.items()
+            ]
+        )
         if not trial.split.shuffled:
             real.append((rows, hits))
     folds = count_folds(splits)
@@ -76,7 +81,7 @@ def _estimates(
     scale = training_factor(leverages) * np.sqrt(count / (count - 1)) / len(real)
     estimates: dict[Key, Estimate] = {}
     for key in real[0][1]:
-        value = float(np.mean([hits[key][0] @ hits[key][1] for _, hits in real]))
+        value = float(np.mean([np.average(hits[key][0], weights=hits[key][1]) for _, hits in real]))
         sums = np.zeros(count)
         for rows, hits in real:
             right, weights = hits[key]
