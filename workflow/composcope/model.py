@@ -124,11 +124,11 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an HDF5 file. Values other than text, numbers and booleans come back as text."""
-        self._fitted().save(Path(path))
+        self._fitted().save(Path(path).expanduser())
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        return cls()._use(Parts.load(Path(path)))
+        return cls()._use(Parts.load(Path(path).expanduser()))
 
     def export_heads(self, path: str | PathLike[str]) -> None:
         """Write `{concept}.weight` and `{concept}.bias` as safetensors, for `torch.nn.Linear`.
@@ -146,7 +146,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
             str(name): json.dumps(each, default=str)
             for name, each in zip(parts.names, parts.values, strict=True)
         }
-        with replacing(Path(path)) as temporary:
+        with replacing(Path(path).expanduser()) as temporary:
             safetensors.numpy.save_file(tensors, temporary, values)
 
     def _use(self, parts: Parts) -> Self:

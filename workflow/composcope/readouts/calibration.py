@@ -31,6 +31,7 @@ _PARTS = 4
 _ENOUGH_ROWS = 4000
 # A mix must gain this much in the rehearsals to replace the default.
 _NOTABLE_GAIN, _NOTABLE_GAIN_WITHOUT_GATE = 0.06, 0.005
+_NOTABLE_GAIN_OF_ONE_LEAD = 0.01
 # Above 0.7 the threshold would cut into seen images that are only a little unusual.
 _THRESHOLDS = np.r_[-np.geomspace(20, 1.1, 25), np.linspace(-1, 0.7, 35)]
 _SMOOTHING = 0.05
@@ -102,31 +103,30 @@ class Calibrator:
         """For `reduced` points. With two concepts, `candidates` may limit the cells that
         compete."""
         mixes: dict[int, float] = {}
-        thresholds = {}
+        chosen = {}
         for pair in self._familiar:
-            options = [(mixes.get(pair[0], mix), mixes.get(pair[1], mix)) for mix in MIXES]
-            found = {
-                each: self._best_threshold(pair, each, candidates)
-                for each in dict.fromkeys(options)
-            }
+            options = list(
+                dict.fromkeys((mixes.get(pair[0], mix), mixes.get(pair[1], mix)) for mix in MIXES)
+            )
+            found = {each: self._best_threshold(pair, each, candidates, False) for each in options}
             best = max(
                 found, key=lambda each: found[each][1] + _NOTABLE_GAIN * (each == options[0])
             )
             mixes |= dict(zip(pair, best, strict=True))
-            thresholds[pair] = found[best][0]
+            # Among many cells, each one's own lead is mostly noise, and one for all does better.
+            threshold, score = self._best_threshold(pair, best, candidates, True)
+            even = score > found[best][1] + _NOTABLE_GAIN_OF_ONE_LEAD
+            chosen[pair] = threshold if even else found[best][0], even
         if len(mixes) < len(self._concepts):
             mixes = dict(enumerate(self._best_mixes())) | mixes
         probe = self.heads.mixed([mixes[place] for place in range(len(self._concepts))])
-        gates = [
-            Gate(
-                pair,
-                self._leads(
-                    probe, self._trained, pair, seen, ~seen & self._possible(pair, candidates)
-                ),
-                thresholds[pair],
+        gates = []
+        for pair, (threshold, even) in chosen.items():
+            seen = self._familiar[pair]
+            unseen = ~seen & self._possible(pair, candidates)
+            gates.append(
+                Gate(pair, self._leads(probe, self._trained, pair, seen, unseen, even), threshold)
             )
-            for pair, seen in self._familiar.items()
-        ]
         return Readout(probe, gates)
 
     def _cells(self, numbers: Integers, pair: tuple[int, int]) -> Integers:
@@ -224,7 +224,13 @@ class Calibrator:
         return [points @ probe.weights[own].T + probe.bias[own] for own in heads]
 
     def _leads(
-        self, probe: Probe, trained: Integers, pair: tuple[int, int], seen: Mask, unseen: Mask
+        self,
+        probe: Probe,
+        trained: Integers,
+        pair: tuple[int, int],
+        seen: Mask,
+        unseen: Mask,
+        even: bool,
     ) -> Floats:
         """For each seen cell, how far the mean of its training images is ahead of all unseen
         cells."""
@@ -236,14 +242,15 @@ class Calibrator:
         usable = seen.ravel()[present] & (found > 0) & (found < -NEVER / 2)
         typical = float(np.median(found[usable])) if usable.any() else 1.0
         leads = np.full(seen.size, typical)
-        leads[present] = np.where(found < -NEVER / 2, np.maximum(found, typical / 4), typical)
+        if not even:
+            leads[present] = np.where(found < -NEVER / 2, np.maximum(found, typical / 4), typical)
         return np.where(seen, leads.reshape(seen.shape), 0)
 
     def _best_threshold(
-        self, pair: tuple[int, int], mixes: tuple[float, float], candidates: Mask | None
+        self, pair: tuple[int, int], mixes: tuple[float, float], candidates: Mask | None, even: bool
     ) -> tuple[float, float]:
         """The threshold with the best harmonic mean of seen and unseen accuracy, and that mean."""
-        found = [*self._outcomes(pair, mixes, candidates)]
+        found = [*self._outcomes(pair, mixes, candidates, even)]
         if not found:
             return 0.0, 0.0
         leads, cells, of_seen, right = (np.concatenate(each) for each in zip(*found, strict=True))
@@ -261,7 +268,7 @@ class Calibrator:
         )
 
     def _outcomes(
-        self, pair: tuple[int, int], mixes: tuple[float, float], candidates: Mask | None
+        self, pair: tuple[int, int], mixes: tuple[float, float], candidates: Mask | None, even: bool
     ) -> Iterator[tuple[Floats, Integers, Mask, Mask]]:
         """For the scored rows: the lead, the cell, whether it was seen, and whether it wins its
         side."""
@@ -278,7 +285,7 @@ class Calibrator:
             )
             logits = self._pair_logits(probe, self._rows.reduced[rehearsal.scored], pair)
             contest = Contest.of_heads(logits[0], logits[1], seen, unseen)
-            usual = self._leads(probe, rehearsal.heads.trained, pair, seen, unseen)
+            usual = self._leads(probe, rehearsal.heads.trained, pair, seen, unseen, even)
             leads = np.clip(contest.margin / usual.ravel()[contest.seen_cell], -100, 100)
             if rehearsal.hidden is not None:
                 _ease(leads, cells, rehearsal.hidden, familiar)
