@@ -22,4 +22,5 @@ dependencies:
       - scikit-learn==1.9.1
       - scipy==1.17.1
       - seaborn==0.13.2
+      - tenacity==9.2.1
       - tqdm==4.70.2

@@ -104,18 +104,24 @@ def pug_unpacked(folder):
 
 
 @contextmanager
-def serve(files, cut_at=None):
-    """Serve on loopback, with ranges. Yields the address and the (name, offset) of each GET."""
+def serve(files, cut_at=None, failures=0):
+    """Serve on loopback, with ranges. Yields the address and the (name, offset) of each GET.
+
+    The first `failures` GETs get a 503.
+    """
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            if (data := files.get(self.path[1:])) is None:
+            if (data := files.get(self.path[1:].partition("?")[0])) is None:
                 self.send_error(404)
                 return b""
             start = int(re.sub(r"\D", "", self.headers.get("Range", "0")))
             if self.command == "GET":
                 requests.append((self.path[1:], start))
+                if len(requests) <= failures:
+                    self.send_error(503)
+                    return b""
             self.send_response(206 if start else 200)
             self.send_header("Content-Length", str(len(data) - start))
             if start:

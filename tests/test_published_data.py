@@ -1,7 +1,9 @@
 """Each public data set through the real download and prepare rules, served on loopback."""
 
 import hashlib
+import json
 import shutil
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +14,7 @@ import publishers
 from composcope.datasets.download import download
 from composcope.datasets.readers import read_source
 from composcope.declarations.datasets import publication
+from composcope.files import store
 from composcope.files.archive import open_archive
 from composcope.files.digests import data_digest
 from composcope.files.store import Store
@@ -108,7 +111,7 @@ def test_a_cut_connection_resumes(tmp_path):
 
 
 def test_a_later_run_resumes_and_a_damaged_download_is_replaced(tmp_path):
-    data, store = publishers.dsprites(), Store(tmp_path)
+    data, own = publishers.dsprites(), Store(tmp_path)
     with publishers.serve({"d.npz": data}) as (address, requests):
         source = publication(
             {"kind": "dsprites", "url": f"{address}/d.npz", "sha256": sha256(data)}
@@ -116,10 +119,10 @@ def test_a_later_run_resumes_and_a_damaged_download_is_replaced(tmp_path):
         name = data_digest(source.url)
         (tmp_path / "downloads" / name).mkdir(parents=True)
         (tmp_path / "downloads" / name / f"{name[:12]}.partial").write_bytes(data[:500])
-        (path,) = download(source, store)
-        download(source, store)
+        (path,) = download(source, own)
+        download(source, own)
         path.write_bytes(data[:-1])
-        download(source, store)
+        download(source, own)
     assert path.read_bytes() == data
     assert [offset for _, offset in requests] == [500, 0]
 
@@ -138,6 +141,40 @@ def test_a_bad_download_is_explained_and_not_kept(tmp_path, served, cause):
         project = Project(tmp_path, run={"datasets": ["dsprites"]}, datasets=datasets)
         assert cause in project.run("fetch", succeed=False).output
     assert not any(path.stat().st_size for path in tmp_path.glob("store/downloads/*/*"))
+
+
+def test_a_failing_server_is_retried_and_finished_files_are_hashed_once(tmp_path, monkeypatch):
+    waits, hashed = [], []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    monkeypatch.setattr(
+        store, "file_digest", lambda path: hashed.append(path) or sha256(path.read_bytes())
+    )
+    data = publishers.dsprites()
+    with publishers.serve({"d.npz": data}, failures=4) as (address, _):
+        source = publication(
+            {"kind": "dsprites", "url": f"{address}/d.npz", "sha256": sha256(data)}
+        )
+        assert download(source, Store(tmp_path)) == download(source, Store(tmp_path))
+    assert (waits, len(hashed)) == ([1, 2, 4, 8], 1)
+    with (
+        publishers.serve({"d.npz": data}, failures=99) as (address, _),
+        pytest.raises(ValueError, match="HTTP 503"),
+    ):
+        download(replace(source, url=f"{address}/d.npz"), Store(tmp_path))
+
+
+def test_a_folder_on_the_hub_is_listed_once_and_not_guessed(tmp_path):
+    names = ["data/part-b.parquet", "data/part-a.parquet", "README.md"]
+    tree = [{"type": "file", "path": name, "size": 9, "oid": "0"} for name in names]
+    files = {f"datasets/a/b/resolve/main/{name}": b"PAR1" + name.encode() for name in names}
+    files["api/datasets/a/b/tree/main"] = json.dumps(tree).encode()
+    with publishers.serve(files) as (address, _):
+        source = publication(
+            {"kind": "pug-animals", "url": f"{address}/datasets/a/b/resolve/main/data"}
+        )
+        found = download(source, Store(tmp_path))
+    assert [path.read_bytes()[-9:] for path in found] == [b"a.parquet", b"b.parquet"]
+    assert download(source, Store(tmp_path)) == found
 
 
 def test_a_full_disk_is_noticed_before_downloading(tmp_path, monkeypatch):

@@ -5,12 +5,12 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from composcope.files.atomic import write_json
+from composcope.files.atomic import check_unchanged, status, write_json
 from composcope.files.digests import data_digest, file_digest
 from composcope.files.formats import check_header, header, read_json
 
@@ -76,6 +76,27 @@ class Store:
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
         return folder
+
+    def digest_of(self, path: Path) -> str:
+        """Of a large file that is hashed once, and again only when its size or time stamps
+        change."""
+        before = status(path)
+        with suppress(OSError, ValueError, KeyError):
+            note = read_json(self._digest_note(path))
+            if tuple(note["status"]) == before:
+                return str(note["digest"])
+        digest = file_digest(path)
+        check_unchanged({str(path): before})
+        self.remember_digest(path, digest)
+        return digest
+
+    def remember_digest(self, path: Path, digest: str) -> None:
+        # A read-only store only costs the time of hashing again.
+        with suppress(OSError):
+            write_json(self._digest_note(path), {"status": status(path), "digest": digest})
+
+    def _digest_note(self, path: Path) -> Path:
+        return self.root / "digests" / f"{data_digest(str(path.absolute()))}.json"
 
     def register(self, state: Path) -> None:
         """Note that a working directory's results, whose state is in `state`, use this store."""

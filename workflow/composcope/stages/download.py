@@ -15,7 +15,7 @@ def run(job: Job, dataset: DatasetSettings) -> None:
     if "path" in dataset:
         files = local_files(source, Path(dataset["path"]))
         job.watch(files + [files[0].parent] * (len(files) > 1))
-        digests = {path: verified_digest(path, source, path) for path in files}
+        digests = {path: verified_digest(path, source, path, job.store) for path in files}
     else:
         digests = download(source, job.store)
         job.watch(digests)
