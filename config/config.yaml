@@ -17,7 +17,7 @@ evaluation: {folds: 5, shuffles: 5, seed: 0}
 
 embedding:
   device: auto
-  batch_size: 16
+  batch_size: auto
   shard_size: 512
   precision: float32
   resize: reference

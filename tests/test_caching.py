@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 
 from composcope import cli
+from composcope.files.labelled import open_embeddings
 from composcope.planning.code import CodeHashes
 from workflows import MUGS, ROOT, Project, copy_workflow, write_mugs
 
@@ -293,6 +294,32 @@ def test_one_failing_model_leaves_the_others_metrics(moved):
     assert len(moved.table("metrics/mugs/pixels.csv")) > 10
 
 
+def test_vectors_outlive_an_edit_that_leaves_them_as_they_are(moved):
+    before = moved.vectors()
+    moved.edit("encoders/pixels_backend.py", "Pixels have no text tower", "Pixels cannot read")
+    assert moved.redo("embeddings")[0] == 32
+    assert np.array_equal(moved.vectors(), before)
+    with open_embeddings(moved.folder / "results/embeddings/mugs/pixels.h5") as file:
+        (note,) = file.provenance["adopted"]
+    assert (note["sample"], note["largest_gap"]) == (32, 0)
+
+
+def test_vectors_that_were_wrong_for_one_rare_size_are_not_adopted(fresh):
+    Image.new("RGB", (9, 70), "grey").save(fresh.folder / "mugs/blue/star_20.png")
+    right, wrong = (
+        "Image.fromarray(image).resize",
+        "Image.fromarray(image // (1 + (len(image) == 70))).resize",
+    )
+    fresh.edit("encoders/pixels_backend.py", right, wrong)
+    fresh.redo("embeddings")
+    fresh.edit("encoders/pixels_backend.py", wrong, right)
+    assert fresh.redo("embeddings")[0] == 48
+    assert (
+        "Encoding again: the backend's code has changed, and a sample differs" in fresh.last.output
+    )
+    assert np.allclose(fresh.vectors()[33], 128 / 255)
+
+
 def test_an_edit_to_a_backends_locate_is_noticed(moved):
     moved.redo("embeddings")
     moved.edit("encoders/pixels_backend.py", 'settings.get("size", 16)', "2")
@@ -316,10 +343,13 @@ def test_the_encoders_key_covers_the_backend_and_its_preprocessing_alone():
     assert {path.stem for path in files} == {
         "__init__",
         "arrays",
+        "checkpoints",
         "contract",
         "hub",
         "images",
+        "messages",
         "network",
         "open_clip_backend",
         "resize",
+        "settings",
     }

@@ -103,6 +103,20 @@ def test_the_schema_refuses(config, cause):
         )
 
 
+def test_a_tilde_is_expanded_in_every_path(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    given = {
+        "datasets": {"d": {"kind": "embeddings", "labels": "~/a", "embeddings": {"x": "~/b"}}},
+        "models": {
+            "m": {"backend": "open_clip", "name": "local-dir:~/c", "checkpoints": {1: "~/d"}}
+        },
+    }
+    config = load_config(
+        given, ROOT / "config/config.yaml", ROOT / "workflow/schemas/config.schema.yaml"
+    )
+    assert str([config["datasets"]["d"], config["models"]["m"]]).count("/home/me/") == 4
+
+
 def test_numbers_from_the_command_line_are_numbers(tmp_path):
     output = (
         Project(tmp_path)

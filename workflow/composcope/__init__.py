@@ -5,20 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from composcope.api import Audit, audit
+    from composcope.encoders.own_module import embed as embed
     from composcope.messages import AuditWarning
     from composcope.model import ConceptModel
 
 __all__ = ["Audit", "AuditWarning", "ConceptModel", "audit"]
 __version__ = "0.1.0"
+# `embed` needs torch, so `from composcope import *` leaves it out.
+_MODULES = {"ConceptModel": "model", "embed": "encoders.own_module"}
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, so that a stage or `--help` imports only what it uses.
-    if name in __all__:
-        module = "composcope.model" if name == "ConceptModel" else "composcope.api"
-        return getattr(import_module(module), name)
+    if name in __all__ or name in _MODULES:
+        return getattr(import_module(f"composcope.{_MODULES.get(name, 'api')}"), name)
     raise AttributeError(f"module 'composcope' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "embed", "__version__"]

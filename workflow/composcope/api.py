@@ -74,7 +74,7 @@ class Audit:
         # Imported here, since plotting libraries take a second to load.
         from composcope.report.folder import write_folder
 
-        write_folder(Path(folder), named_results({model: self}, dataset))
+        write_folder(Path(folder).expanduser(), named_results({model: self}, dataset))
 
     def __repr__(self) -> str:
         shown = ", ".join(
@@ -98,6 +98,7 @@ def named_results(
             model=name, control=name in controls, series=name, layer=None, step=None, parent=None
         )
         results = assembly.named(each._measured, dataset, facts)
+        results.tables["models"]["module"] = None
         models.append(results.about(name) if len(audits) > 1 else results)
     first = next(iter(audits.values()))
     return assembly.of_a_run({dataset: first._data}, models, first._settings)

@@ -22,6 +22,11 @@ def _limit(text: str) -> tuple[str, float]:
     raise argparse.ArgumentTypeError(f"{text!r} should look like r2_whitened=0.7")
 
 
+def _path(text: str) -> Path:
+    """A shell leaves the `~` of `--labels=~/labels.csv` as it is."""
+    return Path(text).expanduser()
+
+
 def _assignment(text: str) -> tuple[str, str]:
     name, sign, value = text.partition("=")
     if not (name and sign):
@@ -31,7 +36,7 @@ def _assignment(text: str) -> tuple[str, str]:
 
 def _add_inputs(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--labels", type=Path, help="CSV, TSV, JSON Lines, Parquet or xlsx")
+    add("--labels", type=_path, help="CSV, TSV, JSON Lines, Parquet or xlsx")
     add("--encoding", help="of the labels, such as cp1250 (default: detected)")
     add(
         "--drop",
@@ -51,19 +56,19 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
 
 def _add_fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("embeddings", type=Path)
+    add("embeddings", type=_path)
     _add_inputs(parser)
-    add("--out", type=Path, default=Path("model.h5"), help="default: model.h5")
-    add("--heads", type=Path, metavar="FILE", help="also write the linear heads as safetensors")
+    add("--out", type=_path, default=Path("model.h5"), help="default: model.h5")
+    add("--heads", type=_path, metavar="FILE", help="also write the linear heads as safetensors")
     add("--force", action="store_true", help="replace files that exist")
 
 
 def _add_predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, help="from composcope fit, or from results/readouts/")
-    add("embeddings", type=Path)
+    add("model", type=_path, help="from composcope fit, or from results/readouts/")
+    add("embeddings", type=_path)
     add("--key", help="the array to use, in a file that holds several")
-    add("--out", type=Path, help="the CSV file to write (default: print it)")
+    add("--out", type=_path, help="the CSV file to write (default: print it)")
     add("--force", action="store_true", help="replace a file that exists")
 
 
@@ -73,16 +78,19 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
     add(
         "embeddings",
         nargs="+",
-        type=Path,
+        type=_path,
         help="npy, npz, HDF5, safetensors, pt, CSV or Parquet; several are compared",
     )
-    add("--out", type=Path, default=Path("audit"), help="the folder to write (default: audit)")
+    add("--out", type=_path, default=Path("audit"), help="the folder to write (default: audit)")
     add("--probe", choices=list(PROBES), default="logistic")
     add("--scoring", choices=SCORINGS, default="held_out")
     add("--folds", type=int, default=5, help="default: 5")
     add("--shuffles", type=int, default=5, help="runs that give the chance levels (default: 5)")
     add(
-        "--text-embeddings", type=Path, metavar="FILE", help="for --probe text: one array a concept"
+        "--text-embeddings",
+        type=_path,
+        metavar="FILE",
+        help="for --probe text: one array a concept",
     )
     add("--no-repair", action="store_true", help="skip the benchmark of readouts, and editing")
     add("--no-supports", action="store_true", help="skip transfer, stability and divisibility")
@@ -123,7 +131,7 @@ def _parser() -> argparse.ArgumentParser:
     command("run", "run the workflow here, with composcope.yaml; other options go to Snakemake")
     store = command("store", "show the store's sizes, verify it, or prune what no result uses")
     store.add_argument("action", nargs="?", choices=["size", "verify", "prune"], default="size")
-    store.add_argument("--store", type=Path, default=Path("store"), help="default: store")
+    store.add_argument("--store", type=_path, default=Path("store"), help="default: store")
     store.add_argument("--yes", action="store_true", help="delete; without it, prune only lists")
     store.add_argument(
         "--forget-missing", action="store_true", help="take results that cannot be found as gone"

@@ -14,7 +14,18 @@ use rule stage as weights with:
         runtime=minutes(60),
         local_threads=own_threads,
     params:
-        model=model_keys("backend", "name", "pretrained", "revision", "seed", "pooling", "size"),
+        model=model_keys(
+            "backend",
+            "name",
+            "pretrained",
+            "revision",
+            "seed",
+            "pooling",
+            "size",
+            "arguments",
+            "preprocessing",
+            "state_dict",
+        ),
 
 
 # Encode one part of a data set into the store. This is the only rule that needs a GPU.
@@ -35,6 +46,7 @@ use rule stage as encode with:
     resources:
         mem_mb=memory(12000),
         runtime=encoder_minutes,
+        gpu=cluster_gpus,
         local_threads=own_threads,
         local_encoders=own_encoder,
     params:

@@ -117,8 +117,13 @@ def analysis_cores(wildcards):
 
 
 def encoder_cores(wildcards):
-    """Few enough for every GPU of this machine to have a job."""
-    return max(1, min(8, CORES, workflow.cores) // (GPUS or 1)) if on_this_machine() else 8
+    """Each GPU of this machine gets its share of all cores, to feed it."""
+    return max(1, min(CORES, workflow.cores) // (GPUS or 1)) if on_this_machine() else 8
+
+
+def cluster_gpus(wildcards):
+    settings = model_keys("backend", "device")(wildcards)
+    return int(settings["backend"] != "pixels" and settings["device"] != "cpu")
 
 
 def own_threads(wildcards, threads):

@@ -37,7 +37,7 @@ properties:
     additionalProperties: false
     properties:
       device: {type: string, pattern: "^(auto|cpu|mps|cuda(:[0-9]+)?)$"}
-      batch_size: {$ref: "#/$defs/count"}
+      batch_size: {$ref: "#/$defs/batch_size"}
       shard_size: {$ref: "#/$defs/count"}
       precision: {$ref: "#/$defs/precision"}
       resize: {$ref: "#/$defs/resize"}
@@ -59,6 +59,9 @@ $defs:
   text: {type: string, minLength: 1}
   count: {type: integer, minimum: 1}
   seed: {type: integer, minimum: 0}
+  batch_size:
+    if: {const: auto}
+    else: {type: integer, minimum: 1}
   precision: {enum: [float32, bfloat16, float16]}
   resize: {enum: [reference, device]}
   names: {type: array, uniqueItems: true, items: {$ref: "#/$defs/text"}}
@@ -154,6 +157,9 @@ $defs:
       pretrained: {$ref: "#/$defs/text"}
       revision: {$ref: "#/$defs/text"}
       seed: {$ref: "#/$defs/seed"}
+      arguments: {type: object}
+      preprocessing: {type: [string, object]}
+      state_dict: {type: string}
       pooling: {enum: [pooler, cls, mean]}
       size: {type: integer, minimum: 1, maximum: 64}
       layers: {type: array, uniqueItems: true, items: {$ref: "#/$defs/count"}}
@@ -162,7 +168,7 @@ $defs:
         patternProperties: {"^[0-9]+$": {$ref: "#/$defs/text"}}
         additionalProperties: false
       control: {type: boolean}
-      batch_size: {$ref: "#/$defs/count"}
+      batch_size: {$ref: "#/$defs/batch_size"}
       precision: {$ref: "#/$defs/precision"}
       resize: {$ref: "#/$defs/resize"}
       compile: {type: boolean}
@@ -175,6 +181,6 @@ $defs:
           propertyNames: {not: {enum: [size]}}
       - if: {properties: {backend: {const: transformers}}}
         then:
-          propertyNames: {not: {enum: [pretrained, seed]}}
+          propertyNames: {not: {enum: [pretrained, seed, state_dict]}}
         else:
           propertyNames: {not: {enum: [pooling]}}

@@ -34,7 +34,7 @@ models:
   my-layers: {backend: transformers, name: facebook/dinov2-small, layers: [3, 6, 9, 12]}
 
 # auto takes CUDA, then MPS, then the CPU.
-embedding: {device: auto, batch_size: 16}
+embedding: {device: auto, batch_size: auto}
 
 # Where finished work is kept. Several folders may share one store.
 store: store

@@ -48,6 +48,9 @@ class ModelSettings(TypedDict, total=False):
     seed: int
     pooling: str
     size: int
+    arguments: dict[str, Any]
+    preprocessing: str | dict[str, Any]
+    state_dict: str
 
 
 class ModelFacts(TypedDict):

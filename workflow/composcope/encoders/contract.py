@@ -4,13 +4,15 @@
 - `load(weights, options) -> Encoder` builds the model from local files alone.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from composcope.arrays import Floats
+from composcope.declarations.settings import ModelSettings
 from composcope.files.images import Pixels
+from composcope.messages import listing, unknown
 
 FINAL = 0
 """The layer number of a model's own output. Its blocks count from 1."""
@@ -24,6 +26,7 @@ class Weights:
     files: list[Path] = field(default_factory=list)
     libraries: tuple[str, ...] = ()
     has_text_tower: bool = False
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,47 @@ class Options:
     layers: tuple[int, ...] = ()
 
 
+@dataclass
+class Facts:
+    """What loading a model showed, for the provenance: where its weights lay in the checkpoint, the
+    name of each layer's module, and anything that the user should know."""
+
+    state_dict: str = ""
+    modules: dict[int, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def of_layer(self, layer: int) -> dict[str, Any]:
+        found = {
+            "state_dict": self.state_dict,
+            "module": self.modules.get(layer),
+            "warnings": self.warnings,
+        }
+        return {name: value for name, value in found.items() if value}
+
+
+def options_of(settings: ModelSettings) -> dict[str, Any]:
+    """The keys that go into a recipe only when they are set, so that other recipes stay as they
+    are."""
+    return {
+        key: value
+        for key, value in settings.items()
+        if key in ("arguments", "preprocessing", "state_dict")
+    }
+
+
+def checked_preprocessing(recipe: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    """The recipe's `preprocessing`, which may have only these keys."""
+    given = recipe.get("preprocessing", {})
+    if not isinstance(given, Mapping):
+        raise ValueError(f"`preprocessing` must be a mapping with some of {listing(keys)}.")
+    for key in set(given) - set(keys):
+        raise unknown("key of `preprocessing`:", key, keys)
+    return dict(given)
+
+
 class Encoder(Protocol):
     device_name: str
+    facts: Facts
 
     def prepare(self, images: Sequence[Pixels]) -> Any:
         """Make one batch ready. Several threads call this while earlier batches are encoded."""

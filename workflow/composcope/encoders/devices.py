@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,11 @@ from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
+
+_OTHER_BUILD = (
+    "torch's CUDA 13 builds need NVIDIA's driver 580 or newer, and a Turing card or newer. For an "
+    "older driver (from 525) or a V100, install torch's CUDA 12.6 build (cu126)."
+)
 
 logger = logging.getLogger(__name__)
 
@@ -29,10 +35,38 @@ def candidates(wanted: str) -> list[str]:
     return [wanted]
 
 
+def why_unusable(gpu: str) -> str | None:
+    """A card can be listed although this build of torch cannot run on it."""
+    try:
+        properties = torch.cuda.get_device_properties(gpu)
+    except (RuntimeError, AssertionError) as error:
+        return f"CUDA cannot start: {' '.join(str(error).split())[:200]}"
+    built_for = [
+        int(match[0]) for name in torch.cuda.get_arch_list() if (match := re.search(r"\d+", name))
+    ]
+    if 10 * properties.major + properties.minor < min(built_for, default=0):
+        return f"this build of torch has no kernels for the {properties.name}"
+    return None
+
+
+def usable(wanted: str) -> list[str]:
+    """The candidates that work. Only `auto` falls back on the CPU."""
+    problems = {
+        name: why_unusable(name) if name.startswith("cuda") else None for name in candidates(wanted)
+    }
+    if working := [name for name, problem in problems.items() if problem is None]:
+        return working
+    message = f"The GPU cannot be used, as {next(iter(problems.values()))}. {_OTHER_BUILD}"
+    if wanted != "auto":
+        raise ValueError(message)
+    logger.warning("Warning: %s Encoding on the CPU instead.", message)
+    return ["cpu"]
+
+
 @contextmanager
 def claim(wanted: str) -> Iterator[str]:
     """Yield a device, waiting for a GPU that no other composcope job of this user is on."""
-    devices = candidates(wanted)
+    devices = usable(wanted)
     if not devices[0].startswith("cuda"):
         yield devices[0]
         return

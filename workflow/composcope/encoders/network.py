@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from composcope.arrays import Floats
-from composcope.encoders.contract import FINAL, Options
+from composcope.encoders.contract import FINAL, Facts, Options
 from composcope.encoders.resize import Preprocessing
 from composcope.files.images import Pixels
 
@@ -27,7 +27,8 @@ class NetworkEncoder(ABC):
     channels_last = False
     """Whether 4-D block outputs are (n, height, width, channels)."""
 
-    def __init__(self, module: torch.nn.Module, options: Options) -> None:
+    def __init__(self, module: torch.nn.Module, options: Options, facts: Facts) -> None:
+        self.facts = facts
         self.device = torch.device(options.device)
         on_cuda = self.device.type == "cuda"
         self.device_name = torch.cuda.get_device_name(self.device) if on_cuda else self.device.type
@@ -35,6 +36,8 @@ class NetworkEncoder(ABC):
             # cuDNN would otherwise run float32 convolutions with a 10-bit mantissa.
             torch.backends.cudnn.allow_tf32 = False
         self.module: Any = module.eval().requires_grad_(False).to(self.device)
+        # Only CUDA copies from pinned memory in the background. Elsewhere such a copy can race.
+        self._non_blocking = on_cuda
         self._precision = options.precision
         self._on_device = self.preprocessing() if options.resize == "device" else None
         self._forward: Callable[[torch.Tensor], torch.Tensor] = (
@@ -49,6 +52,12 @@ class NetworkEncoder(ABC):
                     f"`layers` asks for block {layer}, but the model has {len(blocks)}."
                 )
             blocks[layer - 1].register_forward_hook(partial(self._capture, layer))
+            names = {part: name for name, part in self.module.named_modules()}
+            facts.modules[layer] = names[blocks[layer - 1]]
+        with torch.inference_mode():
+            noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+            inputs = self.transform([Image.fromarray(noise)]).to(self.device)
+            check_repeatable(self.forward(inputs), self.forward(inputs))
 
     @abstractmethod
     def transform(self, images: list[Image.Image]) -> torch.Tensor:
@@ -99,11 +108,11 @@ class NetworkEncoder(ABC):
 
     def _encode_piece(self, piece: Any) -> dict[int, torch.Tensor]:
         if self._on_device is None:
-            inputs = piece.to(self.device, non_blocking=True)
+            inputs = piece.to(self.device, non_blocking=self._non_blocking)
         elif isinstance(piece, list):
             inputs = torch.cat([self._on_device(image[None].to(self.device)) for image in piece])
         else:
-            inputs = self._on_device(piece.to(self.device, non_blocking=True))
+            inputs = self._on_device(piece.to(self.device, non_blocking=self._non_blocking))
         reduced = self._precision != "float32"
         with torch.autocast(
             self.device.type, getattr(torch, self._precision) if reduced else None, reduced
@@ -120,12 +129,32 @@ class NetworkEncoder(ABC):
         self._captured[layer] = values.mean(dim=1)
 
 
-def longest_stack(module: torch.nn.Module) -> list[torch.nn.Module]:
-    """A transformer's blocks: the longest list of like modules."""
-    stacks = [
-        list(child)
-        for child in module.modules()
-        if isinstance(child, torch.nn.ModuleList | torch.nn.Sequential)
-        and len({type(block) for block in child}) == 1
-    ]
-    return max(stacks, key=len, default=[])
+def check_repeatable(first: torch.Tensor, second: torch.Tensor) -> None:
+    if (first - second).norm() > 1e-3 * first.norm():
+        raise ValueError(
+            "The model gives one image two different vectors, even in eval mode. Turn off its "
+            "random masking, dropout or augmentation."
+        )
+
+
+def main_stack(module: torch.nn.Module) -> list[torch.nn.Module]:
+    """A network's blocks or stages: the outermost list of like modules with the most parameters."""
+
+    def stacks(parent: torch.nn.Module) -> Iterator[torch.nn.Module]:
+        for child in parent.children():
+            is_list = isinstance(child, torch.nn.ModuleList | torch.nn.Sequential)
+            if is_list and len({type(block) for block in child.children()}) == 1:
+                yield child
+            else:
+                yield from stacks(child)
+
+    largest = max(
+        stacks(module), key=lambda stack: sum(map(torch.numel, stack.parameters())), default=None
+    )
+    return list(largest.children()) if largest else []
+
+
+def timm_blocks(model: Any) -> list[torch.nn.Module]:
+    """The modules that timm's own `features_only` would read."""
+    named = [model.get_submodule(stage["module"]) for stage in getattr(model, "feature_info", [])]
+    return named or main_stack(model)

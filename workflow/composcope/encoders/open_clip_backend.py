@@ -1,56 +1,130 @@
 """open_clip models: a published tag, a hub repository, a local checkpoint, or random weights."""
 
+import json
 import logging
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import open_clip
 import torch
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import snapshot_download, try_to_load_from_cache
+from open_clip.modified_resnet import ModifiedResNet
 from open_clip.transformer import QuickGELU, ResidualAttentionBlock, VisionTransformer
 from PIL import Image
 
 from composcope.arrays import Floats
-from composcope.encoders.contract import Options, Weights
-from composcope.encoders.hub import model_files
-from composcope.encoders.network import LIBRARIES, NetworkEncoder, longest_stack
+from composcope.declarations.settings import ModelSettings
+from composcope.encoders.checkpoints import find_weights, misfits, read_checkpoint
+from composcope.encoders.contract import Facts, Options, Weights, checked_preprocessing, options_of
+from composcope.encoders.hub import has_tokenizer, model_files
+from composcope.encoders.network import LIBRARIES, NetworkEncoder, main_stack, timm_blocks
 from composcope.encoders.resize import Preprocessing
+from composcope.messages import listing, unknown
 
 _LIBRARIES = (*LIBRARIES, "open_clip_torch", "timm")
 _POOLING = "encode_image, not normalised"
 _PREPROCESSING_KEYS = ("mean", "std", "interpolation", "resize_mode")
+_OPENAI = {
+    "mean": open_clip.OPENAI_DATASET_MEAN,
+    "std": open_clip.OPENAI_DATASET_STD,
+    "interpolation": "bicubic",
+    "resize_mode": "shortest",
+}
+_CONFIG = "open_clip_config.json"
 
 
-def locate(settings: Mapping[str, Any]) -> Weights:
+def locate(settings: ModelSettings) -> Weights:
     name, pretrained = settings["name"], settings.get("pretrained")
+    recipe: dict[str, Any] = {"pooling": _POOLING, **options_of(settings)}
     if name.startswith(("hf-hub:", "local-dir:")):
         if pretrained:
             raise ValueError(f"{name} brings its own weights, so leave `pretrained` out.")
-        files = model_files(name.split(":", 1)[1], settings.get("revision"))
-        return Weights({"pooling": _POOLING}, files, _LIBRARIES, has_text_tower=True)
+        files = model_files(name.split(":", 1)[1], settings.get("revision"), _lacks_files)
+        _fetch_text_parts(json.loads((files[0].parent / _CONFIG).read_bytes())["model_cfg"], None)
+        return Weights(recipe, files, _LIBRARIES, has_text_tower=True)
+
     config = open_clip.get_model_config(name)
     if config is None:
         raise ValueError(f"open_clip has no model {name!r}.")
-    recipe: dict[str, Any] = {"name": name, "pooling": _POOLING}
+    recipe["name"] = name
+    warnings: list[str] = []
+    if isinstance(tag := recipe.get("preprocessing"), str):
+        if not open_clip.get_pretrained_cfg(name, tag):
+            raise unknown(f"tag of {name}:", tag, open_clip.list_pretrained_tags_by_model(name))
+        recipe["preprocessing"] = _preprocessing_of(name, tag)
+    given = checked_preprocessing(recipe, _PREPROCESSING_KEYS)
     if pretrained == "random":
+        _fetch_text_parts(config, None)
         return Weights(recipe | {"seed": settings.get("seed", 0)}, [], _LIBRARIES)
     if not pretrained:
         raise ValueError("Set `pretrained` to a tag, to a checkpoint's path, or to `random`.")
+
     if published := open_clip.get_pretrained_cfg(name, pretrained):
         if bool(published.get("quick_gelu")) != bool(config.get("quick_gelu")):
             raise ValueError(
                 f"The weights {pretrained!r} and the model {name!r} disagree about QuickGELU, "
                 "which gives wrong embeddings. Add or remove '-quickgelu' in the name."
             )
-        recipe["preprocessing"] = {key: published.get(key) for key in _PREPROCESSING_KEYS}
+        recipe["preprocessing"] = _preprocessing_of(name, pretrained) | given
         path = _published_checkpoint(published)
-    elif not (path := Path(pretrained)).is_file():
+    elif (path := Path(pretrained)).is_file():
+        usual, warnings = _usual_preprocessing(name, given)
+        # OpenAI's is open_clip's default. Leaving it out keeps the recipe of stored vectors.
+        if usual | given != _OPENAI:
+            recipe["preprocessing"] = usual | given
+    else:
         tags = open_clip.list_pretrained_tags_by_model(name)
         raise ValueError(f"{pretrained!r} is neither a file nor one of {name}'s tags, {tags}.")
-    if config.get("text_cfg", {}).get("hf_tokenizer_name"):
-        open_clip.get_tokenizer(name)  # Fetched now, so that encoding needs no network.
-    return Weights(recipe, [path], _LIBRARIES, has_text_tower=True)
+    _fetch_text_parts(config, name)
+    return Weights(recipe, [path], _LIBRARIES, True, warnings)
+
+
+def _lacks_files(folder: Path) -> bool:
+    text = json.loads((folder / _CONFIG).read_bytes())["model_cfg"].get("text_cfg", {})
+    return bool(text.get("hf_tokenizer_name")) and not has_tokenizer(folder)
+
+
+def _fetch_text_parts(config: Mapping[str, Any], name: str | None) -> None:
+    """Fetched now, so that encoding needs no network."""
+    text = config.get("text_cfg", {})
+    if name and text.get("hf_tokenizer_name"):
+        open_clip.get_tokenizer(name)
+    if tower := text.get("hf_model_name"):
+        snapshot_download(tower, allow_patterns="config.json")
+
+
+def _preprocessing_of(name: str, tag: str) -> dict[str, Any]:
+    published = open_clip.get_pretrained_cfg(name, tag)
+    return {key: published.get(key) for key in _PREPROCESSING_KEYS}
+
+
+def _usual_preprocessing(name: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """For a checkpoint, which does not record it: what the architecture's published tags agree
+    on."""
+    tags = [_preprocessing_of(name, tag) for tag in open_clip.list_pretrained_tags_by_model(name)]
+    choices = {
+        key: [*{_hashable(tag[key] or _OPENAI[key]) for tag in tags}] for key in _PREPROCESSING_KEYS
+    }
+    usual = {key: each[0] if len(each) == 1 else _OPENAI[key] for key, each in choices.items()}
+    assumed = {
+        key: usual[key] for key, each in choices.items() if len(each) != 1 and key not in given
+    }
+    if not assumed:
+        return usual, []
+    reason = (
+        f"{name}'s published weights differ in it" if tags else f"{name} has no published weights"
+    )
+    return usual, [
+        f"The checkpoint's preprocessing is unknown, as {reason}. OpenAI's was assumed: {assumed}. "
+        "Set `preprocessing` to the tag that it was trained from, or to its values."
+    ]
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _published_checkpoint(published: Mapping[str, Any]) -> Path:
@@ -63,30 +137,61 @@ def _published_checkpoint(published: Mapping[str, Any]) -> Path:
 
 
 def load(weights: Weights, options: Options) -> "OpenClipEncoder":
-    recipe, arguments = weights.recipe, {}
-    if "name" not in recipe:
-        name = f"local-dir:{weights.files[0].parent}"
-    else:
-        name = recipe["name"]
-        arguments = {
-            f"image_{key}": value for key, value in recipe.get("preprocessing", {}).items()
-        }
-        arguments["pretrained"] = str(weights.files[0].absolute()) if weights.files else None
+    recipe, facts = weights.recipe, Facts()
+    name = recipe.get("name") or f"local-dir:{weights.files[0].parent}"
+    arguments = dict(recipe.get("arguments", {}))
+    if "img_size" in arguments:
+        arguments["force_image_size"] = arguments.pop("img_size")
+    for key, value in checked_preprocessing(recipe, _PREPROCESSING_KEYS).items():
+        arguments[f"image_{key}"] = value
     if "seed" in recipe:
         torch.manual_seed(recipe["seed"])
-        logging.getLogger("open_clip").setLevel(logging.ERROR)
+    # It would warn of random weights: they are either meant, or replaced below.
+    logging.getLogger("open_clip").setLevel(logging.ERROR)
     model, _, pipeline = open_clip.create_model_and_transforms(
         name, pretrained_text=False, **arguments
     )
-    return OpenClipEncoder(name, model, pipeline, options)
+    if "name" in recipe and weights.files:
+        facts = _load_checkpoint(model, weights.files[0], recipe.get("state_dict"))
+    return OpenClipEncoder(name, model, pipeline, options, facts)
+
+
+def _load_checkpoint(model: Any, path: Path, wanted: str | None) -> Facts:
+    # The text tower's keys have changed between releases of open_clip, which converts them.
+    own = {key: each for key, each in model.state_dict().items() if key.startswith("visual.")}
+    foreign_format = path.suffix in (".npz", ".npy")
+    found = (
+        None
+        if foreign_format
+        else find_weights(read_checkpoint(path), own, ("state_dict", ""), wanted)
+    )
+    if found is None:
+        # open_clip also converts some other projects' formats, and refuses whatever does not fit.
+        open_clip.load_checkpoint(model, str(path))
+        return Facts()
+    warnings = found.warnings
+    if resized := misfits(found.state, own):
+        warnings.append(
+            f"The checkpoint has another image size, so {listing(resized, 2)} was resized. To "
+            "keep its own size, set `arguments: {img_size: …}`."
+        )
+    with TemporaryDirectory() as folder:
+        torch.save(found.state, plain := Path(folder, "weights.pt"))
+        open_clip.load_checkpoint(model, str(plain))
+    return Facts(found.place, warnings=warnings)
 
 
 class OpenClipEncoder(NetworkEncoder):
-    def __init__(self, name: str, model: Any, pipeline: Any, options: Options) -> None:
+    def __init__(
+        self, name: str, model: Any, pipeline: Any, options: Options, facts: Facts
+    ) -> None:
         self._name, self._pipeline = name, pipeline
+        self.channels_last = (
+            getattr(getattr(model.visual, "trunk", None), "output_fmt", "") == "NHWC"
+        )
         if type(model.visual) is VisionTransformer:
             _skip_needless_work(model.visual, options.layers)
-        super().__init__(model, options)
+        super().__init__(model, options, facts)
 
     def transform(self, images: list[Image.Image]) -> torch.Tensor:
         return torch.stack([self._pipeline(image) for image in images])
@@ -98,12 +203,24 @@ class OpenClipEncoder(NetworkEncoder):
         return torch.as_tensor(self.module.encode_image(inputs, normalize=False))
 
     def blocks(self) -> Sequence[torch.nn.Module]:
-        transformer = getattr(self.module.visual, "transformer", None)
-        return list(transformer.resblocks) if transformer else longest_stack(self.module.visual)
+        tower = self.module.visual
+        if isinstance(tower, ModifiedResNet):
+            return [tower.layer1, tower.layer2, tower.layer3, tower.layer4]
+        if hasattr(tower, "trunk"):
+            return timm_blocks(tower.trunk)
+        return (
+            list(tower.transformer.resblocks)
+            if hasattr(tower, "transformer")
+            else main_stack(tower)
+        )
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return open_clip.get_tokenizer(self._name)
 
     @torch.inference_mode()
     def encode_text(self, prompts: Sequence[str]) -> Floats:
-        tokens = open_clip.get_tokenizer(self._name)(list(prompts)).to(self.device)
+        tokens = self._tokenizer(list(prompts)).to(self.device)
         return torch.as_tensor(self.module.encode_text(tokens)).cpu().numpy()
 
 

@@ -1,17 +1,17 @@
 """The raw-pixel control: each image shrunk and flattened."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from PIL import Image
 
 from composcope.arrays import Floats
-from composcope.encoders.contract import FINAL, Options, Weights
+from composcope.declarations.settings import ModelSettings
+from composcope.encoders.contract import FINAL, Facts, Options, Weights
 from composcope.files.images import Pixels
 
 
-def locate(settings: Mapping[str, Any]) -> Weights:
+def locate(settings: ModelSettings) -> Weights:
     return Weights({"size": settings.get("size", 16), "pooling": "none"}, libraries=("pillow",))
 
 
@@ -23,7 +23,7 @@ class PixelEncoder:
     device_name = "cpu"
 
     def __init__(self, size: int) -> None:
-        self._size = (size, size)
+        self._size, self.facts = (size, size), Facts()
 
     def prepare(self, images: Sequence[Pixels]) -> Floats:
         small = [

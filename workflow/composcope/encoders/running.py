@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,8 @@ from composcope.declarations.entries import backend_module
 from composcope.declarations.settings import ModelSettings
 from composcope.encoders.contract import Encoder, Options, Weights
 from composcope.files.images import Pixels
+
+Reader = Callable[[Sequence[int]], list[Pixels]]
 
 
 def backend(name: str) -> ModuleType:
@@ -50,32 +53,52 @@ def open_encoder(name: str, weights: Weights, options: Options) -> Iterator[Enco
         yield encoder
 
 
-def encode_rows(
-    encoder: Encoder,
-    read: Callable[[Sequence[int]], list[Pixels]],
-    rows: Sequence[int],
-    batch_size: int,
-    workers: int = 1,
-    advance: Callable[[int], object] = lambda _: None,
-) -> dict[int, Floats]:
-    """Encode the images of `rows`, while `workers` threads read and prepare the next batches.
+def batch_size_for(encoder: Encoder, wanted: int | str) -> int:
+    if isinstance(wanted, int):
+        return wanted
+    return {"cpu": 16, "mps": 64}.get(encoder.device_name, 256)
+
+
+@contextmanager
+def feed(
+    encoder: Encoder, read: Reader, batches: Iterable[Sequence[int]], workers: int
+) -> Iterator[Iterator[Callable[[], Any]]]:
+    """For each batch of rows, a function that returns it prepared. `workers` threads keep a few
+    ahead.
 
     On the CPU the model needs every core, and a thread beside it only slows it, so there is none.
     """
 
-    def prepare(start: int) -> Any:
-        return encoder.prepare(read(rows[start : start + batch_size]))
+    def prepare(rows: Sequence[int]) -> Any:
+        return encoder.prepare(read(rows))
 
-    def counted(batches: Iterator[Any]) -> Iterator[Any]:
-        for batch in batches:
-            yield batch
+    def ahead(pool: ThreadPoolExecutor) -> Iterator[Callable[[], Any]]:
+        pending: deque[Future[Any]] = deque()
+        for rows in batches:
+            pending.append(pool.submit(prepare, rows))
+            if len(pending) > workers:
+                yield pending.popleft().result
+        yield from (future.result for future in pending)
+
+    with ThreadPoolExecutor(workers) as pool:
+        yield (
+            (partial(prepare, rows) for rows in batches)
+            if encoder.device_name == "cpu"
+            else ahead(pool)
+        )
+
+
+def encode_batches(
+    encoder: Encoder,
+    ready: Iterable[Callable[[], Any]],
+    advance: Callable[[int], object] = lambda _: None,
+) -> dict[int, Floats]:
+    def counted() -> Iterator[Any]:
+        for result in ready:
+            yield (batch := result())
             advance(len(batch))
 
-    starts = range(0, len(rows), batch_size)
-    on_cpu = encoder.device_name == "cpu"
-    outputs = encoder.encode(
-        counted(map(prepare, starts) if on_cpu else prefetched(prepare, starts, workers))
-    )
+    outputs = encoder.encode(counted())
     if not all(np.isfinite(vectors).all() for vectors in outputs.values()):
         raise ValueError(
             "The model's output is not finite. If its precision is float16, use bfloat16 or "
@@ -84,16 +107,12 @@ def encode_rows(
     return outputs
 
 
-def prefetched(work: Callable[[int], Any], items: Iterable[int], workers: int) -> Iterator[Any]:
-    """`map` in threads, only a few items ahead, so that memory stays bounded."""
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Any]] = deque()
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+def encode_rows(
+    encoder: Encoder, read: Reader, rows: Sequence[int], batch_size: int, workers: int = 1
+) -> dict[int, Floats]:
+    batches = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
+    with feed(encoder, read, batches, workers) as ready:
+        return encode_batches(encoder, ready)
 
 
 def _brief(error: Exception) -> str:

@@ -1,6 +1,7 @@
 """timm models, without their classifier."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +10,29 @@ import torch
 from PIL import Image
 from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
-from timm.models import get_pretrained_cfg, is_model, load_state_dict
+from timm.layers.helpers import to_2tuple
+from timm.models import get_pretrained_cfg, is_model
 
-from composcope.encoders.contract import Options, Weights
+from composcope.declarations.settings import ModelSettings
+from composcope.encoders.checkpoints import find_weights, misfits, read_checkpoint
+from composcope.encoders.contract import Facts, Options, Weights, checked_preprocessing, options_of
 from composcope.encoders.hub import checkpoint, model_files
-from composcope.encoders.network import LIBRARIES, NetworkEncoder, longest_stack
+from composcope.encoders.network import LIBRARIES, NetworkEncoder, timm_blocks
 from composcope.encoders.resize import Preprocessing
+from composcope.messages import listing
+
+# Where timm's own loader looks, in its order.
+_USUAL_PLACES = ("state_dict_ema", "model_ema", "state_dict", "model", "")
+_TRAINING_PARTS = re.compile(r"(decoder|mask_token|head|fc\.|projector|predictor|criterion|loss)")
+_PREPROCESSING_KEYS = ("mean", "std", "interpolation", "crop_pct", "crop_mode", "input_size")
 
 
-def locate(settings: Mapping[str, Any]) -> Weights:
+def locate(settings: ModelSettings) -> Weights:
     name, pretrained = settings["name"], settings.get("pretrained")
     if not is_model(name):
         raise ValueError(f"timm has no model {name!r}.")
     recipe: dict[str, Any] = {"name": name, "pooling": "timm's own, with num_classes=0"}
+    recipe |= options_of(settings)
     files = []
     if pretrained == "random":
         recipe["seed"] = settings.get("seed", 0)
@@ -38,33 +49,63 @@ def locate(settings: Mapping[str, Any]) -> Weights:
 
 
 def load(weights: Weights, options: Options) -> "TimmEncoder":
-    name = weights.recipe["name"]
-    torch.manual_seed(weights.recipe.get("seed", 0))
-    if weights.files and not weights.recipe.get("local"):
+    recipe, facts = weights.recipe, Facts()
+    arguments = {"num_classes": 0} | recipe.get("arguments", {})
+    torch.manual_seed(recipe.get("seed", 0))
+    if weights.files and not recipe.get("local"):
         overlay = {"file": str(weights.files[0]), "custom_load": False}
-        model = timm.create_model(name, True, num_classes=0, pretrained_cfg_overlay=overlay)
+        model = timm.create_model(recipe["name"], True, pretrained_cfg_overlay=overlay, **arguments)
     else:
-        model = timm.create_model(name, pretrained=False, num_classes=0)
+        model = timm.create_model(recipe["name"], pretrained=False, **arguments)
         if weights.files:
-            _load_checkpoint(model, weights.files[0])
-    return TimmEncoder(model, options)
+            facts = _load_checkpoint(model, weights.files[0], recipe.get("state_dict"))
+
+    config = resolve_model_data_config(model)
+    if size := arguments.get("img_size"):
+        config["input_size"] = (3, *to_2tuple(size))
+    config |= checked_preprocessing(recipe, _PREPROCESSING_KEYS)
+    return TimmEncoder(model, create_transform(**config, is_training=False), options, facts)
 
 
-def _load_checkpoint(model: Any, path: Path) -> None:
+def _load_checkpoint(model: Any, path: Path, wanted: str | None) -> Facts:
     """Load all but the classifier, which may have any number of classes."""
+    own = model.state_dict()
+    found = find_weights(read_checkpoint(path), own, _USUAL_PLACES, wanted)
+    if found is None:
+        raise ValueError(
+            f"{path} holds no set of weights with this model's keys, such as {listing(own, 2)}."
+        )
+    if keys := misfits(found.state, own):
+        raise ValueError(
+            f"In {path}, {keys[0]} has the shape {tuple(found.state[keys[0]].shape)}, but the "
+            f"model's has {tuple(own[keys[0]].shape)}. Pass what it was built with, as in "
+            "`arguments: {img_size: 384}`."
+        )
     classifier = model.pretrained_cfg.get("classifier") or ()
     heads = tuple(
         f"{name}." for name in ([classifier] if isinstance(classifier, str) else classifier)
     )
-    state = load_state_dict(str(path), weights_only=True)
-    model.load_state_dict({key: value for key, value in state.items() if not key.startswith(heads)})
+    extra = [key for key in found.state if key not in own and not key.startswith(heads)]
+    # A deeper model of the same family has all of this one's keys too.
+    if foreign := [key for key in extra if not _TRAINING_PARTS.match(key)]:
+        raise ValueError(
+            f"{path} has weights that this model lacks: {listing(foreign, 3)}. Check `name` and "
+            "`arguments`."
+        )
+    model.load_state_dict({key: found.state.get(key, own[key]) for key in own})
+    unused = (
+        [f"These weights of the checkpoint are not used: {listing(extra, 3)}."] if extra else []
+    )
+    return Facts(found.place, warnings=found.warnings + unused)
 
 
 class TimmEncoder(NetworkEncoder):
-    def __init__(self, model: torch.nn.Module, options: Options) -> None:
-        self._pipeline = create_transform(**resolve_model_data_config(model), is_training=False)
+    def __init__(
+        self, model: torch.nn.Module, pipeline: Any, options: Options, facts: Facts
+    ) -> None:
+        self._pipeline = pipeline
         self.channels_last = getattr(model, "output_fmt", "") == "NHWC"
-        super().__init__(model, options)
+        super().__init__(model, options, facts)
 
     def transform(self, images: list[Image.Image]) -> torch.Tensor:
         return torch.stack([self._pipeline(image) for image in images])
@@ -76,6 +117,4 @@ class TimmEncoder(NetworkEncoder):
         return torch.as_tensor(self.module(inputs))
 
     def blocks(self) -> Sequence[torch.nn.Module]:
-        stages = getattr(self.module, "feature_info", [])
-        named = [self.module.get_submodule(stage["module"]) for stage in stages]
-        return named or longest_stack(self.module)
+        return timm_blocks(self.module)

@@ -1,7 +1,9 @@
 """Hugging Face transformers: vision models, and dual encoders such as CLIP and SigLIP."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,51 +11,114 @@ import torch
 from PIL import Image
 
 from composcope.arrays import Floats
-from composcope.encoders.contract import Options, Weights
-from composcope.encoders.hub import model_files
-from composcope.encoders.network import LIBRARIES, NetworkEncoder, longest_stack
+from composcope.declarations.settings import ModelSettings
+from composcope.encoders.contract import Facts, Options, Weights, checked_preprocessing, options_of
+from composcope.encoders.hub import has_tokenizer, model_files
+from composcope.encoders.network import LIBRARIES, NetworkEncoder, main_stack
 from composcope.encoders.resize import Preprocessing, unsupported
+from composcope.messages import listing
 
 _SIGLIP_TOKENS = 64
+_PROCESSORS = ("preprocessor_config.json", "processor_config.json")
+_PREPROCESSING_KEYS = {
+    "mean": "image_mean",
+    "std": "image_std",
+    "size": "size",
+    "crop_size": "crop_size",
+}
+_CLASS_TOKEN = re.compile(r"cls_token|class_embedding|class_token")
+_TASK_HEAD = re.compile(r"(^|\.)(\w*classifier|decoder|lm_head|mask_token)(\.|$)")
 
 
-def locate(settings: Mapping[str, Any]) -> Weights:
-    files = model_files(settings["name"], settings.get("revision"))
-    config = json.loads((files[0].parent / "config.json").read_text(encoding="utf-8"))
-    dual = "text_config" in config and "vision_config" in config
-    pooling = settings.get("pooling", "pooler")
+def locate(settings: ModelSettings) -> Weights:
+    files = model_files(settings["name"], settings.get("revision"), _lacks_files)
+    folder, pooling = files[0].parent, settings.get("pooling", "pooler")
+    if missing := _missing_for_images(folder):
+        raise ValueError(f"{folder} lacks {missing}. Save the model and its image processor there.")
     # Text and image vectors share a space only after the image tower's own pooling.
-    has_text_tower = dual and pooling == "pooler"
-    return Weights({"pooling": pooling}, files, (*LIBRARIES, "transformers"), has_text_tower)
+    reads_text, warnings = _is_dual(folder) and pooling == "pooler", []
+    if reads_text and not has_tokenizer(folder):
+        reads_text = False
+        warnings.append(
+            "The model has no tokenizer files, so it gets no zero-shot figures. Save its "
+            "tokenizer beside it."
+        )
+    recipe = {"pooling": pooling, **options_of(settings)}
+    return Weights(recipe, files, (*LIBRARIES, "transformers"), reads_text, warnings)
+
+
+def _missing_for_images(folder: Path) -> str | None:
+    if not (folder / "config.json").exists():
+        return "config.json"
+    return None if any((folder / name).exists() for name in _PROCESSORS) else _PROCESSORS[0]
+
+
+def _is_dual(folder: Path) -> bool:
+    config = json.loads((folder / "config.json").read_bytes())
+    classifies = "ForImageClassification" in str(config.get("architectures"))
+    return "text_config" in config and "vision_config" in config and not classifies
+
+
+def _lacks_files(folder: Path) -> bool:
+    if _missing_for_images(folder):
+        return True
+    return _is_dual(folder) and not (
+        has_tokenizer(folder) and (folder / "tokenizer_config.json").exists()
+    )
 
 
 def load(weights: Weights, options: Options) -> "TransformersEncoder":
-    return TransformersEncoder(weights.files[0].parent, weights.recipe["pooling"], options)
+    return TransformersEncoder(weights.files[0].parent, weights.recipe, options)
+
+
+def _load_model(folder: Path, pooling: str, arguments: Mapping[str, Any]) -> tuple[Any, Facts]:
+    # Imported here because it takes seconds, and `locate` does without it.
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(folder)
+    # MAE hides a random share of the patches even in eval mode.
+    unmasked: dict[str, Any] = {"mask_ratio": 0.0} if hasattr(config, "mask_ratio") else {}
+    # AutoModel may choose a class without the saved one's projection. But a task's head is
+    # unwanted.
+    saved = (config.architectures or [""])[0]
+    dual_classifier = saved.endswith("ForImageClassification") and hasattr(config, "vision_config")
+    own_class = (
+        getattr(transformers, saved, None)
+        if saved and ("For" not in saved or dual_classifier)
+        else None
+    )
+    model, report = (own_class or transformers.AutoModel).from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True, **unmasked | dict(arguments)
+    )
+    # transformers fills missing weights with random numbers, and only logs it.
+    if missing := [
+        key for key in report["missing_keys"] if pooling == "pooler" or "pooler" not in key
+    ]:
+        hint = " Set `pooling: cls` or `mean`." if all("pooler" in key for key in missing) else ""
+        raise ValueError(f"The checkpoint has no weights for {sorted(missing)[:3]}.{hint}")
+    unused = sorted(key for key in report["unexpected_keys"] if not _TASK_HEAD.search(key))
+    warning = f"{type(model).__name__} does not use the checkpoint's {listing(unused, 3)}."
+    return model.vision_model if dual_classifier else model, Facts(
+        warnings=[warning] * bool(unused)
+    )
 
 
 class TransformersEncoder(NetworkEncoder):
-    def __init__(self, folder: Path, pooling: str, options: Options) -> None:
-        # Imported here because it takes seconds, and `locate` does without it.
+    def __init__(self, folder: Path, recipe: Mapping[str, Any], options: Options) -> None:
         import transformers
 
         transformers.utils.logging.disable_progress_bar()
         transformers.utils.logging.set_verbosity_error()
-        self._folder, self._pooling = folder, pooling
-        self._processor = transformers.AutoImageProcessor.from_pretrained(folder)
-        model, report = transformers.AutoModel.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True
+        self._folder, self._pooling = folder, recipe["pooling"]
+        given = checked_preprocessing(recipe, list(_PREPROCESSING_KEYS))
+        self._processor = transformers.AutoImageProcessor.from_pretrained(
+            folder, **{_PREPROCESSING_KEYS[key]: value for key, value in given.items()}
         )
-        # transformers fills missing weights with random numbers, and only logs it.
-        missing = [
-            key for key in report["missing_keys"] if pooling == "pooler" or "pooler" not in key
-        ]
-        if missing:
-            hint = (
-                " Set `pooling: cls` or `mean`." if all("pooler" in key for key in missing) else ""
-            )
-            raise ValueError(f"The checkpoint has no weights for {sorted(missing)[:3]}.{hint}")
+        model, facts = _load_model(folder, self._pooling, recipe.get("arguments", {}))
         self._tower = getattr(model, "vision_model", model)
-        super().__init__(model, options)
+        if self._pooling == "cls" and not any(map(_CLASS_TOKEN.search, self._tower.state_dict())):
+            raise ValueError("This model has no class token. Set `pooling: pooler` or `mean`.")
+        super().__init__(model, options, facts)
 
     def transform(self, images: list[Image.Image]) -> torch.Tensor:
         inputs = self._processor(images=images, return_tensors="pt")
@@ -78,7 +143,8 @@ class TransformersEncoder(NetworkEncoder):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         if self._pooling == "pooler":
             run = getattr(self.module, "get_image_features", self.module)
-            pooled = getattr(run(pixel_values=inputs), "pooler_output", None)
+            output = run(pixel_values=inputs)
+            pooled = getattr(output, "image_embeds", getattr(output, "pooler_output", None))
             if pooled is None:
                 raise ValueError("This model has no pooled output. Set `pooling: cls` or `mean`.")
             return torch.as_tensor(pooled).flatten(1)
@@ -90,19 +156,21 @@ class TransformersEncoder(NetworkEncoder):
         return hidden[:, 0]
 
     def blocks(self) -> Sequence[torch.nn.Module]:
-        stages = getattr(getattr(self._tower, "encoder", None), "stages", None)
-        return list(stages or longest_stack(self._tower))
+        return main_stack(self._tower)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        import transformers
+
+        return transformers.AutoTokenizer.from_pretrained(self._folder)
 
     @torch.inference_mode()
     def encode_text(self, prompts: Sequence[str]) -> Floats:
-        import transformers
-
-        tokenizer = transformers.AutoTokenizer.from_pretrained(self._folder)
         padding: dict[str, Any] = {"padding": True}
         if self.module.config.model_type.startswith("siglip"):
             # SigLIP pools the last position, so it needs the length and case it was trained on.
             padding = {"padding": "max_length", "max_length": _SIGLIP_TOKENS}
             prompts = [prompt.lower() for prompt in prompts]
-        tokens = tokenizer(list(prompts), truncation=True, return_tensors="pt", **padding)
+        tokens = self._tokenizer(list(prompts), truncation=True, return_tensors="pt", **padding)
         pooled = self.module.get_text_features(**tokens.to(self.device)).pooler_output
         return torch.as_tensor(pooled).cpu().numpy()

@@ -62,6 +62,13 @@ def _chart(axis: str, data: pd.DataFrame, overall: pd.DataFrame, looks: dict[str
     figure.supxlabel(axis, fontsize="medium")
     model_legend(figure, looks, list(data["line"].unique()))
     title, caption = _AXES[axis]
+    if axis == "layer":
+        named = data.drop_duplicates("model").dropna(subset="module").sort_values("layer")
+        for line, rows in named.groupby("line"):
+            modules = ", ".join(
+                f"{layer:g} is {module}" for layer, module in rows[["layer", "module"]].to_numpy()
+            )
+            caption += f" In {line}, {modules}."
     return Chart(
         f"by_{axis}",
         title,

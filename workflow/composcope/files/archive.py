@@ -11,6 +11,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from PIL import Image
 from tqdm import tqdm
 
 from composcope.arrays import Integers
@@ -26,7 +27,9 @@ _PROBLEMS_SHOWN = 50
 
 def pixel_digest(pixels: Pixels) -> bytes:
     """Of what an encoder sees, so that neither the file's name nor its metadata count."""
-    return hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).digest()
+    digest = hashlib.sha256(repr(pixels.shape).encode())
+    digest.update(np.ascontiguousarray(pixels).data)
+    return digest.digest()
 
 
 def write_archive(
@@ -112,6 +115,9 @@ class Archive:
 
     def __init__(self, file: h5py.File) -> None:
         self._file = file
+        # Opened once: HDF5 drops its cache of decompressed chunks with each handle.
+        self._pixels, self._bytes = file.get("pixels"), file.get("bytes")
+        self._offsets = file.get("offsets", np.empty(0))[()].tolist()
         self.labels = Labels.read(file)
         self.source_rows: Integers = file["source_rows"][()]
         self.warnings: list[str] = json.loads(file.attrs["warnings"])
@@ -125,15 +131,26 @@ class Archive:
     def images_digest(self) -> str:
         return hashlib.sha256(b"".join(self.digests)).hexdigest()
 
+    def sizes(self, rows: Sequence[int]) -> list[tuple[int, int]]:
+        """Each image's width and height as it is stored, without decoding it."""
+        if self._pixels is not None:
+            return [self._pixels.shape[2:0:-1]] * len(rows)
+        return [Image.open(io.BytesIO(self._stored_file(row))).size for row in rows]
+
+    def _stored_pixels(self, run: Integers) -> Any:
+        block = self._pixels[run[0] : run[-1] + 1]
+        return block if len(block) == len(run) else block[run - run[0]]
+
+    def _stored_file(self, row: int) -> Any:
+        return self._bytes[self._offsets[row] : self._offsets[row + 1]]
+
     def images(self, rows: Sequence[int]) -> list[Pixels]:
         """The (height, width, 3) images of ascending rows, each checked against its digest."""
-        if "pixels" in self._file:
+        if self._pixels is not None:
             runs = np.split(np.array(rows), np.flatnonzero(np.diff(rows) > _BLOCK) + 1)
-            stored = self._file["pixels"]
-            images = [image for run in runs for image in stored[run[0] : run[-1] + 1][run - run[0]]]
+            images = [image for run in runs for image in self._stored_pixels(run)]
         else:
-            bounds = (self._file["offsets"][row : row + 2] for row in rows)
-            images = [decode(io.BytesIO(self._file["bytes"][start:stop])) for start, stop in bounds]
+            images = [decode(io.BytesIO(self._stored_file(row))) for row in rows]
         for row, image in zip(rows, images, strict=True):
             if pixel_digest(image) != self.digests[row]:
                 raise ValueError(f"{self._file.filename} is damaged. Delete it and run again.")

@@ -16,6 +16,7 @@ VERSIONS = {
     "entry": 1,
     "dataset": 1,
     "shard": 1,
+    "encoder": 1,
     "embeddings": 1,
     "probes": 1,
     "results": 1,

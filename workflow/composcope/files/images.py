@@ -22,7 +22,9 @@ def decode(source: IO[bytes]) -> Pixels:
             opened = Image.open(source)
         if opened.width * opened.height > MAX_PIXELS:
             raise ValueError(too_large)
-        image = ImageOps.exif_transpose(opened)
+        # In place, since a copy of a large image takes a fifth as long as decoding it.
+        ImageOps.exif_transpose(opened, in_place=True)
+        image: Image.Image = opened
     except Image.DecompressionBombError:
         raise ValueError(too_large) from None
     except UnidentifiedImageError:
@@ -49,7 +51,8 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
 def _to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
-    plain = image.convert("RGBA").convert("RGB") if image.mode == "P" else image.convert("RGB")
+    plain = image.convert("RGBA") if image.mode == "P" else image
+    plain = plain if plain.mode == "RGB" else plain.convert("RGB")
     if profile:
         # Viewers ignore a profile that is broken or made for another mode, too.
         with suppress(OSError, ImageCms.PyCMSError):

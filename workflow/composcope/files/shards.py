@@ -1,9 +1,11 @@
 """One encoder's vectors, kept by image digest in shards that are named by their own hash."""
 
+import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -35,16 +37,40 @@ class Shards:
             self._index(path)
         return [digest for digest in digests if self._find(digest) is None]
 
-    def add(self, digests: Sequence[bytes], vectors: Floats, device: str) -> None:
+    def add(
+        self,
+        digests: Sequence[bytes],
+        vectors: Floats,
+        device: str,
+        adopted: Mapping[str, Any] | None = None,
+    ) -> None:
         """Write one shard. The caller holds a lock that covers these digests."""
         partial = self.folder / f"{data_digest([digest.hex() for digest in digests])}.partial"
         with create_hdf5(partial, "shard") as file:
             file.attrs["device"] = device
+            if adopted:
+                file.attrs["adopted"] = json.dumps(adopted, sort_keys=True)
             file["digests"] = np.frombuffer(b"".join(digests), np.uint8).reshape(len(digests), -1)
             file["vectors"] = vectors.astype(np.float32)
         path = partial.replace(self.folder / f"{file_digest(partial)}.h5")
         self._seen.discard(path)
         self._intact[path] = True
+
+    def read(self, digests: Sequence[bytes]) -> Floats:
+        """The vectors of a few images."""
+        found: dict[int, Floats] = {}
+        for path, pairs in self.locate(digests).items():
+            with open_hdf5(path, "shard") as file:
+                found |= {position: file["vectors"][row] for position, row in pairs}
+        return np.array([found[position] for position in range(len(digests))])
+
+    def adopt(self, earlier: "Shards", digests: Sequence[bytes], note: Mapping[str, Any]) -> None:
+        """Copy these images' vectors from another key, with a note of why that is right."""
+        for path, pairs in earlier.locate(digests).items():
+            positions, rows = np.array(pairs).T
+            with open_hdf5(path, "shard") as file:
+                vectors, device = file["vectors"][()][rows], str(file.attrs["device"])
+            self.add([digests[position] for position in positions], vectors, device, note)
 
     def locate(self, digests: Sequence[bytes]) -> dict[Path, list[tuple[int, int]]]:
         """For each shard needed: (position among `digests`, row in the shard) pairs."""
@@ -72,16 +98,20 @@ class Shards:
         return min(self._places.get(digest, ()), default=None)
 
 
-def gather(places: dict[Path, list[tuple[int, int]]], target: h5py.Group, name: str) -> list[str]:
-    """Copy located vectors into a new HDF5 dataset, a shard at a time. Returns their devices."""
-    count, devices = sum(map(len, places.values())), set()
+def gather(
+    places: dict[Path, list[tuple[int, int]]], target: h5py.Group, name: str
+) -> dict[str, Any]:
+    """Copy located vectors into a new HDF5 dataset, a shard at a time. Returns their origin."""
+    count, devices, adoptions = sum(map(len, places.values())), set(), set()
     for path, pairs in places.items():
         positions, rows = np.array(pairs).T
         with open_hdf5(path, "shard") as file:
             vectors = file["vectors"][()][rows]
             devices.add(str(file.attrs["device"]))
+            adoptions.add(file.attrs.get("adopted"))
         matrix = target.require_dataset(name, (count, vectors.shape[1]), np.float32)
         starts = np.flatnonzero(np.diff(positions, prepend=-2) != 1)
         for start, run in zip(positions[starts], np.split(vectors, starts[1:]), strict=True):
             matrix[start : start + len(run)] = run
-    return sorted(devices)
+    adopted = [*map(json.loads, sorted(filter(None, adoptions)))]
+    return {"devices": sorted(devices)} | ({"adopted": adopted} if adopted else {})

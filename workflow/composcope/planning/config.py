@@ -55,14 +55,15 @@ def _read(path: Path) -> dict[str, Any]:
     return dict(yaml.load(path.read_text(encoding="utf-8"), loader))
 
 
-def _tidied(given: Mapping[str, Any]) -> dict[str, Any]:
+def _tidied(given: Mapping[str, Any], of_paths: bool = False) -> dict[str, Any]:
     """A copy whose keys are text, and whose paths have `~` expanded."""
     result = {}
     for key, value in given.items():
         if isinstance(value, Mapping):
-            value = _tidied(value)
-        elif key in _PATH_KEYS and isinstance(value, str):
-            value = os.path.expanduser(value)
+            value = _tidied(value, key in ("checkpoints", "embeddings") and "kind" not in value)
+        elif (of_paths or key in _PATH_KEYS) and isinstance(value, str):
+            scheme = "local-dir:" if value.startswith("local-dir:") else ""
+            value = scheme + os.path.expanduser(value.removeprefix(scheme))
         result[str(key)] = deepcopy(value)
     return result
 

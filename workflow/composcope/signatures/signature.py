@@ -187,7 +187,7 @@ class Signature:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an HDF5 file. The loaded signature can still be updated."""
-        with create_hdf5(Path(path), "signature") as file:
+        with create_hdf5(Path(path).expanduser(), "signature") as file:
             file.attrs.update(
                 degree=self.degree, spread=self._frame.spread, rule=json.dumps(asdict(self._rule))
             )
@@ -202,7 +202,7 @@ class Signature:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Signature":
-        with open_hdf5(Path(path), "signature") as file:
+        with open_hdf5(Path(path).expanduser(), "signature") as file:
             facts, moments = dict(file.attrs), None
             degree, frame = int(facts["degree"]), Frame(file["centre"][()], float(facts["spread"]))
             if "factor" in file:

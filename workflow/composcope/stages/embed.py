@@ -24,6 +24,8 @@ def run(job: Job, layer: int) -> None:
         provenance = {
             **first["encoder"],
             "layer": layer or "final",
+            **first["facts"][str(layer)],
+            "warnings": [] if layer else first["warnings"],
             "data": archive.provenance,
             "images_digest": archive.images_digest(),
             "labels_digest": labels.digest(),
@@ -31,9 +33,9 @@ def run(job: Job, layer: int) -> None:
 
     def build(folder: Path) -> None:
         with create_hdf5(folder / "output", "embeddings") as file:
-            devices = gather(places, file, "embeddings")
+            origin = gather(places, file, "embeddings")
             labels.write(file)
-            file.attrs["provenance"] = json.dumps(provenance | {"devices": devices}, sort_keys=True)
+            file.attrs["provenance"] = json.dumps(provenance | origin, sort_keys=True)
 
     job.uses(places)
     job.cached(build, content=[provenance, sorted(path.name for path in places)])

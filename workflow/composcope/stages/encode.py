@@ -2,15 +2,25 @@
 
 import ctypes
 import logging
+import os
 import platform
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 
 from tqdm import tqdm
 
+from composcope.arrays import Floats
 from composcope.declarations.entries import backend_module
+from composcope.encoders import adoption
 from composcope.encoders.contract import FINAL, Encoder, Options
-from composcope.encoders.running import encode_rows, open_encoder
+from composcope.encoders.running import (
+    batch_size_for,
+    encode_batches,
+    encode_rows,
+    feed,
+    open_encoder,
+)
 from composcope.files.archive import Archive, open_archive
 from composcope.files.atomic import check_unchanged, statuses, write_json
 from composcope.files.digests import data_digest
@@ -23,6 +33,7 @@ from composcope.stages.weights import WeightsRecord, as_weights, read_record, we
 logger = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_LEAST_SAMPLED = 4
 
 
 def run(
@@ -36,7 +47,6 @@ def run(
 ) -> None:
     reuse_freed_memory()
     record = read_record(job)
-    options = Options(job.runtime["device"], precision, resize, compile, tuple(layers))
     # All that decides a model's vectors, and nothing else: a miss can cost GPU-days.
     identity = {
         "backend": backend,
@@ -47,14 +57,32 @@ def run(
         "precision": precision,
         "resize": resize,
     }
-    keys = {layer: data_digest([identity, layer]) for layer in (FINAL, *layers)}
+    keys = {layer: adoption.key_of(identity, layer) for layer in (FINAL, *layers)}
+    facts = {layer: adoption.recorded_facts(job.store, key) for layer, key in keys.items()}
     with open_archive(job.path("dataset")) as archive:
-        _fill(job, record, archive, keys, options, parts)
-    write_json(job.path("output"), {"encoder": identity, "keys": keys})
+        part = _Part(job, archive, keys, parts)
+        if part.missing(part.own) or None in facts.values():
+            options = Options(job.runtime["device"], precision, resize, compile, tuple(layers))
+            with loaded(job, record, options) as encoder:
+                for layer in keys:
+                    facts[layer] = found = encoder.facts.of_layer(layer)
+                    adoption.record_encoder(job.store, identity, layer, found)
+                part.fill(encoder, identity)
+        else:
+            logger.info("All %d vectors are in the store", len(part.own))
+    warnings = record["warnings"] + (facts[FINAL] or {}).get("warnings", [])
+    for warning in warnings:
+        logger.warning("Warning: %s", warning)
+    write_json(
+        job.path("output"),
+        {"encoder": identity, "keys": keys, "facts": facts, "warnings": warnings},
+    )
 
 
 @contextmanager
 def loaded(job: Job, record: WeightsRecord, options: Options) -> Iterator[Encoder]:
+    # The weights job has fetched all files. A compute node may wait minutes for an absent network.
+    os.environ["HF_HUB_OFFLINE"] = "1"
     weights = as_weights(record)
     before = statuses(weights.files)
     with open_encoder(record["backend"], weights, options) as encoder:
@@ -76,45 +104,81 @@ def reuse_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-def _fill(
-    job: Job,
-    record: WeightsRecord,
-    archive: Archive,
-    keys: dict[int, str],
-    options: Options,
-    parts: int,
-) -> None:
-    row_of: dict[bytes, int] = {}
-    for row, digest in enumerate(archive.digests):
-        row_of.setdefault(digest, row)
-    distinct = list(row_of)
-    part, size = int(job.wildcards["part"]), job.runtime["shard_size"]
-    own = distinct[len(distinct) * part // parts : len(distinct) * (part + 1) // parts]
-    shards = {layer: Shards(job.store, key) for layer, key in keys.items()}
+class _Part:
+    """This job's share of the data set's distinct images."""
 
-    def missing(digests: list[bytes]) -> list[bytes]:
-        lacking = {digest for each in shards.values() for digest in each.missing(digests)}
+    def __init__(self, job: Job, archive: Archive, keys: dict[int, str], parts: int) -> None:
+        self._job, self._archive, self._key, self._parts = job, archive, keys[FINAL], parts
+        self._row_of: dict[bytes, int] = {}
+        for row, digest in enumerate(archive.digests):
+            self._row_of.setdefault(digest, row)
+        distinct, part = list(self._row_of), int(job.wildcards["part"])
+        self.own = distinct[len(distinct) * part // parts : len(distinct) * (part + 1) // parts]
+        self._shards = {layer: Shards(job.store, key) for layer, key in keys.items()}
+
+    def missing(self, digests: Sequence[bytes]) -> list[bytes]:
+        lacking = {digest for each in self._shards.values() for digest in each.missing(digests)}
         return [digest for digest in digests if digest in lacking]
 
-    if not (wanted := missing(own)):
-        logger.info("All %d vectors are in the store", len(own))
-        return
-    with ExitStack() as stack:
-        encoder = stack.enter_context(loaded(job, record, options))
-        title = f"{job.subject} on {encoder.device_name}"
-        bar = stack.enter_context(tqdm(None, title, len(wanted), unit="image", mininterval=2))
-        for start in range(0, len(own), size):
-            chunk = own[start : start + size]
-            with job.store.writing(data_digest([keys[FINAL], [each.hex() for each in chunk]])):
-                if not (digests := missing(chunk)):
-                    continue
-                rows = [row_of[digest] for digest in digests]
-                workers = max(1, job.threads - 1)
-                outputs = encode_rows(
-                    encoder, archive.images, rows, job.runtime["batch_size"], workers, bar.update
-                )
-                for layer, vectors in outputs.items():
-                    if shards[layer].missing(digests):
-                        shards[layer].add(digests, vectors, encoder.device_name)
-                bar.clear()
-                logger.info("Encoded %d images", len(digests))
+    def fill(self, encoder: Encoder, identity: adoption.Identity) -> None:
+        batch_size = batch_size_for(encoder, self._job.runtime["batch_size"])
+
+        def encode_sample(digests: Sequence[bytes]) -> dict[int, Floats]:
+            vectors = encode_rows(encoder, self._archive.images, self._rows(digests), batch_size)
+            logger.info("Encoded %d images, to compare with stored vectors", len(digests))
+            return vectors
+
+        with self._job.store.writing(
+            data_digest([self._key, "adoption", self._job.wildcards["part"]])
+        ):
+            adoption.adopt(
+                self._job.store,
+                identity,
+                self._shards,
+                self.missing(self.own),
+                lambda digests: self._archive.sizes(self._rows(digests)),
+                encode_sample,
+                encoder.device_name,
+                max(adoption.MOST_SAMPLED // self._parts, _LEAST_SAMPLED),
+            )
+        self._encode_the_rest(encoder, batch_size)
+
+    def _encode_the_rest(self, encoder: Encoder, batch_size: int) -> None:
+        """One feed serves all shards, so that a GPU does not wait at the start of each."""
+        size = self._job.runtime["shard_size"]
+        chunks = [self.own[start : start + size] for start in range(0, len(self.own), size)]
+        planned = [(chunk, digests) for chunk in chunks if (digests := self.missing(chunk))]
+        batches = [
+            self._rows(digests[start : start + batch_size])
+            for _, digests in planned
+            for start in range(0, len(digests), batch_size)
+        ]
+        title = f"{self._job.subject} on {encoder.device_name}"
+        with (
+            feed(encoder, self._archive.images, batches, max(1, self._job.threads - 1)) as ready,
+            tqdm(
+                None,
+                title,
+                sum(map(len, batches)),
+                unit="image",
+                mininterval=2,
+                disable=not batches,
+            ) as bar,
+        ):
+            for chunk, digests in planned:
+                own = islice(ready, -(-len(digests) // batch_size))
+                with self._job.store.writing(
+                    data_digest([self._key, [each.hex() for each in chunk]])
+                ):
+                    # Another run may have done this shard meanwhile.
+                    if not self.missing(digests):
+                        bar.update(len(digests) * bool([*own]))
+                        continue
+                    for layer, vectors in encode_batches(encoder, own, bar.update).items():
+                        if self._shards[layer].missing(digests):
+                            self._shards[layer].add(digests, vectors, encoder.device_name)
+                    bar.clear()
+                    logger.info("Encoded %d images", len(digests))
+
+    def _rows(self, digests: Sequence[bytes]) -> list[int]:
+        return [self._row_of[digest] for digest in digests]

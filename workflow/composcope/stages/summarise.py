@@ -34,6 +34,7 @@ def run(
             note = "No zero-shot figures, for want of a trained text tower"
             results.tables["notes"] = pd.DataFrame({"note": [note]})
         results = assembly.named(results, dataset, model)
+        results.tables["models"]["module"] = embedding.get("module")
         write_results(folder / "output", results.about(f"{model['model']} on {dataset}"))
         write_csv(folder / "metrics", results.tables["metrics"])
 

@@ -30,6 +30,12 @@ def run(job: Job, backend: str, kind: str, given: dict[str, Prompts]) -> None:
                 name: [encoder.encode_text(each).tolist() for each in values]
                 for name, values in texts.items()
             }
+        for name, vectors in embeddings.items():
+            if len(set(map(str, texts[name]))) > 1 and all(each == vectors[0] for each in vectors):
+                raise ValueError(
+                    f"All prompts of {name!r} get the same vector, so the tokenizer knows none of "
+                    "their words. Check the model's tokenizer files, or set `prompts`."
+                )
         write_json(folder / "output", {"prompts": texts, "embeddings": embeddings})
 
     content = [texts, record["digest"], record["recipe"], backend]

@@ -22,6 +22,7 @@ class WeightsRecord(TypedDict):
     files: list[str]
     libraries: list[str]
     has_text_tower: bool
+    warnings: list[str]
 
 
 def read_record(job: Job) -> WeightsRecord:
