@@ -3,7 +3,9 @@ PYTHON ?= python3
 ARGS ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-CONDA ?= $(firstword $(foreach tool,conda mamba micromamba,$(shell command -v $(tool))))
+# CONDA may name the program. GitHub's runners set it to the folder of an installation instead.
+CONDA_CHOICES := $(CONDA) $(if $(CONDA),$(CONDA)/bin/conda) conda mamba micromamba
+CONDA_PROGRAM := $(firstword $(foreach tool,$(CONDA_CHOICES),$(shell test -d $(tool) || command -v $(tool))))
 
 .PHONY: run install test lint run-conda test-slurm test-install bench
 
@@ -26,7 +28,10 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/probes.py $(LIKE)
 	$(BIN)/python benchmarks/streaming.py $(firstword $(LIKE))
 	$(BIN)/python benchmarks/embedding.py
+	$(BIN)/python benchmarks/feed.py
 	$(BIN)/python benchmarks/precision.py
+	$(BIN)/python benchmarks/calibration.py
+	$(BIN)/python benchmarks/large_split.py
 	$(BIN)/python benchmarks/idle.py
 	$(BIN)/python benchmarks/survey.py
 
@@ -47,7 +52,7 @@ $(INSTALLED): pyproject.toml $(wildcard envs/*.yaml)
 	touch $@
 
 .conda/.installed: environment.yaml
-	@test -n "$(CONDA)" || { echo "make run-conda needs conda, mamba or micromamba." >&2; exit 1; }
+	@test -n "$(CONDA_PROGRAM)" || { echo "make run-conda needs conda, mamba or micromamba." >&2; exit 1; }
 	rm -rf .conda
-	"$(CONDA)" env create --yes --prefix "$(CURDIR)/.conda" --file environment.yaml
+	"$(CONDA_PROGRAM)" env create --yes --prefix "$(CURDIR)/.conda" --file environment.yaml
 	touch $@

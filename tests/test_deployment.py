@@ -1,5 +1,6 @@
 """Awkward names and places, the workflow as a module, and Snakemake's own report."""
 
+import os
 import re
 import subprocess
 import sys
@@ -109,6 +110,50 @@ def test_local_encoders_get_few_enough_threads_for_every_gpu(tmp_path, gpus):
     environment = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus)))}
     output = Project(tmp_path).run("--dry-run", "embeddings", environment=environment).output
     assert f"local_threads={2 // gpus}, local_encoders=1" in output
+
+
+@pytest.mark.parametrize(
+    ("model", "device", "gpus"),
+    [("resnet18", "auto", 1), ("resnet18", "cpu", 0), ("pixels", "auto", 0)],
+)
+def test_only_a_network_on_a_gpu_asks_for_one(tmp_path, model, device, gpus):
+    project = Project(tmp_path, run={"models": [model]}, embedding={"device": device})
+    assert re.findall(r"\bgpu=(\d)", project.run("--dry-run").output) == [str(gpus)]
+
+
+@pytest.mark.parametrize(
+    ("qstat", "state"),
+    [
+        ("echo job_state = R", "running"),
+        ("echo job_state = F; echo Exit_status = 0", "success"),
+        ("echo job_state = F; echo Exit_status = 271", "failed"),
+        ("echo job_state = F", "failed"),
+        ("echo qstat: Unknown Job Id >&2; exit 153", "failed"),
+        ("echo cannot connect to server >&2; exit 1", "running"),
+    ],
+)
+def test_the_generic_profile_notices_a_killed_job(tmp_path, qstat, state):
+    (tmp_path / "qstat").write_text(f"#!/bin/sh\n{qstat}\n")
+    (tmp_path / "qstat").chmod(0o755)
+    profile = ROOT / "profiles/generic"
+    script = (
+        profile
+        / yaml.safe_load((profile / "config.yaml").read_text())["cluster-generic-status-cmd"]
+    )
+    printed = subprocess.check_output(
+        [script, "7"], env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, text=True
+    )
+    assert printed == f"{state}\n"
+
+
+def test_make_finds_conda_when_the_variable_names_its_folder(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/conda").touch(0o755)
+    command = ["make", "--dry-run", "--always-make", "run-conda"]
+    printed = subprocess.check_output(
+        command, cwd=ROOT, env=os.environ | {"CONDA": str(tmp_path)}, text=True
+    )
+    assert f'"{tmp_path}/bin/conda" env create' in printed
 
 
 def catalogue_checks(root):

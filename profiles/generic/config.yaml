@@ -5,6 +5,8 @@ cluster-generic-submit-cmd: >-
   qsub -V -N {rule}
   -l select=1:ncpus={threads}:mem={resources.mem_mb}mb:ngpus={resources.gpu}
   -l walltime=$(({resources.runtime} * 60))
+# Without this, Snakemake would wait for ever for a job that the scheduler has killed.
+cluster-generic-status-cmd: status.sh
 cluster-generic-cancel-cmd: qdel
 jobs: 100
 local-cores: 2
@@ -14,6 +16,3 @@ latency-wait: 60
 
 default-resources:
   gpu: 0
-set-resources:
-  encode:
-    gpu: 1

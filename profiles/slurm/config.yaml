@@ -15,10 +15,10 @@ slurm-no-account: true
 #   slurm_account: my-account
 #   slurm_partition: cpu
 
-set-resources:
-  encode:
-    gpu: 1
-    # slurm_partition: gpu
+# An encode job asks for one GPU, unless its model is `pixels` or the device is `cpu`.
+# set-resources:
+#   encode:
+#     slurm_partition: gpu
 
 # Jobs of a few seconds share an allocation. A group holds one model on one data set, so that a
 # failure does not take another model's results with it.
