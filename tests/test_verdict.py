@@ -254,3 +254,16 @@ def test_only_a_significant_interaction_is_named():
         additive(labels, noise=2) + lookup(labels, 24), labels, experiments=["interactions"]
     )
     assert "a and b interact most" in planted.findings[-1]
+
+
+@pytest.mark.parametrize("sizes", [(2, 2), (2, 3)])
+def test_a_tiny_additive_grid_without_repeats_is_parallel(sizes):
+    labels = grid(*sizes)
+    rng = np.random.default_rng(0)
+    embeddings = sum(rng.normal(size=(3, 24))[labels[name]] for name in labels)
+    embeddings += 0.3 * rng.normal(size=embeddings.shape)
+    with pytest.warns(composcope.AuditWarning):
+        result = composcope.audit(embeddings, labels, shuffles=1, repair=False, experiments=[])
+    # Planted: a variance of 1 for each concept against 0.09 of noise.
+    assert result.value("parallelism") > 0.8
+    assert "not encoded" not in " ".join(result.findings)

@@ -23,6 +23,7 @@ from composcope.concepts.pairs import PairTable
 ENCODED_LEVEL = 0.001
 """A main effect counts only if noise would give it less often than this."""
 
+_LEAST_FREEDOM = 10
 _ROUND_OFF = 1e-10
 _MOST_FOR_SPECTRUM = 300
 _FEW_CELLS = 64
@@ -99,10 +100,11 @@ class TwoWay:
             ratio = square / max(noise, self._floor)
             p = fdtrc(max(numerator, 1) * dimensions, denominator * dimensions, ratio)
             effect = max(square - main_freedom * mean_square, 0.0) / spare
-            if not (p < ENCODED_LEVEL and effect > self._floor):
-                results.append(
-                    Parallelism(0.0, np.zeros(self._unit_count), bool(p < ENCODED_LEVEL))
-                )
+            # On a tiny grid without repeats the test has no power, so it must not deny an effect.
+            powerless = not self.has_repeats and freedom * dimensions < _LEAST_FREEDOM
+            encoded = bool(p < ENCODED_LEVEL or (powerless and effect > self._floor))
+            if not (encoded and effect > self._floor):
+                results.append(Parallelism(0.0, np.zeros(self._unit_count), encoded))
                 continue
             effect_deviations = (self._deviations(main) - main_freedom * rest_deviations) / spare
             whole = effect + interaction
