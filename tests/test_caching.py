@@ -19,7 +19,7 @@ from composcope.planning.code import CodeHashes
 from workflows import MUGS, ROOT, Project, copy_workflow, write_mugs
 
 METRICS = ("results/metrics/mugs/pixels.csv",)
-MEASURES = {"accuracy", "factorization", "orthogonality", "rank"}
+MEASURES = {"pairs", "accuracy", "factorization", "orthogonality", "rank"}
 # Counts inside the backend itself, and can be slowed down or made to wait.
 COUNTING = """\
         import os, time
