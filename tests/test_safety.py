@@ -58,7 +58,10 @@ def test_a_file_that_arrives_during_a_run_is_kept(project, tmp_path):
 def test_no_result_of_an_earlier_config_stays(project, recorded, monkeypatch):
     results = project.folder / "results"
     if not recorded:
+        # As 0.1.0 left it: with no record, and without the tables that it did not write.
         shutil.rmtree(results / ".state/written")
+        for name in ("associations", "deviations", "evaluations", "pairs", "weakest_pairs"):
+            (results / f"tables/{name}.csv").unlink()
     (results / "notes.txt").write_text("mine")
     models = {"raw": {"backend": "pixels", "size": 2}}
     project.change(run={"models": ["raw"], "experiments": []}, models=models)
