@@ -54,14 +54,18 @@ def test_a_file_that_arrives_during_a_run_is_kept(project, tmp_path):
     assert (project.folder / "results/figures/late.png").exists()
 
 
+def make_like_first_release(results):
+    """0.1.0 kept no record of its files, and did not write these tables."""
+    shutil.rmtree(results / ".state/written")
+    for name in ("associations", "deviations", "evaluations", "pairs", "weakest_pairs"):
+        (results / f"tables/{name}.csv").unlink()
+
+
 @pytest.mark.parametrize("recorded", [True, False])
 def test_no_result_of_an_earlier_config_stays(project, recorded, monkeypatch):
     results = project.folder / "results"
     if not recorded:
-        # As 0.1.0 left it: with no record, and without the tables that it did not write.
-        shutil.rmtree(results / ".state/written")
-        for name in ("associations", "deviations", "evaluations", "pairs", "weakest_pairs"):
-            (results / f"tables/{name}.csv").unlink()
+        make_like_first_release(results)
     (results / "notes.txt").write_text("mine")
     models = {"raw": {"backend": "pixels", "size": 2}}
     project.change(run={"models": ["raw"], "experiments": []}, models=models)
@@ -97,7 +101,7 @@ def test_an_audit_replaces_its_own_files_and_no_others(tmp_path, recorded):
         )
     first.save(out, dataset="old")
     if not recorded:
-        shutil.rmtree(out / ".state")
+        make_like_first_release(out)
     (out / "tables/mine.csv").write_text("mine")
     second.save(out)
     second.save(tmp_path / "fresh")
