@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from composcope.concepts.design import design_rank, full_rank, one_hot
-from composcope.evaluation.summary import mean_interval
+from composcope.evaluation.uncertainty import Estimate
 from composcope.geometry.additive import fit_additive, fit_points, probe_span
 from composcope.geometry.rank import principal_components, rank95
 from planted import additive, grid, random_factors, summed
@@ -51,7 +51,10 @@ def test_rank95_of_a_planted_spectrum(variances, rank):
     assert rank95(principal_components(np.vstack([rows, -rows]))[0]) == rank
 
 
-def test_the_interval_is_students():
+def test_the_interval_over_folds_is_students_widened_for_shared_training_rows():
     values = np.array([0.2, 0.5, 0.4, 0.9, 0.3])
-    expected = stats.ttest_1samp(values, 0).confidence_interval()
-    assert mean_interval(values) == pytest.approx((0.46, expected.low, expected.high))
+    plain = stats.ttest_1samp(values, 0).confidence_interval()
+    # Nadeau and Bengio: the variance is 1/5 + 1/4 of the folds', not 1/5.
+    half = (plain.high - plain.low) / 2 * np.sqrt((1 / 5 + 1 / 4) / (1 / 5))
+    found = Estimate.over_folds(values, 5).row((None, None))
+    assert found == pytest.approx((0.46, 0.46 - half, 0.46 + half))
