@@ -28,6 +28,7 @@ store: store
 datasets:
   sprites: {kind: sprites}
   digits: {kind: digits}
+  cards: {kind: cards}
   dsprites:
     kind: dsprites
     # Past these orientations, the shapes' symmetries make different labels look alike.
@@ -46,6 +47,9 @@ models:
   siglip-b16: {backend: transformers, name: google/siglip-base-patch16-224}
   dinov2-s: {backend: transformers, name: facebook/dinov2-small}
   resnet18: {backend: timm, name: resnet18.a1_in1k}
+  resnet50: {backend: timm, name: resnet50.a1_in1k}
+  vit-b16: {backend: transformers, name: google/vit-base-patch16-224, pooling: cls}
+  siglip2-b16: {backend: transformers, name: google/siglip2-base-patch16-224}
   random-b32: {backend: open_clip, name: ViT-B-32-quickgelu, pretrained: random, control: true}
   pixels: {backend: pixels, size: 16, control: true}
   clip-b32: {backend: open_clip, name: ViT-B-32-quickgelu, pretrained: openai}

@@ -14,6 +14,7 @@ import timm
 import torch
 import yaml
 
+import layouts
 from composcope.files.store import Store
 from composcope.planning.config import load_config
 from planted import additive, grid
@@ -29,6 +30,13 @@ def furnish(folder):
     labels.to_csv(folder / "labels.csv", index=False)
     np.save(folder / "embeddings.npy", additive(labels, noise=0.05))
     np.save(folder / "older.npy", additive(labels, noise=2))
+    for write, name in (
+        (layouts.czsl, "mit-states"),
+        (layouts.waterbirds, "waterbirds"),
+        (layouts.celeba, "celeba"),
+        (layouts.huggingface, "from-the-hub"),
+    ):
+        write(folder / "data" / name)
     (folder / "checkpoints").mkdir()
     torch.save(timm.create_model("resnet18").state_dict(), folder / "checkpoints/epoch_9.pt")
     Store(folder / "store").entry("stage", "key", lambda entry: (entry / "output").touch())

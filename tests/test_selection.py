@@ -4,12 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from composcope.datasets.selection import balanced_sample, select
+from composcope.datasets.sampling import balanced_sample, sample_groups
+from composcope.datasets.selection import select
+from composcope.datasets.source import Source, numbered
 from planted import grid
 
-TABLE = pd.DataFrame(
+LABELS = pd.DataFrame(
     {"n": [*map(str, range(12))], "kind": ["007", "1.0", "NA"] * 4, "z": [*"ab"] * 6}
 )
+TABLE = Source(LABELS, numbered, None)
 
 
 def test_keep_drop_and_thin():
@@ -39,6 +42,7 @@ def test_a_sample_is_seeded_distinct_and_balanced(seed, count):
     rows = balanced_sample(codes, count, np.random.default_rng(seed))
     assert np.array_equal(rows, balanced_sample(codes, count, np.random.default_rng(seed)))
     assert len(set(rows)) == count
+    assert set(balanced_sample(codes, count // 2, np.random.default_rng(seed))) < set(rows)
     assert max(np.ptp(np.bincount(column)) for column in codes[rows].T) <= 2
 
 
@@ -51,9 +55,42 @@ def test_a_sample_is_seeded_distinct_and_balanced(seed, count):
         ({"bin": {"kind": 2}}, "'NA' is no number"),
         ({"bin": {"n": [1, 5, 9]}}, "past its bins' edges"),
         ({"thin": {"z": 3}}, "it has 2 values"),
+        ({"rename": {"z": {"c": "a"}}}, "Unknown value of 'z'"),
+        ({"sample_groups": 2}, "needs `groups`"),
+        ({"sample_groups": 3, "groups": "z"}, "Cannot sample 3 groups from 2"),
         ({"sample": 13}, "Cannot sample 13 images from 12"),
     ],
 )
 def test_a_selection_that_cannot_be_made(settings, cause):
     with pytest.raises(ValueError, match=cause):
         select(TABLE, settings)
+
+
+def test_rename_merges_and_swaps_before_the_other_steps():
+    settings = {"rename": {"kind": {"007": "x", "1": "x"}, "z": {"a": "b", "b": "a"}}}
+    table = select(TABLE, settings)
+    assert table["kind"].tolist() == ["x", "x", "NA"] * 4
+    assert table["z"].tolist() == [*"ba"] * 6
+    assert len(select(TABLE, settings | {"keep": {"kind": ["x"]}})) == 8
+
+
+def test_rename_keeps_a_concepts_own_order():
+    sizes = pd.Categorical(["large", "tiny", "small"] * 4, ["tiny", "small", "large"])
+    source = Source(LABELS.assign(size=sizes), numbered, None)
+    renamed = select(source, {"rename": {"size": {"tiny": "small"}}})["size"]
+    assert list(renamed.cat.categories) == ["small", "large"]
+    assert renamed.tolist() == ["large", "small", "small"] * 4
+
+
+@given(st.integers(0, 10**6), st.integers(3, 30))
+def test_a_sample_of_groups_is_whole_nested_and_balanced(seed, count):
+    # As on the cards, a group has one value of the first concept. One value has most groups.
+    first = np.repeat([0] * 60 + [1] * 10 + [2] * 10, 4)
+    codes, groups = np.column_stack([first, np.arange(320) % 4]), np.arange(320) // 4
+    rows, fewer = (
+        sample_groups(codes, groups, each, np.random.default_rng(seed))
+        for each in (count, count - 1)
+    )
+    assert set(fewer) < set(rows)
+    assert np.unique(groups[rows], return_counts=True)[1].tolist() == [4] * count
+    assert np.ptp(np.bincount(first[rows])) <= 4

@@ -32,7 +32,7 @@ class Inputs:
 
 
 def pair_up(vectors: Vectors, source: Source, selection: DatasetSettings) -> Inputs:
-    table = select(source.labels, selection)
+    table = select(source, selection)
     space, codes = encode_labels(table)
     chosen = table.index.to_numpy()
     ids = {name: [column[row] for row in chosen] for name, column in source.ids.items()}

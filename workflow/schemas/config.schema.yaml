@@ -95,8 +95,13 @@ $defs:
     properties:
       kind: {$ref: "#/$defs/kind"}
       concepts: {$ref: "#/$defs/names", minItems: 2}
-      groups: {$ref: "#/$defs/text"}
-      split: {$ref: "#/$defs/text"}
+      groups: {type: [string, "null"], minLength: 1}
+      split: {type: [string, "null"], minLength: 1}
+      rename:
+        type: object
+        additionalProperties:
+          type: object
+          additionalProperties: {type: [string, number], minLength: 1}
       keep: {$ref: "#/$defs/values"}
       drop: {$ref: "#/$defs/values"}
       bin:
@@ -109,6 +114,7 @@ $defs:
           items: {type: number}
       thin: {type: object, additionalProperties: {type: integer, minimum: 2}}
       sample: {$ref: "#/$defs/count"}
+      sample_groups: {type: integer, minimum: 2}
       seed: {$ref: "#/$defs/seed"}
       url: {type: string, pattern: "^https?://"}
       path: {$ref: "#/$defs/text"}

@@ -21,7 +21,7 @@ def halves(groups: Integers, codes: Integers, rng: np.random.Generator) -> Integ
 
     The groups are dealt out one by one, each to the half that is further behind in its values.
     """
-    counts = _counts_by_group(groups, codes)
+    counts = counts_by_group(groups, codes)
     # As shares of each value's images, so that a rare value weighs as much as a common one.
     shares = csr_array(counts / np.maximum(counts.sum(axis=0), 1))
     order = rng.permutation(shares.shape[0])
@@ -45,7 +45,7 @@ def group_warnings(space: ConceptSpace, codes: Integers, groups: Integers) -> li
         )
     warnings = []
     for name, values, column in zip(space.names, space.values, codes.T, strict=True):
-        groups_each = (_counts_by_group(groups, column[:, None]) > 0).sum(axis=0)
+        groups_each = (counts_by_group(groups, column[:, None]) > 0).sum(axis=0)
         lone = [values[code] for code in np.flatnonzero(groups_each == 1)]
         if len(lone) == len(values):
             raise ValueError(
@@ -61,6 +61,6 @@ def group_warnings(space: ConceptSpace, codes: Integers, groups: Integers) -> li
     return warnings
 
 
-def _counts_by_group(groups: Integers, codes: Integers) -> csr_array:
+def counts_by_group(groups: Integers, codes: Integers) -> csr_array:
     membership = one_hot(groups[:, None], [int(groups.max()) + 1])
     return csr_array(membership.T @ one_hot(codes, (codes.max(axis=0) + 1).tolist()))

@@ -21,6 +21,7 @@ from composcope.concepts.pairs import PairTable
 from composcope.concepts.roles import group_codes
 from composcope.concepts.space import ConceptSpace
 from composcope.files.archive import Archive
+from composcope.files.digests import data_digest
 from composcope.results import Results, combine
 
 _THUMBNAIL = (96, 96)
@@ -81,6 +82,8 @@ def describe_archive(archive: Archive) -> Results:
         Results({}, archive.warnings),
     ]
     if archive.digests:
+        both = [archive.labels.digest(), archive.images_digest()]
+        parts[0].tables["datasets"]["digest"] = data_digest(both)[:16]
         parts += [_duplicates(archive), Results({"examples": _examples(archive)})]
     return combine(parts)
 

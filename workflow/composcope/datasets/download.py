@@ -20,7 +20,7 @@ from composcope.files.digests import data_digest
 from composcope.files.formats import read_json
 from composcope.files.store import Store
 
-_SIGNATURES = (b"PK\x03\x04", b"\x89HDF", b"PAR1")
+_SIGNATURES = (b"PK\x03\x04", b"\x89HDF", b"PAR1", b"\x1f\x8b")
 _ELSEWHERE = "Set `url:` to a mirror, or `path:` to a local copy."
 _HUB_FOLDER = re.compile(r"(.+)/datasets/([^/]+/[^/]+)/resolve/([^/]+)/(.+?)/?")
 _PASSING = (408, 429, 500, 502, 503, 504)
@@ -45,15 +45,18 @@ def local_files(source: Publication, path: Path) -> list[Path]:
 
 
 def verified_digest(path: Path, source: Publication, origin: object, store: Store) -> str:
+    """The file's digest. A folder has none: its reader checks the content."""
+    if path.is_dir():
+        return ""
     with path.open("rb") as file:
         start = file.read(512)
-    if path.suffix != ".csv" and not start.startswith(_SIGNATURES):
+    if path.suffix not in (".csv", ".tar") and not start.startswith(_SIGNATURES):
         page = start.lstrip().startswith(b"<")
         raise ValueError(
             f"{origin} is {'a web page, ' if page else ''}not the {source.title} data."
         )
     digest = store.digest_of(path)
-    if source.sha256 and digest != source.sha256.lower():
+    if source.file_sha256 not in (None, digest):
         raise ValueError(
             f"{origin} has the wrong checksum: {digest}, not {source.sha256}. If it is meant to "
             "differ from the published file, set `sha256:`."
@@ -113,7 +116,7 @@ def _with_listed_members(source: Publication, store: Store, folder: Path) -> Pub
 
 def _intact_copy(stem: Path, source: Publication, store: Store) -> Path | None:
     """A finished download has its digest as its suffix."""
-    for path in stem.parent.glob(f"{stem.name}.{(source.sha256 or '?' * 64).lower()}"):
+    for path in stem.parent.glob(f"{stem.name}.{source.file_sha256 or '?' * 64}"):
         if store.digest_of(path) == path.suffix[1:]:
             return path
         logger.warning("The download %s is damaged; getting it again", path)

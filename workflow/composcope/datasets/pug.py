@@ -1,13 +1,13 @@
 """PUG: Animals, as Parquet files or as the unpacked tar. Labels never come from the row order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from pyarrow.parquet import ParquetFile
 
-from composcope.arrays import Integers
+from composcope.datasets.parquet import stream_images
 from composcope.datasets.source import Source, expect, image_files, numbered
 from composcope.files.tables import read_table
 
@@ -34,22 +34,5 @@ def _parquet(files: Sequence[Path]) -> Source:
             columns = file.schema_arrow.names
             expect({*CONCEPTS, "image"} <= set(columns), path, f"image and {CONCEPTS}", columns)
             tables.append(file.read(CONCEPTS).to_pandas())
-
-    def images(rows: Integers) -> Iterator[bytes]:
-        start = 0
-        for path in files:
-            with ParquetFile(path) as file:
-                for group in range(file.num_row_groups):
-                    stop = start + file.metadata.row_group(group).num_rows
-                    wanted = rows[slice(*np.searchsorted(rows, [start, stop]))] - start
-                    start = stop
-                    if len(wanted):
-                        yield from _group_images(file, group, set(wanted.tolist()))
-
+    images = partial(stream_images, files, "image")
     return Source(pd.concat(tables, ignore_index=True), numbered, images)
-
-
-def _group_images(file: ParquetFile, group: int, wanted: set[int]) -> Iterator[bytes]:
-    batches = file.iter_batches(16, [group], ["image"], use_threads=False)
-    cells = (cell for batch in batches for cell in batch["image"])
-    return (cell["bytes"].as_py() or b"" for row, cell in enumerate(cells) if row in wanted)

@@ -1,6 +1,6 @@
-"""Choose a data set's rows and concepts: keep, drop, bin, thin, then sample."""
+"""Choose a data set's rows and concepts: rename, keep, drop, bin, thin, then sample."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -8,23 +8,26 @@ import numpy as np
 import pandas as pd
 
 from composcope.arrays import Integers
-from composcope.concepts.roles import ROLES
+from composcope.concepts.roles import ROLES, group_codes
 from composcope.concepts.space import encode_column, encode_labels
 from composcope.concepts.spelling import means_no_label
+from composcope.datasets.sampling import balanced_sample, sample_groups
 from composcope.datasets.source import Source
 from composcope.declarations.settings import DatasetSettings
 from composcope.messages import unknown
 
-_CANDIDATES = 32
-
 
 def role_columns(settings: DatasetSettings) -> dict[str, str]:
-    return {role: str(column) for role, column in settings.items() if role in ROLES}
+    return {role: str(column) for role, column in settings.items() if role in ROLES and column}
 
 
 def roles_of(source: Source, settings: DatasetSettings, rows: Integers) -> dict[str, list[str]]:
     """The chosen rows' groups and split."""
-    roles = {role: [column[row] for row in rows] for role, column in source.roles.items()}
+    roles = {
+        role: [column[row] for row in rows]
+        for role, column in source.roles.items()
+        if role not in settings
+    }
     for role, name in role_columns(settings).items():
         values, codes = encode_column(name, source.labels[name].iloc[rows])
         roles[role] = [values[code] for code in codes]
@@ -33,7 +36,7 @@ def roles_of(source: Source, settings: DatasetSettings, rows: Integers) -> dict[
 
 def columns_used(settings: DatasetSettings) -> list[str]:
     """The columns that the settings mention, concepts first."""
-    steps = (settings.get("keep"), settings.get("drop"), settings.get("bin"), settings.get("thin"))
+    steps: list[Any] = [settings.get(step) for step in ("rename", "keep", "drop", "bin", "thin")]
     named = [
         *settings.get("concepts", []),
         *role_columns(settings).values(),
@@ -42,11 +45,14 @@ def columns_used(settings: DatasetSettings) -> list[str]:
     return list(dict.fromkeys(named))
 
 
-def select(table: pd.DataFrame, settings: DatasetSettings) -> pd.DataFrame:
+def select(source: Source, settings: DatasetSettings) -> pd.DataFrame:
     """The chosen rows of the concept columns. The index holds their row numbers."""
+    table = source.labels
     for name in columns_used(settings):
         if name not in table:
             raise unknown("column", name, table.columns)
+    for name, new_names in settings.get("rename", {}).items():
+        table = table.assign(**{name: _renamed(name, table[name], new_names)})
     chosen = np.ones(len(table), dtype=bool)
     for name, wanted in settings.get("keep", {}).items():
         chosen &= _is_among(name, table[name], wanted)
@@ -63,12 +69,32 @@ def select(table: pd.DataFrame, settings: DatasetSettings) -> pd.DataFrame:
             raise ValueError(f"Cannot thin {name!r} to {steps} steps: it has {len(values)} values.")
         table = table[np.isin(codes, np.linspace(0, len(values) - 1, steps).round())]
     fixed = [name for name in columns_used(settings) if table[name].nunique() == 1]
-    concepts = settings.get("concepts") or [name for name in table.columns if name not in fixed]
+    concepts = settings.get("concepts") or [
+        name for name in table.columns if name not in (*fixed, *source.extras)
+    ]
     table = table[[name for name in concepts if name not in role_columns(settings).values()]]
+    rng = np.random.default_rng(settings.get("seed", 0))
+    if "sample_groups" in settings:
+        groups = group_codes(roles_of(source, settings, table.index.to_numpy()))
+        if groups is None:
+            raise ValueError("`sample_groups` needs `groups`. To sample images, use `sample`.")
+        codes = encode_labels(table)[1]
+        table = table.iloc[sample_groups(codes, groups, settings["sample_groups"], rng)]
     if "sample" in settings:
-        rng = np.random.default_rng(settings.get("seed", 0))
         table = table.iloc[balanced_sample(encode_labels(table)[1], settings["sample"], rng)]
     return table
+
+
+def _renamed(name: str, column: "pd.Series[Any]", new_names: Mapping[str, object]) -> Any:
+    """All at once, so that two values can swap names. A column with an order keeps it."""
+    texts = column.astype(object).where(column.notna(), "").map(str)
+    renamed = texts.copy()
+    for old, new in new_names.items():
+        renamed[_is_among(name, column, [old])] = str(new)
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return renamed
+    in_order = renamed.iloc[np.argsort(column.cat.codes.to_numpy(), kind="stable")].unique()
+    return pd.Categorical(renamed, in_order, ordered=True)
 
 
 def _is_among(name: str, column: "pd.Series[Any]", wanted: Sequence[object]) -> Any:
@@ -120,30 +146,3 @@ def _binned(
     labels = [f"{low:.{digits}g} to {high:.{digits}g}" for low, high in pairwise(edges)]
     places = np.searchsorted(edges[1:-1], numbers[codes], side="right")
     return pd.Categorical.from_codes(places, pd.Index(labels), ordered=True)
-
-
-def balanced_sample(codes: Integers, count: int, rng: np.random.Generator) -> Integers:
-    """Ascending rows in which each concept's values are as equally frequent as the data allow.
-
-    Each step serves the value that is furthest behind its share. Of a few of that value's rows,
-    it takes the one whose other values are furthest behind.
-    """
-    if count > len(codes):
-        raise ValueError(f"Cannot sample {count:,} images from {len(codes):,}.")
-    sizes = codes.max(axis=0) + 1
-    cells = codes + np.cumsum([0, *sizes[:-1]])
-    concept_of = np.repeat(np.arange(len(sizes)), sizes)
-    pools = [np.flatnonzero(cells[:, concept] == cell) for cell, concept in enumerate(concept_of)]
-    left = np.array([len(pool) for pool in pools])
-    load, taken = np.zeros(len(pools)), np.zeros(len(codes), dtype=bool)
-    for _ in range(count):
-        cell = int(np.argmin(np.where(left > 0, load, np.inf)))
-        candidates = pools[cell][rng.integers(len(pools[cell]), size=_CANDIDATES)]
-        if not len(candidates := candidates[~taken[candidates]]):
-            pools[cell] = pools[cell][~taken[pools[cell]]]
-            candidates = rng.permutation(pools[cell])[:_CANDIDATES]
-        row = candidates[load[cells[candidates]].sum(axis=1).argmin()]
-        taken[row] = True
-        load[cells[row]] += sizes
-        left[cells[row]] -= 1
-    return np.flatnonzero(taken)

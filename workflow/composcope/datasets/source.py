@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from composcope.arrays import Integers
 from composcope.concepts.identifiers import Ids
 from composcope.files.finding import Finder
 from composcope.files.images import Pixels
+from composcope.messages import listing
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Source:
     their names, the content of `files` and the `recipe`, which therefore form the store's key.
     `watched` are further paths whose change should have the source read again. Ready
     embeddings are matched by `ids`, and `odd_rows` is a hint for when their number differs.
-    `roles` are the data set's own groups, which apply unless the settings name a column.
+    `roles` are the data set's own groups and split, which apply unless the settings say otherwise.
+    `extras` are columns that are concepts only if the settings name them.
     """
 
     labels: pd.DataFrame
@@ -35,6 +37,7 @@ class Source:
     ids: Ids = field(default_factory=dict)
     odd_rows: str = ""
     roles: dict[str, list[str]] = field(default_factory=dict)
+    extras: tuple[str, ...] = ()
 
 
 def image_files(labels: pd.DataFrame, root: Path, names: list[str]) -> Source:
@@ -48,6 +51,24 @@ def image_files(labels: pd.DataFrame, root: Path, names: list[str]) -> Source:
     return Source(
         labels, lambda rows: [names[row] for row in rows], lambda rows: iter(files(rows)), files
     )
+
+
+def with_split(source: Source) -> Source:
+    """Make the column `split` the data set's official split."""
+    roles = source.roles | {"split": source.labels["split"].tolist()}
+    return replace(source, roles=roles, extras=(*source.extras, "split"))
+
+
+def find_in(folder: Path, name: str) -> Path:
+    """A published file, in the folder or one level down, as archives often unpack."""
+    if not folder.is_dir():
+        raise ValueError(f"The folder {folder} does not exist.")
+    found = sorted(folder.glob(name)) or sorted(folder.glob(f"*/{name}"))
+    if len(found) > 1:
+        raise ValueError(f"{folder} holds {listing(map(str, found))}. Set `path` to one's folder.")
+    if not found:
+        raise ValueError(f"The folder {folder} holds no {name}.")
+    return found[0]
 
 
 def expect(holds: bool, path: Path, structure: str, found: object) -> None:

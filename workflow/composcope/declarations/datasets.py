@@ -10,6 +10,7 @@ class Publication:
     """With `members`, `url` is the folder that holds them. `size` is in bytes, and rounded.
 
     `local` has the patterns that a copy in a local folder is looked for by, if not the url's name.
+    With `by_content`, `sha256` is that of the reader's `content_sha256`, and not of a file.
     """
 
     title: str
@@ -19,6 +20,11 @@ class Publication:
     sha256: str | None = None
     members: tuple[str, ...] = ()
     local: tuple[str, ...] = ()
+    by_content: bool = False
+
+    @property
+    def file_sha256(self) -> str | None:
+        return None if self.by_content or not self.sha256 else self.sha256.lower()
 
     @property
     def urls(self) -> list[str]:
@@ -102,6 +108,29 @@ KINDS = {
             ),
         },
     ),
+    "cards": Kind(
+        "datasets.cards:read",
+        keys=("url", "path", "sha256"),
+        publication=Publication(
+            "SET cards",
+            "Apache-2.0. Photographed and labelled by Tom White; SET is a trademark of its owner",
+            "https://github.com/tomwhite/set-game/archive/"
+            "bd047ece2f07e483f39fa41ba1170d9afd9a768c.tar.gz",
+            135_000_000,
+            "a4faab8bd451f26b2187b5243e7844a7d4ee6620fbc3841cfb307ea235efea71",
+            local=("data/train-v2/labelled", "*.tar.gz"),
+            by_content=True,
+        ),
+        prompts={
+            "number": _says(
+                "a photo of a card with {}",
+                words={"1": "one shape", "2": "two shapes", "3": "three shapes"},
+            ),
+            "colour": _says("a photo of a card with {} shapes"),
+            "shading": _says("a photo of a card with {} shapes", words={"empty": "outlined"}),
+            "shape": _says("a photo of a card with {} shapes"),
+        },
+    ),
     "dsprites": Kind(
         "datasets.dsprites:read",
         keys=("url", "path", "sha256"),
@@ -177,6 +206,20 @@ KINDS = {
             "scale": _SIZE,
             "orientation": _says("a room seen at {} degrees"),
         },
+    ),
+    "czsl": Kind(
+        "datasets.czsl:read",
+        required=("path",),
+        prompts={"attribute": _says("a photo of something {}")},
+    ),
+    "waterbirds": Kind(
+        "datasets.spurious:read_waterbirds",
+        required=("path",),
+        prompts={"place": _says("a photo of a bird on {}")},
+    ),
+    "celeba": Kind("datasets.spurious:read_celeba", required=("path",)),
+    "huggingface": Kind(
+        "datasets.huggingface:read", keys=("image_column", "bits", "frame"), required=("path",)
     ),
     "table": Kind(
         "datasets.table:read_images",

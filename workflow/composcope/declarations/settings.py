@@ -17,13 +17,15 @@ class Prompts(TypedDict, total=False):
 class DatasetSettings(TypedDict, total=False):
     kind: str
     concepts: list[str]
-    groups: str
-    split: str
+    groups: str | None
+    split: str | None
+    rename: dict[str, dict[str, Any]]
     keep: dict[str, list[Any]]
     drop: dict[str, list[Any]]
     bin: dict[str, int | list[float]]
     thin: dict[str, int]
     sample: int
+    sample_groups: int
     seed: int
     url: str
     path: str

@@ -21,5 +21,11 @@ def run(job: Job, dataset: DatasetSettings) -> None:
         job.watch(digests)
         job.uses(digests)
     # Checks the structure now, on the machine that could fetch the files again.
-    read_source(dataset, list(digests))
+    try:
+        read_source(dataset, list(digests))
+    except ValueError:
+        if source.by_content and "path" not in dataset:
+            for path in digests:
+                path.unlink()
+        raise
     write_json(job.path("output"), {str(path): digest for path, digest in digests.items()})

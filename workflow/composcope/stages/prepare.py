@@ -32,7 +32,7 @@ def run(job: Job, dataset: DatasetSettings) -> None:
     if "labels" in dataset:
         job.watch([Path(dataset["labels"])])
     source = read_source(dataset, [Path(path) for path in published])
-    table = select(source.labels, dataset)
+    table = select(source, dataset)
     rows = table.index.to_numpy()
     labels = Labels(*encode_labels(table), source.names(rows), roles_of(source, dataset, rows))
     check_for_benchmark(labels.roles)
@@ -55,7 +55,7 @@ def run(job: Job, dataset: DatasetSettings) -> None:
     def build(folder: Path) -> None:
         # The download's digests are in the key, and may have been taken hours ago.
         for path, digest in published.items():
-            if job.store.digest_of(Path(path)) != digest:
+            if digest and job.store.digest_of(Path(path)) != digest:
                 raise changed_while_read(path)
         images = source.images(rows) if source.images else None
         write_archive(
