@@ -102,3 +102,32 @@ def matched(assigned: Integers, truth: Integers) -> Integers:
     entries, shapes = linear_sum_assignment(counts, maximize=True)
     names[entries] = shapes
     return names[assigned]
+
+
+def spheres(dimension: int, concentric: bool, rng: np.random.Generator) -> list[Shape]:
+    """Four spheres, of radius 1 to 4."""
+    shapes: list[Shape] = [partial(sphere, radius, dimension=dimension) for radius in (1, 2, 3, 4)]
+    return shapes if concentric else [placed(shape, dimension, rng) for shape in shapes]
+
+
+def linked_circles(rng: np.random.Generator) -> list[Shape]:
+    """A chain of three in space. The outer two lie in one plane."""
+    turn = np.linalg.qr(rng.normal(size=(3, 3)))[0]
+
+    def link(index: int, count: int, rng: np.random.Generator) -> Floats:
+        points = circle(1, count, rng) @ np.eye(3)[[0, 1 + index % 2]]
+        return np.asarray((points + np.array([1.3 * index, 0, 0])) @ turn)
+
+    return [partial(link, index) for index in range(3)]
+
+
+def closed_curves(dimension: int, rng: np.random.Generator) -> list[Shape]:
+    """Three random sums of sines and cosines, with one, two and three harmonics."""
+
+    def curve(amplitudes: Floats, count: int, rng: np.random.Generator) -> Floats:
+        angles = rng.uniform(0, 2 * np.pi, count)
+        waves = [arc(k * angles) / k for k in range(1, len(amplitudes) // 2 + 1)]
+        return np.asarray(amplitudes[0] / 3 + np.hstack(waves) @ amplitudes[1:])
+
+    scale = 1 / np.sqrt(dimension)
+    return [partial(curve, rng.normal(0, scale, (2 * k + 1, dimension))) for k in (1, 2, 3)]

@@ -25,6 +25,10 @@ VERSIONS = {
 }
 
 
+# Versions that only files with newer features have. All others stay readable by older releases.
+_NEWEST = VERSIONS | {"signature": 2}
+
+
 def header(kind: str) -> dict[str, Any]:
     return {"format": f"composcope-{kind}", "format_version": VERSIONS[kind]}
 
@@ -32,10 +36,10 @@ def header(kind: str) -> dict[str, Any]:
 def check_header(found: Mapping[str, Any], kind: str, path: Path) -> None:
     if found.get("format") != f"composcope-{kind}":
         raise ValueError(f"{path} is not a composcope {kind} file.")
-    if found["format_version"] > VERSIONS[kind]:
+    if found["format_version"] > _NEWEST[kind]:
         raise ValueError(
             f"{path} comes from a newer release of composcope ({kind} format "
-            f"{found['format_version']}; this release reads up to {VERSIONS[kind]}). Upgrade it."
+            f"{found['format_version']}; this release reads up to {_NEWEST[kind]}). Upgrade it."
         )
 
 

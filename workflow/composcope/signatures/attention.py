@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from composcope.arrays import Floats, Integers
 from composcope.signatures.features import MAX_FEATURES, as_points, feature_count, monomials
 
-_QUERIES_AT_ONCE = 32
+_CHUNK = 64
 _CUT_OFF = 1e-3
 
 
@@ -30,23 +30,29 @@ class AttentionStack:
     def feed(self, points: ArrayLike) -> list[Integers]:
         """Take (N, d) points in order. Returns, for each layer, the (N, top_k) positions in the
         stream that each one attended to, best first, with −1 while the store is too empty."""
-        return self._pass(self._lifted(points), 1, keep=True)
+        return self._stream(self._checked(points), 1, keep=True, lift=True)
 
     def store(self, points: ArrayLike) -> None:
         """`feed`, without the top layer's attention, which is the costliest and changes nothing."""
-        self._pass(self._lifted(points), 1, keep=True, attend_at_top=False)
+        for chunk in _chunks(self._checked(points)):
+            self._pass(monomials(chunk, self.degree), 1, keep=True, attend_at_top=False)
 
     def query(self, vectors: ArrayLike, layer: int) -> list[Integers]:
         """What `feed` returns from `layer` up, for vectors of that layer, which are not stored."""
-        return self._pass(as_points(vectors, self.stored(layer).shape[1]), layer, keep=False)
+        checked = as_points(vectors, self._store_of(layer).vectors.shape[1])
+        return self._stream(checked, layer, keep=False, lift=False)
 
     def stored(self, layer: int) -> Floats:
         """A layer's vectors, oldest first. Layers count from 1."""
+        store = self._store_of(layer)
+        return store.vectors[max(0, store.end - store.capacity) : store.end].copy()
+
+    def _store_of(self, layer: int) -> "_Store":
         if not 1 <= layer <= len(self._stores):
             raise ValueError(f"The layers run from 1 to {len(self._stores)}, not to {layer}.")
-        return self._stores[layer - 1].vectors
+        return self._stores[layer - 1]
 
-    def _lifted(self, points: ArrayLike) -> Floats:
+    def _checked(self, points: ArrayLike) -> Floats:
         checked = as_points(points, self._dimension)
         width = feature_count(checked.shape[1], self.degree)
         for layer in range(2, len(self._stores) + 1):
@@ -56,7 +62,14 @@ class AttentionStack:
                     "Use fewer layers, a lower degree, or a random projection of the points."
                 )
         self._dimension = checked.shape[1]
-        return monomials(checked, self.degree)
+        return checked
+
+    def _stream(self, rows: Floats, first: int, keep: bool, lift: bool) -> list[Integers]:
+        parts = [
+            self._pass(monomials(chunk, self.degree) if lift else chunk, first, keep)
+            for chunk in _chunks(rows)
+        ]
+        return [np.vstack(layer) for layer in zip(*parts, strict=True)]
 
     def _pass(
         self, vectors: Floats, first: int, keep: bool, attend_at_top: bool = True
@@ -64,54 +77,79 @@ class AttentionStack:
         attended = []
         for layer, store in enumerate(self._stores[first - 1 :], start=first):
             at_top = layer == len(self._stores)
-            pool = np.vstack([store.vectors, vectors]) if len(store.vectors) else vectors
-            old, oldest = len(store.vectors), store.seen - len(store.vectors)
+            store.stage(vectors)
             if attend_at_top or not at_top:
-                ends = old + np.arange(len(vectors)) * keep
-                best = _best_matches(pool, old, ends, store.capacity, self.top_k)
-                attended.append(np.where(best < 0, -1, best + oldest))
-            if keep:
-                store.vectors, store.seen = pool[-store.capacity :], store.seen + len(vectors)
+                best = store.best_matches(len(vectors), self.top_k, see_each_other=keep)
+                attended.append(np.where(best < 0, -1, best + store.dropped))
+            store.end += len(vectors) * keep
             if not at_top:
                 # Rows of zeros stand for missing matches, and change no null space.
-                groups = np.concatenate(
-                    [vectors[:, None], pool[best] * (best >= 0)[..., None]], axis=1
-                )
+                matches = np.where((best >= 0)[..., None], store.vectors[best], 0)
+                groups = np.concatenate([vectors[:, None], matches], axis=1)
                 vectors = _last_direction(groups) if layer == 1 else _null_projectors(groups)
         return attended
 
 
+def _chunks(rows: Floats) -> list[Floats]:
+    return np.split(rows, range(_CHUNK, len(rows), _CHUNK))
+
+
 class _Store:
+    """The stream's last `capacity` vectors lie before row `end`. Each is normalised only once."""
+
     def __init__(self, capacity: int) -> None:
-        self.capacity, self.seen = capacity, 0
+        self.capacity, self.end, self.dropped = capacity, 0, 0
         self.vectors: Floats = np.empty((0, 0))
+        self._units: Floats = np.empty((0, 0))
+        self._inverse_lengths: Floats = np.empty(0)
 
+    def stage(self, vectors: Floats) -> None:
+        """Put vectors after the stored ones. They are stored once `end` moves past them."""
+        if self.end + len(vectors) > len(self.vectors) or not self.vectors.shape[1]:
+            self._make_room(vectors.shape[1])
+        rows = slice(self.end, self.end + len(vectors))
+        # On this grid every partial sum of a dot product is exact in float64, so near-ties fall the
+        # same way however BLAS orders the work for a batch.
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+        units = np.rint(vectors * (2.0**25 / np.maximum(lengths, 1e-100))[:, None])
+        self.vectors[rows], self._units[rows] = vectors, units
+        self._inverse_lengths[rows] = 1 / np.sqrt(
+            np.maximum(np.einsum("ij,ij->i", units, units), 1)
+        )
 
-def _best_matches(
-    pool: Floats, first_query: int, ends: Integers, window: int, count: int
-) -> Integers:
-    """For each query in the pool, the best rows by cosine among the `window` before its end."""
-    # On this grid every partial sum of a dot product is exact in float64, so near-ties fall the
-    # same way however BLAS orders the work for a batch.
-    lengths = np.sqrt(np.einsum("ij,ij->i", pool, pool))
-    units = np.rint(pool * (2.0**25 / np.maximum(lengths, 1e-100))[:, None])
-    inverse = 1 / np.sqrt(np.maximum(np.einsum("ij,ij->i", units, units), 1))
-    best = np.full((len(ends), count), -1)
-    for start in range(0, len(ends), _QUERIES_AT_ONCE):
-        own = ends[start : start + _QUERIES_AT_ONCE]
-        low, high = max(0, own[0] - window), own[-1]
-        if high == low:
-            continue
-        scores = units[first_query + start :][: len(own)] @ units[low:high].T
-        scores *= inverse[low:high]
-        for row, end in enumerate(own):
-            scores[row, : max(0, end - window - low)] = scores[row, end - low :] = -np.inf
-        rows = np.arange(len(own))
-        for place in range(count):
-            columns = scores.argmax(axis=1)
-            best[start + rows, place] = np.where(scores[rows, columns] > -np.inf, columns + low, -1)
-            scores[rows, columns] = -np.inf
-    return best
+    def best_matches(self, staged: int, count: int, see_each_other: bool) -> Integers:
+        """For each staged vector, the best rows by cosine among the `capacity` before it."""
+        ends = self.end + np.arange(staged) * see_each_other
+        best = np.full((staged, count), -1)
+        low, high = max(0, self.end - self.capacity), ends.max(initial=0)
+        if high > low:
+            scores = self._units[self.end : self.end + staged] @ self._units[low:high].T
+            scores *= self._inverse_lengths[low:high]
+            for row, end in enumerate(ends):
+                scores[row, : max(0, end - self.capacity - low)] = scores[
+                    row, end - low :
+                ] = -np.inf
+            rows = np.arange(staged)
+            for place in range(count):
+                columns = scores.argmax(axis=1)
+                best[:, place] = np.where(scores[rows, columns] > -np.inf, columns + low, -1)
+                scores[rows, columns] = -np.inf
+        return best
+
+    def _make_room(self, width: int) -> None:
+        """Drop what has left the window. Spare rows keep this rare."""
+        kept = min(self.end, self.capacity)
+        spare = _CHUNK + (kept // 4 if kept == self.capacity else min(kept, self.capacity - kept))
+
+        def moved(array: Floats, *shape: int) -> Floats:
+            result = np.empty((kept + spare, *shape))
+            if kept:
+                result[:kept] = array[self.end - kept : self.end]
+            return result
+
+        self.vectors, self._units = moved(self.vectors, width), moved(self._units, width)
+        self._inverse_lengths = moved(self._inverse_lengths)
+        self.dropped, self.end = self.dropped + self.end - kept, kept
 
 
 def _last_direction(groups: Floats) -> Floats:

@@ -1,21 +1,21 @@
 """Discover concepts in unlabelled, mixed, noisy points."""
 
+import warnings
 from dataclasses import dataclass, field
-from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from composcope.arrays import Floats, Integers
-from composcope.signatures.features import as_points, feature_count, gradients
-from composcope.signatures.growing import Cloud, Surface
+from composcope.signatures.chance import REACH
+from composcope.signatures.features import as_points, monomial_count, monomials
 from composcope.signatures.hierarchy import Family
 from composcope.signatures.moments import Frame, Moments
-from composcope.signatures.separating import REACH, Separation, nearest
-from composcope.signatures.signature import Signature, _Rule
-
-# Three signatures of a pencil span all of its projectors, so it takes a fourth to confirm one.
-_PENCIL_RANK = 3
+from composcope.signatures.pencils import PENCIL_RANK
+from composcope.signatures.search import Search
+from composcope.signatures.signature import Signature, _Anchor, _Rule
+from composcope.signatures.thin import MOST_RANK
+from composcope.signatures.varieties import MOST_FEATURES, Variety
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,20 +24,24 @@ class Dictionary:
 
     signatures: list[Signature]
     families: list[Family]
+    _varieties: list[Variety] = field(repr=False)
     _dimension: int = field(repr=False)
-    _reach: float = field(repr=False)
+    _noise: float = field(repr=False)
+
+    @property
+    def dimensions(self) -> list[int]:
+        """Of each signature's shape: 1 for a curve, 2 for a surface, and so on."""
+        return [variety.dimension for variety in self._varieties]
 
     def assign(self, points: ArrayLike) -> Integers:
         """For each of (N, d) points, its signature's index, or −1 where none fits."""
-        checked = as_points(points, self._dimension)
-        distances = [signature.distance(checked) for signature in self.signatures]
-        return nearest(distances, len(checked), self._reach)
+        return _owners(self._varieties, as_points(points, self._dimension), self._noise)
 
 
 def discover(
     points: ArrayLike, degree: int = 2, noise: float = 0.0, *, min_points: int = 20, seed: int = 0
 ) -> Dictionary:
-    """Find the curves (in the plane) or hypersurfaces on which (N, d) points lie.
+    """Find the curves, surfaces and other shapes on which (N, d) points lie.
 
     Parameters
     ----------
@@ -47,79 +51,73 @@ def discover(
     seed : of the random starting points.
     """
     checked = as_points(points)
-    feature_count(checked.shape[1], degree)
+    monomial_count(checked.shape[1], degree)
     if not 0 <= noise < np.inf:
         raise ValueError(f"The noise is a standard deviation, and cannot be {noise}.")
-    if len(checked) < (needed := max(min_points, 2 * checked.shape[1] + 2)):
+    if len(checked) < (needed := max(min_points, min(2 * checked.shape[1] + 2, MOST_RANK))):
         raise ValueError(f"Too few points: {len(checked)}, and an entry needs {needed}.")
-    frame = Frame.of(checked)
     rounding = float(np.finfo(checked.dtype).eps * np.abs(checked).max())
-    noise = max(noise, rounding, 1e-8 * frame.scale)
+    noise = max(noise, rounding, 1e-8 * Frame.of(checked).scale)
     # A repeated point confirms nothing.
     distinct = np.unique(checked, axis=0)
-    cloud = Cloud(frame.apply(distinct), degree, noise / frame.scale)
-    surfaces = Separation(cloud, min_points, np.random.default_rng(seed)).run()
-    surfaces.sort(key=lambda surface: -surface.support)
-    signatures = [_signature(surface, distinct, frame) for surface in surfaces]
-    families = [
-        Family([signatures[index] for index in pencil], rank=_PENCIL_RANK)
-        for pencil in _pencils(cloud, surfaces)
-    ]
-    return Dictionary(signatures, families, checked.shape[1], REACH * noise)
-
-
-def _signature(surface: Surface, points: Floats, frame: Frame) -> Signature:
-    """With the polynomial that minimises distances, which beats the SVD's on noisy points."""
-    moments = Moments.of(points[surface.members], surface.degree)
-    polynomial = frame.substitution(moments.frame, surface.degree).T @ surface.coefficients
-    basis = polynomial[:, None] / np.linalg.norm(polynomial)
-    return Signature(surface.degree, moments.frame, basis, None, moments, _Rule(nullity=1))
-
-
-def _pencils(cloud: Cloud, surfaces: list[Surface]) -> list[list[int]]:
-    """Sets of four or more surfaces whose polynomials are all blends of the same two."""
-    found: list[list[int]] = []
-    for degree in sorted({surface.degree for surface in surfaces}):
-        own = {index: each for index, each in enumerate(surfaces) if each.degree == degree}
-        pencil = _Pencils(cloud, own, degree)
-        tried: list[list[int]] = []
-        for pair in combinations(own, 2):
-            if not any(set(pair) <= set(members) for members in tried):
-                members = pencil.members(list(pair))
-                tried.append(pencil.members(members) if len(members) > 2 else members)
-        for members in sorted(tried, key=len, reverse=True):
-            if len(members) > _PENCIL_RANK and not any(
-                len({*members} & {*other}) > 1 for other in found
-            ):
-                found.append(members)
-    return found
-
-
-class _Pencils:
-    """Judges by the points, not the coefficients, which noise leaves loose on a short arc."""
-
-    def __init__(self, cloud: Cloud, surfaces: dict[int, Surface], degree: int) -> None:
-        self._surfaces, self._noise = surfaces, cloud.noise
-        size = cloud.size(degree)
-        values, slopes = [], []
-        for surface in surfaces.values():
-            features = cloud.features[surface.members, :size]
-            steep = gradients(features, np.eye(size), cloud.dimension, degree).reshape(-1, size)
-            values.append(np.linalg.qr(features, mode="r"))
-            slopes.append(steep.T @ steep)
-        self._values, self._slopes = np.array(values), np.array(slopes)
-
-    def members(self, seeds: list[int]) -> list[int]:
-        """The surfaces that some blend of the seeds' best plane fits to within the noise."""
-        polynomials = np.array([self._surfaces[index].coefficients for index in seeds])
-        polynomials /= np.linalg.norm(polynomials, axis=1, keepdims=True)
-        plane = np.linalg.svd(polynomials, full_matrices=False)[2][:2].T
-        whitening = np.linalg.inv(
-            np.linalg.cholesky(plane.T @ self._slopes @ plane + 1e-12 * np.eye(2))
+    search = Search(degree, min_points, np.random.default_rng(seed))
+    enough = len(distinct) >= min_points
+    entries = search.run(distinct.astype(np.float64), noise) if enough else []
+    for count, rank in search.unsearched:
+        limit = (
+            f"{count:,} points lie on no shape that spans {MOST_RANK} dimensions or fewer. They "
+            f"span {rank}, where a hypersurface of degree {degree} has "
+            f"{monomial_count(rank, degree):,} coefficients, and the limit is {MOST_FEATURES}. "
+            "Raise `noise` if it is too low, lower the degree, or keep only the points' leading "
+            "principal components."
         )
-        misfits = np.linalg.svd(self._values @ plane @ whitening.mT, compute_uv=False)[:, -1]
-        return [
-            index
-            for index, misfit in zip(self._surfaces, misfits, strict=True)
-            if misfit <= 1.5 * self._noise
-        ]
+        if not entries:
+            raise ValueError(limit)
+        if count > len(distinct) / 4:
+            warnings.warn(limit, stacklevel=2)
+
+    owners = _owners([entry.variety for entry in entries], distinct, noise)
+    counts = np.bincount(owners + 1, minlength=len(entries) + 1)[1:]
+    kept = [index for index in np.argsort(-counts, kind="stable") if counts[index]]
+    signatures = [_signature(entries[index].variety, distinct[owners == index]) for index in kept]
+    members: dict[int, list[Signature]] = {}
+    for index, signature in zip(kept, signatures, strict=True):
+        if (family := entries[index].family) is not None:
+            members.setdefault(id(family), []).append(signature)
+    families = [
+        Family(each, rank=PENCIL_RANK) for each in members.values() if len(each) > PENCIL_RANK
+    ]
+    varieties = [entries[index].variety for index in kept]
+    return Dictionary(signatures, families, varieties, checked.shape[1], noise)
+
+
+def _owners(varieties: list[Variety], points: Floats, noise: float) -> Integers:
+    """The nearest shape within reach. A curve goes before a surface that holds it."""
+    costs = [np.full(len(points), np.inf)]
+    for variety in varieties:
+        offsets = variety.offsets(points, noise, REACH)
+        costs.append(np.where(offsets < 1, variety.dimension + offsets, np.inf))
+    return np.asarray(np.argmin(costs, axis=0) - 1)
+
+
+def _signature(variety: Variety, members: Floats) -> Signature:
+    """With the polynomials that minimise distances, which beat the SVD's on noisy points."""
+    flat, degree = variety.flat, variety.degree
+    projection = anchor = None
+    if monomial_count(members.shape[1], degree) > MOST_FEATURES:
+        projection, anchor = flat.axes, _Anchor.of(members, flat.origin, flat.axes)
+
+    def projected(points: Floats) -> Floats:
+        return points if projection is None else points @ projection
+
+    moments = Moments.of(projected(members), degree)
+    # A polynomial belongs if, on the flat, it equals a blend of the variety's own. Points that are
+    # spread over the flat show what each monomial equals there.
+    size, count = variety.polynomials.shape
+    probes = np.random.default_rng(0).normal(size=(3 * size, flat.rank))
+    on_flat = monomials(moments.frame.apply(projected(flat.points(probes))), degree)
+    restricted = np.linalg.lstsq(monomials(probes, degree), on_flat)[0]
+    others = np.linalg.qr(variety.polynomials, mode="complete")[0][:, count:]
+    basis = np.linalg.svd(others.T @ restricted)[2][size - count :].T
+    rule = _Rule(nullity=basis.shape[1])
+    return Signature(degree, moments.frame, basis, projection, moments, rule, anchor)

@@ -13,11 +13,15 @@ from composcope.arrays import Floats, Integers
 MAX_FEATURES = 5000
 
 
-def feature_count(dimension: int, degree: int) -> int:
-    """C(dimension + degree, degree), refused if it is over the limit."""
+def monomial_count(dimension: int, degree: int) -> int:
     if not isinstance(degree, Integral) or int(degree) < 1:
         raise ValueError(f"The degree must be a whole number from 1, not {degree!r}.")
-    count = math.comb(dimension + degree, degree)
+    return math.comb(dimension + degree, degree)
+
+
+def feature_count(dimension: int, degree: int) -> int:
+    """The number of monomials, refused if it is over the limit."""
+    count = monomial_count(dimension, degree)
     if count > MAX_FEATURES:
         raise ValueError(
             f"{dimension} dimensions at degree {degree} make {count:,} features; the limit is "
@@ -76,6 +80,16 @@ def gradients(features: Floats, polynomials: Floats, dimension: int, degree: int
     """The (d, N, k) partial derivatives of (m, k) polynomials at points with (N, m) features."""
     raised, exponents = products(dimension, degree)
     return np.asarray(features[:, : raised.shape[1]] @ (polynomials[raised] * exponents[..., None]))
+
+
+def gradient_gram(features: Floats, dimension: int, degree: int) -> Floats:
+    """The (m, m) matrix G for which wᵀGw is the sum of w's squared gradients over the points."""
+    raised, exponents = products(dimension, degree)
+    lower = features[:, : raised.shape[1]]
+    moments, gram = lower.T @ lower, np.zeros((features.shape[1],) * 2)
+    for columns, powers in zip(raised, exponents, strict=True):
+        gram[np.ix_(columns, columns)] += moments * np.outer(powers, powers)
+    return gram
 
 
 def substitution(factor: float, offset: Floats, degree: int) -> Floats:

@@ -1,16 +1,17 @@
 """Find one hypersurface among mixed points: start from a patch, and grow as far as the fit can
 be trusted."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from composcope.arrays import Floats, Integers, Mask
+from composcope.signatures.chance import BAND
 from composcope.signatures.features import feature_count, gradients, monomials, products
-
-BAND = 3.0
-"""Points within this many standard deviations of the noise lie on a surface."""
+from composcope.signatures.varieties import closest_polynomials
 
 # A fit may claim a point if its own variance there is at most this many times the noise's,
 _MOST_LEVERAGE = 9.0
@@ -21,6 +22,10 @@ _STRIDE = 1.4
 _SAFE_ERROR = 1e-4
 _MINIMAL_SETS = 60
 _PATIENCE = 3
+# From this many dimensions, near neighbours are often on other surfaces, and patches fail.
+_MANY_DIMENSIONS = 4
+_MOST_FOR_A_PATCH = 25
+_KEPT_PER_STEP = 0.8
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,11 @@ class Cloud:
     def squared_gaps(self, point: Floats) -> Floats:
         offsets = self.points - point
         return np.asarray(np.einsum("ij,ij->i", offsets, offsets))
+
+    def core(self, surface: Surface) -> Mask:
+        """The members, without far-off points that merely lie where the surface goes on."""
+        gaps = self.squared_gaps(np.median(self.points[surface.members], axis=0))
+        return surface.members & (gaps <= np.quantile(gaps[surface.members], 0.9))
 
     def gain(self, surface: Surface, among: Mask) -> float:
         """Points held, each counting less the further off it is, less the parameters."""
@@ -130,6 +140,37 @@ class Cloud:
         distances[rows] = local[:, best]
         return Surface(degree, candidates[:, best], distances <= BAND * self.noise, distances)
 
+    def narrowed(self, members: Mask, free: Mask, fit: Callable[[Mask], Surface]) -> Surface:
+        """Fit a mixed set, keep fewer of the points nearest to the fit, and so on, until all that
+        are kept lie on it."""
+        surface, count = fit(members), int(members.sum())
+        while True:
+            distances = np.where(free, surface.distances, np.inf)
+            count = int(_KEPT_PER_STEP * count)
+            limit = np.partition(distances, count)[count]
+            if limit <= BAND * self.noise or count < max(self.size(surface.degree), 12):
+                return replace(surface, members=distances <= BAND * self.noise)
+            surface = fit(distances <= limit)
+
+    def sphere(self, members: Mask) -> Surface:
+        """The least-squares sphere. Its few coefficients cannot bend to fit a mixture."""
+        linear, squares = self.features[:, : self.dimension + 1], (self.points**2).sum(axis=1)
+        fitted = np.linalg.lstsq(linear[members], squares[members])[0]
+        coefficients = np.zeros(self.size(2))
+        coefficients[: len(fitted)] = -fitted
+        coefficients[products(self.dimension, 2)[0].diagonal(1)] = 1
+        return self._surface(2, coefficients, members)
+
+    def closest(self, members: Mask, degree: int) -> Surface:
+        features = self.features[members, : self.size(degree)]
+        polynomials = closest_polynomials(features, self.dimension, degree)[1]
+        return self._surface(degree, polynomials[:, 0], members)
+
+    def _surface(self, degree: int, coefficients: Floats, members: Mask) -> Surface:
+        steepness = np.maximum((self.slopes(degree, coefficients) ** 2).sum(axis=0), 1e-60)
+        values = self.features[:, : len(coefficients)] @ coefficients
+        return Surface(degree, coefficients, members, np.abs(values) / np.sqrt(steepness))
+
     def proposals(
         self, around: Mask, free: Mask, degree: int, rng: np.random.Generator
     ) -> list[Surface]:
@@ -137,16 +178,33 @@ class Cloud:
         rows = np.flatnonzero(free)
         gaps = self.squared_gaps(self.points[rng.choice(np.flatnonzero(around))])[rows]
         nearest = rows[gaps.argsort()[: self.size(degree) * rng.choice([3, 6, 15])]]
+        many = self.dimension >= _MANY_DIMENSIONS
+        if many:
+            outwards = rows[(_depths(self.points[rows]) if rng.random() < 0.5 else gaps).argsort()]
         found: list[Surface] = []
         lower: list[Surface] = []
         for each in range(1, degree + 1):
             if len(nearest) <= self.size(each):
                 break
             # A curved surface is best entered from a flat piece of it, where noise hides the bend.
-            starts = [self.patch(nearest, each, rng), *lower]
+            hopeless = many and self.size(each) > _MOST_FOR_A_PATCH
+            starts = [] if hopeless else [self.patch(nearest, each, rng), *lower]
+            if many:
+                ball = np.zeros_like(free)
+                ball[outwards[: int(self.size(each) * rng.choice([2, 2.5, 4, 15]))]] = True
+                starts.append(self.narrowed(ball, free, partial(self.closest, degree=each)))
+                if each == 2:
+                    starts.append(self.narrowed(ball, free, self.sphere))
             grown = [
                 self.grow(start, each, free) for start in starts if start.support > self.size(each)
             ]
             lower = sorted(grown, key=lambda surface: surface.support)[-1:]
             found += grown
         return found
+
+
+def _depths(points: Floats) -> Floats:
+    """Squared Mahalanobis distances from the mean. Of nested shells, the innermost has the
+    least."""
+    whitened = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)[0]
+    return np.asarray((whitened**2).sum(axis=1))

@@ -6,21 +6,14 @@ import numpy as np
 from scipy.special import bdtrc
 
 from composcope.arrays import Floats, Integers, Mask
-from composcope.signatures.growing import BAND, Cloud, Surface
-
-REACH = 4.0
-"""A point further than this many standard deviations from every surface belongs to none."""
+from composcope.signatures.chance import BAND, REACH, beyond_chance
+from composcope.signatures.growing import Cloud, Surface
 
 _SEEDS_A_ROUND = 3
 _PATIENCE = 12
 _ROUNDS = 3
 # Very small, since a search tries very many surfaces.
 _MOST_LUCK = 1e-8
-
-
-def nearest(distances: list[Floats], count: int, limit: float) -> Integers:
-    """The index of each point's nearest surface, or −1 where none is within the limit."""
-    return np.asarray(np.argmin([np.full(count, limit), *distances], axis=0) - 1)
 
 
 class Separation:
@@ -40,6 +33,11 @@ class Separation:
             if len(surfaces) == len(before) or self.cloud.is_exact:
                 break
         return surfaces
+
+    def glimpses_any(self) -> bool:
+        """A quick look, for points that most likely hold no surface."""
+        everything, degree = self._everything, self.cloud.degree
+        return any(self._best_proposal(everything, everything, degree) for _ in range(2))
 
     def _simplify(self, surfaces: list[Surface]) -> list[Surface]:
         return [piece for surface in surfaces for piece in self._simplest(surface)]
@@ -74,8 +72,9 @@ class Separation:
         return max(proposals, key=lambda surface: self.cloud.gain(surface, free), default=None)
 
     def _owners(self, surfaces: list[Surface]) -> Integers:
-        distances = [surface.distances for surface in surfaces]
-        return nearest(distances, len(self._everything), REACH * self.cloud.noise)
+        """The index of each point's nearest surface, or −1 where none is within reach."""
+        reach = np.full(len(self._everything), REACH * self.cloud.noise)
+        return np.asarray(np.argmin([reach, *(each.distances for each in surfaces)], axis=0) - 1)
 
     def _needed(self, degree: int) -> int:
         """The points that define a surface confirm nothing."""
@@ -100,7 +99,8 @@ class Separation:
         # With no surface there, a quarter of the points within four bands would lie in the first.
         confirming = on - self.cloud.size(surface.degree)
         luck = bdtrc(confirming - 1, confirming + (off <= 4 * BAND).sum() - on, 0.25)
-        return bool(enough and on > 3 * beside and luck < _MOST_LUCK)
+        dense = enough and on > 3 * beside and luck < _MOST_LUCK
+        return bool(dense) and beyond_chance(off / BAND, self.cloud.size(surface.degree) - 1)
 
     def _settle(self, surfaces: list[Surface]) -> list[Surface]:
         """Give each point to its nearest surface and refit; drop those that became needless."""
@@ -154,13 +154,11 @@ class Separation:
                 merged.append(surface)
         return merged
 
-    def _core(self, surface: Surface) -> Mask:
-        """The members, less far-off points that merely lie where the surface goes on."""
-        gaps = self.cloud.squared_gaps(np.median(self.cloud.points[surface.members], axis=0))
-        return surface.members & (gaps <= np.quantile(gaps[surface.members], 0.9))
-
     def _joined(self, first: Surface, second: Surface) -> Surface | None:
-        degree, cores = max(first.degree, second.degree), [self._core(first), self._core(second)]
+        degree, cores = (
+            max(first.degree, second.degree),
+            [self.cloud.core(first), self.cloud.core(second)],
+        )
         both = members = cores[0] | cores[1]
         # The two pieces' normals need not agree in sign, so the guide is a plain algebraic fit.
         features = self.cloud.features[both, : self.cloud.size(degree)]

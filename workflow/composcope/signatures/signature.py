@@ -48,6 +48,25 @@ class _Rule:
         return directions[:, rank:]
 
 
+@dataclass(frozen=True)
+class _Anchor:
+    """Confines a projected signature to the flat through `origin`, along the projection's axes.
+
+    `misfit` is the fitted points' root mean square distance from that flat.
+    """
+
+    origin: Floats
+    misfit: float
+
+    @classmethod
+    def of(cls, points: Floats, origin: Floats, axes: Floats) -> "_Anchor":
+        return cls(origin, float(np.sqrt(cls(origin, 0).squares(points, axes).mean())))
+
+    def squares(self, points: Floats, axes: Floats) -> Floats:
+        offsets = points - self.origin
+        return np.asarray(((offsets - offsets @ axes @ axes.T) ** 2).sum(axis=1))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Signature:
     """The null space of a set of points' moment matrix. Make one with `fit` or `load`.
@@ -62,6 +81,7 @@ class Signature:
     _projection: Floats | None = None
     _moments: Moments | None = None
     _rule: _Rule = _Rule()
+    _anchor: _Anchor | None = None
 
     @classmethod
     def fit(
@@ -147,14 +167,15 @@ class Signature:
         def of_block(block: Floats) -> Floats:
             lifted = monomials(self._frame.apply(block), self.degree)
             values, slopes = self._squares(lifted)
-            return np.asarray(self._frame.scale * np.sqrt(values / np.maximum(slopes, 1e-100)))
+            return np.asarray(self._frame.scale**2 * values / np.maximum(slopes, 1e-100))
 
-        return self._each(points, of_block)
+        return np.sqrt(self._each(points, of_block))
 
     def contains(self, points: ArrayLike, distance: float | None = None) -> Mask:
         """Whether each point is within `distance`: by default, 5 times the fitted points' own."""
         if distance is None:
-            distance = max(5 * self._misfit(), 1e-5 * self._frame.scale)
+            off_flat = 2 * self._anchor.misfit if self._anchor else 0
+            distance = max(float(np.hypot(5 * self._misfit(), off_flat)), 1e-5 * self._frame.scale)
         return self.distance(points) <= distance
 
     def update(self, points: ArrayLike, weights: ArrayLike | None = None) -> "Signature":
@@ -172,7 +193,8 @@ class Signature:
         frame = shared_frame([self, other])
         both = np.hstack([self._basis_in(frame), other._basis_in(frame)])
         left, singular, _ = np.linalg.svd(both, full_matrices=False)
-        return Signature(self.degree, frame, left[:, singular > tolerance], self._projection)
+        basis = left[:, singular > tolerance]
+        return Signature(self.degree, frame, basis, self._projection, _anchor=self._anchor)
 
     def includes(self, other: "Signature", tolerance: float = SAME) -> bool:
         """Whether the other concept lies in this one: it obeys all of this one's polynomials."""
@@ -194,6 +216,10 @@ class Signature:
             file["centre"], file["basis"] = self._frame.centre, self._basis
             if self._projection is not None:
                 file["projection"] = self._projection
+            if self._anchor:
+                # Release 0.1.0 would ignore the flat and give wrong distances, so it must refuse.
+                file.attrs["format_version"] = 2
+                file["origin"], file.attrs["misfit"] = self._anchor.origin, self._anchor.misfit
             if moments := self._moments:
                 file["factor"] = moments.factor
                 file.attrs.update(
@@ -216,6 +242,7 @@ class Signature:
                 projection,
                 moments,
                 _Rule(**json.loads(facts["rule"])),
+                _Anchor(file["origin"][()], float(facts["misfit"])) if "origin" in file else None,
             )
 
     def __repr__(self) -> str:
@@ -258,11 +285,14 @@ class Signature:
         return max(misfit, self._moments.rounding)
 
     def _each(self, points: ArrayLike, of_block: Callable[[Floats], Floats]) -> Floats:
+        """`of_block` gives squares, to which that of the distance from the flat is added."""
         checked = as_points(points, self.dimension)
         result = np.empty(len(checked))
         for rows in blocks(len(checked), len(self._basis) + self.nullity * len(self._frame.centre)):
             block = checked[rows]
             result[rows] = of_block(block if self._projection is None else block @ self._projection)
+            if self._anchor and self._projection is not None:
+                result[rows] += self._anchor.squares(block, self._projection)
         return result
 
 

@@ -1,0 +1,105 @@
+"""The whole search: reduce the space, find thin shapes, then hypersurfaces, then look inside
+flats."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from composcope.arrays import Floats, Mask
+from composcope.signatures.chance import REACH
+from composcope.signatures.features import monomial_count
+from composcope.signatures.growing import Cloud
+from composcope.signatures.pencils import pencils
+from composcope.signatures.separating import Separation
+from composcope.signatures.thin import ThinSearch
+from composcope.signatures.varieties import MOST_FEATURES, Flat, Variety
+
+# A flat stays an entry, beside the shapes within it, if they leave this share of its points.
+_UNEXPLAINED = 0.2
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Entries with one `family` object form a family."""
+
+    variety: Variety
+    family: object = None
+
+
+@dataclass(frozen=True)
+class Search:
+    """`unsearched` gets the number and the span of any points that had too many dimensions."""
+
+    degree: int
+    min_points: int
+    rng: np.random.Generator
+    unsearched: list[tuple[int, int]] = field(default_factory=list)
+
+    def run(self, points: Floats, noise: float) -> list[Entry]:
+        flat = Flat.around(points, noise)
+        if flat.rank == 0:
+            return []
+        if flat.rank < points.shape[1]:
+            return self._flat_or_its_content(flat, points, noise, thorough=True)
+        return self._within(flat, points, noise, thorough=True)
+
+    def _flat_or_its_content(
+        self, flat: Flat, points: Floats, noise: float, thorough: bool
+    ) -> list[Entry]:
+        inner = self._within(flat, points, noise, thorough) if flat.rank > 1 else []
+        left = len(points) - _claimed(inner, points, noise).sum()
+        if inner and left < max(self.min_points, _UNEXPLAINED * len(points)):
+            return inner
+        # Any r + 1 points lie in a flat of r dimensions.
+        return [*inner, Entry(Variety.whole(flat))] if left >= 2 * flat.rank + 2 else inner
+
+    def _within(self, flat: Flat, points: Floats, noise: float, thorough: bool) -> list[Entry]:
+        own, noise = flat.coordinates(points), noise / flat.scale
+        entries: list[Entry] = []
+        if flat.rank > 2:
+            for variety, members in ThinSearch(
+                own, self.degree, noise, self.min_points, self.rng
+            ).run():
+                entries += self._opened(Entry(variety), own[members], noise)
+        rest = own[~_claimed(entries, own, noise)]
+        if not entries:
+            entries = self._hypersurfaces(rest, noise, thorough)
+        elif len(rest) >= self.min_points:
+            entries += self.run(rest, noise)
+        return [Entry(each.variety.inside(flat), each.family) for each in entries]
+
+    def _hypersurfaces(self, points: Floats, noise: float, thorough: bool) -> list[Entry]:
+        rank = points.shape[1]
+        degree = sum(monomial_count(rank, each + 1) <= MOST_FEATURES for each in range(self.degree))
+        entries: list[Entry] = []
+        if degree:
+            cloud = Cloud(points, degree, noise)
+            separation = Separation(cloud, self.min_points, self.rng)
+            surfaces = separation.run() if thorough or separation.glimpses_any() else []
+            family_of = {index: each for each in pencils(cloud, surfaces) for index in each}
+            space = Flat(np.zeros(rank), np.eye(rank), 1.0)
+            for index, surface in enumerate(surfaces):
+                variety = Variety(space, surface.degree, surface.coefficients[:, None], rank - 1)
+                entry = Entry(variety, family_of.get(index))
+                entries += self._opened(entry, points[surface.members], noise)
+        if degree < self.degree and not entries:
+            self.unsearched.append((len(points), rank))
+        return entries
+
+    def _opened(self, entry: Entry, members: Floats, noise: float) -> list[Entry]:
+        """A plane may only hold other shapes, such as circles. Those are then the entries."""
+        variety = entry.variety
+        if variety.degree > 1 or variety.dimension == 1:
+            return [entry]
+        flat = Flat.around(members, noise)
+        if not 0 < flat.rank < members.shape[1]:
+            return [entry]
+        found = self._flat_or_its_content(flat, members, noise, thorough=False)
+        return [entry if each.variety.dimension == variety.dimension else each for each in found]
+
+
+def _claimed(entries: list[Entry], points: Floats, noise: float) -> Mask:
+    claimed = np.zeros(len(points), dtype=bool)
+    for entry in entries:
+        claimed |= entry.variety.offsets(points, noise, REACH) <= 1
+    return claimed

@@ -1,0 +1,128 @@
+"""A shape of any dimension: the flat that holds it, and its equations within that flat."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from composcope.arrays import Floats
+from composcope.signatures.chance import radius
+from composcope.signatures.features import gradient_gram, gradients, monomial_count, monomials
+from composcope.signatures.moments import blocks
+
+MOST_FEATURES = 300
+"""The most coefficients that a searched polynomial may have."""
+
+# A direction in which the equations change this much less than in the steepest is a tangent.
+_TANGENT = 0.2
+
+
+@dataclass(frozen=True)
+class Flat:
+    """An affine subspace, with coordinates along its orthonormal (d, r) `axes`."""
+
+    origin: Floats
+    axes: Floats
+    scale: float
+
+    @classmethod
+    def around(cls, points: Floats, noise: float) -> "Flat":
+        """The smallest flat that holds the points, to within their noise."""
+        origin = points.mean(axis=0)
+        _, singular, right = np.linalg.svd(points - origin, full_matrices=False)
+        rank = int((singular > _noise_ceiling(noise, *points.shape)).sum())
+        axes = np.eye(rank) if rank == points.shape[1] else right[:rank].T
+        return cls(origin, axes, float(np.linalg.norm(singular[:rank]) / np.sqrt(len(points))) or 1)
+
+    @property
+    def rank(self) -> int:
+        return int(self.axes.shape[1])
+
+    def coordinates(self, points: Floats) -> Floats:
+        return (points - self.origin) @ self.axes / self.scale
+
+    def points(self, coordinates: Floats) -> Floats:
+        return self.origin + self.scale * coordinates @ self.axes.T
+
+
+@dataclass(frozen=True)
+class Variety:
+    """The points of `flat` at which the (m, k) `polynomials` vanish. There may be none of those."""
+
+    flat: Flat
+    degree: int
+    polynomials: Floats
+    dimension: int
+
+    @classmethod
+    def whole(cls, flat: Flat) -> "Variety":
+        return cls(flat, 1, np.zeros((flat.rank + 1, 0)), flat.rank)
+
+    @classmethod
+    def fit(cls, points: Floats, degree: int, noise: float) -> "Variety":
+        """The one of least dimension, and then of least degree, that holds all these points."""
+        best = cls.whole(flat := Flat.around(points, noise))
+        own = flat.coordinates(points)
+        for each in range(2, degree + 1):
+            size = monomial_count(flat.rank, each)
+            if best.dimension <= 1 or size > min(len(points) / 2, MOST_FEATURES):
+                break
+            features = monomials(own, each)
+            distances, polynomials = closest_polynomials(features, flat.rank, each)
+            ceiling = _noise_ceiling(noise / flat.scale, *features.shape) / np.sqrt(len(points))
+            if (polynomials := polynomials[:, distances <= ceiling]).size:
+                slopes = gradients(features[:: len(own) // 100 + 1], polynomials, flat.rank, each)
+                steepness = np.linalg.svd(slopes.transpose(1, 2, 0), compute_uv=False)
+                normals = (np.median(steepness / steepness[:, :1], axis=0) > _TANGENT).sum()
+                if (dimension := max(flat.rank - int(normals), 1)) < best.dimension:
+                    best = cls(flat, each, polynomials, dimension)
+        return best
+
+    @property
+    def codimension(self) -> int:
+        return len(self.flat.origin) - self.dimension
+
+    def inside(self, outer: Flat) -> "Variety":
+        """The same shape, if its points are coordinates in `outer`."""
+        origin, axes = outer.points(self.flat.origin), outer.axes @ self.flat.axes
+        return replace(self, flat=Flat(origin, axes, outer.scale * self.flat.scale))
+
+    def offsets(self, points: Floats, noise: float, deviations: float) -> Floats:
+        """Distances, in units of the band that `deviations` standard deviations give."""
+        squares = np.empty(len(points))
+        for rows in blocks(len(points), points.shape[1] + self.polynomials.size):
+            own = self.flat.coordinates(points[rows])
+            squares[rows] = ((points[rows] - self.flat.points(own)) ** 2).sum(axis=1)
+            if self.polynomials.size:
+                squares[rows] += self.flat.scale**2 * self._squares_within(own)
+        return np.sqrt(squares) / (noise * radius(deviations, self.codimension))
+
+    def _squares_within(self, coordinates: Floats) -> Floats:
+        """The squared length of the Gauss-Newton step onto the shape (Sampson's distance)."""
+        features, rank = monomials(coordinates, self.degree), self.flat.rank
+        values = features @ self.polynomials
+        slopes = gradients(features, self.polynomials, rank, self.degree).transpose(1, 0, 2)
+        steepness, directions = np.linalg.eigh(slopes @ slopes.mT)
+        steepness = np.maximum(steepness[:, self.dimension :], 1e-60)
+        pulls = np.einsum("nri,nrk,nk->ni", directions[..., self.dimension :], slopes, values)
+        reachable = pulls**2 / steepness
+        # What no step along the normals can remove counts too, or far points could pass.
+        rest = np.maximum((values**2).sum(axis=1) - reachable.sum(axis=1), 0)
+        return np.asarray((reachable / steepness).sum(axis=1) + rest / steepness[:, -1])
+
+
+def closest_polynomials(features: Floats, dimension: int, degree: int) -> tuple[Floats, Floats]:
+    """The points' root mean square distances to the zero sets of (m, m − 1) polynomials, least
+    first. Each polynomial minimises its values over its gradients (Taubin's fit)."""
+    slopes = gradient_gram(features, dimension, degree)[1:, 1:] / len(features)
+    factor = np.linalg.cholesky(slopes + 1e-12 * np.trace(slopes) * np.eye(len(slopes)))
+    means = features[:, 1:].mean(axis=0)
+    whitened = solve_triangular(factor, (features[:, 1:] - means).T, lower=True).T
+    _, singular, right = np.linalg.svd(whitened, full_matrices=False)
+    varying = solve_triangular(factor.T, right[::-1].T)
+    return singular[::-1] / np.sqrt(len(features)), np.vstack([-means @ varying, varying])
+
+
+def _noise_ceiling(noise: float, rows: int, columns: int) -> float:
+    """Above the largest singular value of a matrix of noise, even if that is a tenth stronger."""
+    return float(noise * (1.1 * np.sqrt(rows) + np.sqrt(columns) + 3))
