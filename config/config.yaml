@@ -9,7 +9,7 @@ run:
     - {probe: logistic, scoring: held_out}
     - {probe: adam, scoring: paper}
     - {probe: text, scoring: held_out}
-  experiments: [desiderata, interactions, retrieval, theory, circles, table1, signature_claims]
+  experiments: [desiderata, interactions, shapes, retrieval, theory, circles, table1, signature_claims]
   # Benchmark readouts on unseen pairs, and save a ConceptModel for each model.
   repair: true
 

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from composcope import assembly
+from composcope.concepts.quantities import quantities
 from composcope.concepts.roles import check_for_benchmark, group_codes, split_codes
 from composcope.concepts.supports import DEFAULT_SUPPORTS, make_rules
 from composcope.datasets.describe import describe_labels
@@ -116,6 +117,7 @@ def audit(
     text_embeddings: Mapping[str, Any] | None = None,
     groups: Any = None,
     split: Any = None,
+    circular: Mapping[str, float] | None = None,
     repair: bool = True,
     supports: Sequence[Support] = DEFAULT_SUPPORTS,
     experiments: Sequence[str] = EXPERIMENTS_ON_DATA,
@@ -150,14 +152,16 @@ def audit(
     split : a column's name, or one value per row
         "train", "val" or "test", for the benchmark of readouts. Without it, the benchmark holds out
         pairs of values itself.
+    circular : mapping from a concept to its period
+        Such as {"angle": 360}. Its `error` is then measured around the circle.
     repair : bool
-        Whether to run that benchmark, and to measure editing.
+        Whether to run the benchmark of readouts, and to measure editing.
     supports : list
         The training supports on which transfer, stability and divisibility are measured: "cross",
         "binary", {"diagonal": k}, {"fraction": f}, {"size": n} or {"combinations": [...]}.
         An empty list skips them, which more than halves the time.
     experiments : list
-        The optional analyses to run, among "desiderata", "interactions" and "retrieval".
+        The optional analyses to run, among "desiderata", "interactions", "shapes" and "retrieval".
     drop : mapping from a concept to a list of values
         Rows with these labels are left out, as with {"colour": ["NA", None], "size": [-1]}.
 
@@ -169,7 +173,7 @@ def audit(
     protocol = Protocol(probe, scoring, folds, shuffles, seed)
     vectors, source = in_memory(embeddings, labels, groups=groups, split=split)
     given = pair_up(vectors, source, {"drop": lists_of_values(drop or {})})
-    result = audit_inputs(given, protocol, text_embeddings, supports, experiments, repair)
+    result = audit_inputs(given, protocol, text_embeddings, supports, experiments, repair, circular)
     for warning in result.warnings:
         warnings.warn(warning, AuditWarning, stacklevel=2)
     return result
@@ -182,10 +186,12 @@ def audit_inputs(
     supports: Sequence[Support],
     experiments: Sequence[str],
     repair: bool,
+    circular: Mapping[str, float] | None,
 ) -> Audit:
     for name in set(experiments) - set(EXPERIMENTS_ON_DATA):
         raise unknown("experiment", name, EXPERIMENTS_ON_DATA)
     check_for_benchmark(given.roles)
+    quantities(given.space, circular)  # Refuses a bad period before the long work.
     groups = group_codes(given.roles)
     described = [
         Results({}, given.label_warnings),
@@ -195,7 +201,7 @@ def audit_inputs(
         given.matrix, given.space, given.codes, False, given.rows, groups, split_codes(given.roles)
     )
     make_rules(supports, plain.space, plain.combinations)  # Refuses a bad one before the long work.
-    settings = asdict(protocol) | {"supports": supports}
+    settings = asdict(protocol) | {"supports": supports, "circular": circular}
 
     def settings_of(analysis: Analysis) -> dict[str, Any]:
         wanted = inspect.signature(load(analysis.run)).parameters

@@ -4,6 +4,7 @@ import argparse
 import math
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -12,14 +13,14 @@ from composcope.declarations.probes import PROBES, SCORINGS
 from composcope.messages import missing_extra
 
 
-def _limit(text: str) -> tuple[str, float]:
+def _named_number(example: str, text: str) -> tuple[str, float]:
     name, _, number = text.rpartition("=")
     try:
         if name and math.isfinite(float(number)):
             return name, float(number)
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError(f"{text!r} should look like r2_whitened=0.7")
+    raise argparse.ArgumentTypeError(f"{text!r} should look like {example}")
 
 
 def _path(text: str) -> Path:
@@ -92,6 +93,14 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="for --probe text: one array a concept",
     )
+    add(
+        "--circular",
+        type=partial(_named_number, "angle=360"),
+        action="append",
+        default=[],
+        metavar="COLUMN=PERIOD",
+        help="measure this concept's error around a circle; may be repeated",
+    )
     add("--no-repair", action="store_true", help="skip the benchmark of readouts, and editing")
     add("--no-supports", action="store_true", help="skip transfer, stability and divisibility")
     add(
@@ -106,7 +115,7 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
         text = f"exit with 1 if the metric is {side} this, or cannot be measured; may be repeated"
         add(
             f"--fail-{side}",
-            type=_limit,
+            type=partial(_named_number, "pair_transfer=0.7"),
             action="append",
             default=[],
             metavar="METRIC[:CONCEPT]=X",

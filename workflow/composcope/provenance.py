@@ -16,7 +16,7 @@ def provenance_table(facts: Mapping[str, Any]) -> pd.DataFrame:
                 yield from rows(f"{prefix}{key}.", value)
             else:
                 yield (
-                    prefix + key,
+                    f"{prefix}{key}",
                     value if isinstance(value, str) else json.dumps(value, default=str),
                 )
 

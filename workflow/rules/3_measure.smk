@@ -46,6 +46,8 @@ use rule stage as accuracy with:
         main="results/.state/measured/{dataset}/{model}/{evaluation}/accuracy.json",
     log:
         "results/logs/accuracy/{dataset}/{model}/{evaluation}.log",
+    params:
+        circular=dataset_key("circular"),
 
 
 # The R² of the additive model.

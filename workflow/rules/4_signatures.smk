@@ -1,3 +1,17 @@
+# Whether each ordered concept's factors lie on a line or on a conic.
+use rule stage as shapes with:
+    input:
+        stamp=stamp("shapes"),
+        embeddings=EMBEDDINGS,
+    output:
+        main="results/.state/measured/{dataset}/{model}/shapes.json",
+    log:
+        "results/logs/shapes/{dataset}/{model}.log",
+    params:
+        circular=dataset_key("circular"),
+        seed=EVALUATION["seed"],
+
+
 # Retrieve unseen pairs of values by signatures, beside a linear probe.
 use rule stage as retrieval with:
     input:

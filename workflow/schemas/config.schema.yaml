@@ -97,6 +97,7 @@ $defs:
       concepts: {$ref: "#/$defs/names", minItems: 2}
       groups: {type: [string, "null"], minLength: 1}
       split: {type: [string, "null"], minLength: 1}
+      circular: {type: object, additionalProperties: {type: number, exclusiveMinimum: 0}}
       rename:
         type: object
         additionalProperties:

@@ -70,7 +70,13 @@ def _audit_file(
         given.facts.update(file=path.name, file_sha256=file_digest(path))
         text = _text_embeddings(arguments.text_embeddings, given.space.names)
         return audit_inputs(
-            given, protocol, text, supports, EXPERIMENTS_ON_DATA, not arguments.no_repair
+            given,
+            protocol,
+            text,
+            supports,
+            EXPERIMENTS_ON_DATA,
+            not arguments.no_repair,
+            dict(arguments.circular),
         )
 
 

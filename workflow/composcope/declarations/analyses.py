@@ -68,6 +68,7 @@ ANALYSES = (
             Metric("accuracy", "accuracy"),
             Metric("accuracy_joint", "accuracy on all concepts at once", headline=False),
             Metric("accuracy_balanced", "balanced accuracy", headline=False),
+            Metric("error", "mean absolute error", "lower", (0, None), headline=False),
         ),
         tables=("evaluations",),
         charts="figures.scores:accuracy_charts",
@@ -134,6 +135,14 @@ ANALYSES = (
         "sample",
         tables=("interactions", "worst_combinations"),
         charts="figures.generalization:interaction_charts",
+        optional=True,
+    ),
+    Analysis(
+        "shapes",
+        "evaluation.shapes:measure_shapes",
+        "sample",
+        tables=("shapes", "shape_points"),
+        charts="figures.shapes:charts",
         optional=True,
     ),
     Analysis(

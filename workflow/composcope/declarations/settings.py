@@ -19,6 +19,7 @@ class DatasetSettings(TypedDict, total=False):
     concepts: list[str]
     groups: str | None
     split: str | None
+    circular: dict[str, float]
     rename: dict[str, dict[str, Any]]
     keep: dict[str, list[Any]]
     drop: dict[str, list[Any]]

@@ -1,11 +1,12 @@
 """Accuracy on held-out combinations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from composcope.arrays import Floats, Integers
+from composcope.concepts.quantities import Quantity, quantities
 from composcope.concepts.splits import Split, count_folds
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Key, Score, metric_results
@@ -15,17 +16,20 @@ from composcope.probes.trials import Trial
 from composcope.results import Results
 
 Hits = dict[tuple[str, str], tuple[Floats, Floats]]
-"""For each metric and concept: how right each tested row is, and its weight."""
+"""For each metric and concept: each tested row's score, and its weight."""
 
 _FEW_COMBINATIONS = 12
 
 
-def measure_accuracy(sample: Sample, trials: Sequence[Trial]) -> Results:
+def measure_accuracy(
+    sample: Sample, trials: Sequence[Trial], circular: Mapping[str, float] | None = None
+) -> Results:
+    numeric = quantities(sample.space, circular)
     splits = [trial.split for trial in trials]
     scores: list[list[Score]] = []
     real = []
     for trial in trials:
-        rows, hits = _hits(sample, trial)
+        rows, hits = _hits(sample, trial, numeric)
         scores.append(
             [
                 (*key, float(np.average(right, weights=weights)))
@@ -47,12 +51,13 @@ def measure_accuracy(sample: Sample, trials: Sequence[Trial]) -> Results:
     return Results(tables, [f"{warning} The additive probe needs no iterations."])
 
 
-def _hits(sample: Sample, trial: Trial) -> tuple[Integers, Hits]:
+def _hits(sample: Sample, trial: Trial, numeric: Mapping[int, Quantity]) -> tuple[Integers, Hits]:
     tested, on_centred = sample.tested_in(trial.split), trial.probe.shifted(-sample.mean)
     rows = tested.rows_of(trial.split.held_out)
     combination_of = tested.combination_of[rows]
     predicted = np.vstack([on_centred.predict(block) for block, _ in tested.blocks(rows)])
-    right = predicted == trial.split.labels[combination_of]
+    truth = trial.split.labels[combination_of]
+    right = predicted == truth
 
     by_image = np.full(len(rows), 1 / len(rows))
     by_combination = 1 / tested.images_each[combination_of]
@@ -61,6 +66,9 @@ def _hits(sample: Sample, trial: Trial) -> tuple[Integers, Hits]:
     hits["accuracy_joint", ""] = right.all(axis=1), by_image
     for name, column in columns.items():
         hits["accuracy_balanced", name] = column, by_combination / by_combination.sum()
+    for concept, quantity in numeric.items():
+        errors = quantity.gaps(*(quantity.numbers[each[:, concept]] for each in (predicted, truth)))
+        hits["error", sample.space.names[concept]] = errors, by_image
     return rows, hits
 
 
@@ -86,5 +94,5 @@ def _estimates(
         for rows, hits in real:
             right, weights = hits[key]
             sums += np.bincount(units[rows], (right - value) * weights, count)
-        estimates[key] = Estimate(value, scale * sums, count - 1, 3 / tested)
+        estimates[key] = Estimate(value, scale * sums, count - 1, 3 / tested * (key[0] != "error"))
     return estimates

@@ -36,7 +36,7 @@ class Scores:
                 rows = table[
                     (table["probe"] == each["probe"]) & (table["scoring"] == each["scoring"])
                 ]
-                figures = rows[["value", "low", "high"]].to_numpy(float)
+                figures = rows.reindex(columns=["value", "low", "high", "chance"]).to_numpy(float)
                 found |= dict(
                     zip(map(tuple, rows[keys].to_numpy()), map(tuple, figures), strict=True)
                 )
@@ -52,8 +52,11 @@ class Scores:
     def value(self, model: str, metric: str, concept: str = "") -> float:
         return self._metrics.get((model, metric, concept), (np.nan,))[0]
 
+    def chance(self, model: str, metric: str, concept: str) -> float:
+        return self._metrics[model, metric, concept][-1]
+
     def shown(self, model: str, metric: str) -> str:
-        value, low, high = self._metrics[model, metric, ""]
+        value, low, high, _ = self._metrics[model, metric, ""]
         return f"{value:.2f}" + ("" if np.isnan(low) else f" ({low:.2f} to {high:.2f})")
 
     def is_ahead(self, model: str, other: str, metric: str) -> bool:

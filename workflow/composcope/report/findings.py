@@ -51,6 +51,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
     sections = {
         "Can each concept be read?": [
             *_reading(best, scores),
+            *_errors(tables, best, scores),
             *_associations(tables["associations"]),
         ],
         "Does it carry over to pairs of values never seen together?": [
@@ -61,6 +62,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
         ],
         "Is the geometry additive beyond noise?": [
             *_additivity(best, scores),
+            *_shapes(tables.get("shapes", pd.DataFrame()), best.model),
             *_disagreements(models, scores),
         ],
     }
@@ -95,6 +97,30 @@ def _reading(best: Diagnosis, scores: Scores) -> Iterator[str]:
         yield (
             f"In {best.model}, {joined(best.not_encoded)} {verb} not encoded: no main effect can "
             "be told from noise."
+        )
+
+
+def _errors(tables: Mapping[str, pd.DataFrame], best: Diagnosis, scores: Scores) -> Iterator[str]:
+    """Accuracy counts a near miss as wrong, so numbers that are often missed get their error."""
+    sizes = tables["counts"].groupby("concept", sort=False).size()
+    missed = [
+        str(concept)
+        for concept in sizes.index[sizes > 2]
+        if scores.value(best.model, "accuracy", str(concept)) < READABLE
+        and pd.notna(scores.value(best.model, "error", str(concept)))
+    ]
+    for concept in missed[:_NAMED]:
+        value, chance = (get(best.model, "error", concept) for get in (scores.value, scores.chance))
+        against = "" if pd.isna(chance) else f", against {chance:.3g} by chance"
+        yield f"Read as a number, {concept} is off by {value:.3g} on average{against}."
+
+
+def _shapes(table: pd.DataFrame, model: str) -> Iterator[str]:
+    found = table[(table["model"] == model) & (table["shape"] != "none")] if len(table) else table
+    for row in found.head(_NAMED).to_dict("records"):
+        yield (
+            f"In {model}, {row['concept']} lies on a {row['shape']} in its two leading components, "
+            f"which hold {row['share']:.0%} of its variance."
         )
 
 

@@ -10,6 +10,7 @@ from tqdm import tqdm
 from composcope.concepts.checks import label_warnings
 from composcope.concepts.design import distinct_combinations
 from composcope.concepts.groups import group_warnings
+from composcope.concepts.quantities import quantities
 from composcope.concepts.roles import check_for_benchmark, group_codes
 from composcope.concepts.space import encode_labels
 from composcope.datasets.readers import read_source
@@ -36,6 +37,7 @@ def run(job: Job, dataset: DatasetSettings) -> None:
     rows = table.index.to_numpy()
     labels = Labels(*encode_labels(table), source.names(rows), roles_of(source, dataset, rows))
     check_for_benchmark(labels.roles)
+    quantities(labels.space, dataset.get("circular"))  # Refuses a bad period before the long work.
     doubts = label_warnings(labels.space, distinct_combinations(labels.codes)[0])
     if (groups := group_codes(labels.roles)) is not None:
         doubts += group_warnings(labels.space, labels.codes, groups)
