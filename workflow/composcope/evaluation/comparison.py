@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from composcope.declarations.analyses import METRICS
+from composcope.evaluation.rank_correlation import rank_correlations
 from composcope.evaluation.uncertainty import Estimate
 from composcope.results import Results
 
@@ -20,6 +21,7 @@ def compare_models(results: Results) -> Results:
     overall = metrics[metrics["concept"] == ""].merge(whole)
     tables = {
         "correlations": _correlations(overall),
+        "rank_correlations": rank_correlations(metrics, models),
         "differences": differences(overall, results.tables["deviations"]),
     }
     return Results(results.tables | tables, results.warnings)

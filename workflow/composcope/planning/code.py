@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-_DATA_SUFFIXES = (".html", ".css", ".js")
+_DATA_SUFFIXES = (".html", ".css", ".js", ".csv")
 _DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit-learn", "open_clip": "open_clip_torch"}
 _DECIDE_NO_RESULT = {"composcope", "filelock", "httpx2", "huggingface_hub", "tenacity", "tqdm"}
 

@@ -23,6 +23,7 @@ def check_folder(folder: Path, dataset: str) -> None:
         *DATA_TABLES,
         "associations",
         "deviations",
+        "rank_correlations",
         *(name for each in ANALYSES for name in each.tables),
     }
     names = ["metrics.csv", "report.html", *(f"tables/{name}.csv" for name in tables)]

@@ -10,6 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from composcope import __version__
 from composcope.declarations.analyses import HEADLINES, METRICS
+from composcope.report import survey
 from composcope.report.findings import findings
 from composcope.results import Results, main_rows, of_dataset
 
@@ -46,6 +47,7 @@ def render_report(results: Results, figures: Sequence[Mapping[str, str]], folder
         version=__version__,
         warnings=results.warnings,
         headlines=HEADLINES,
+        survey_columns=survey.COLUMNS,
         published={name: each.published for name, each in METRICS.items() if each.published},
         datasets=[
             _dataset(name, of_dataset(tables, name)) for name in tables["datasets"]["dataset"]
@@ -94,12 +96,21 @@ def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
         "comparison": comparison,
         "paper": [row for row in comparison if row["key"][2] == "paper"],
         "differences": _by_metric(from_best, "model"),
+        "survey": _beside_survey(tables),
         "notes": _grouped(tables["notes"], "note") if "notes" in tables else [],
         "headroom": _records(tables, "headroom"),
         "counts": _grouped(tables["counts"], "concept"),
         "duplicates": len(tables["duplicates"]) if "duplicates" in tables else None,
         "provenance": _grouped(tables["provenance"], "model"),
     }
+
+
+def _beside_survey(tables: Mapping[str, pd.DataFrame]) -> list[tuple[Any, Any]]:
+    if (published := survey.published_rows(tables)).empty:
+        return []
+    own = survey.headline_rows(tables).query("layer.isna()")
+    rows = pd.concat([own.assign(source="this run"), published.assign(source="survey")])
+    return _by_metric(rows, ["model", "source"])
 
 
 def _records(tables: Mapping[str, pd.DataFrame], name: str) -> list[Any]:
