@@ -26,6 +26,8 @@ test-install: $(INSTALLED)
 # LIKE names npz files of real embeddings and labels, whose spectrum the synthetic data then take.
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/probes.py $(LIKE)
+	$(BIN)/python benchmarks/real_shapes.py $(if $(LIKE),--like $(firstword $(LIKE)))
+	$(BIN)/python benchmarks/stages.py $(LIKE)
 	$(BIN)/python benchmarks/streaming.py $(firstword $(LIKE))
 	$(BIN)/python benchmarks/embedding.py
 	$(BIN)/python benchmarks/feed.py

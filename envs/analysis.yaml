@@ -23,4 +23,5 @@ dependencies:
       - scipy==1.17.1
       - seaborn==0.13.2
       - tenacity==9.2.1
+      - threadpoolctl==3.8.0
       - tqdm==4.70.2

@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from composcope.api import Audit, audit
+    from composcope.api import Audit, audit, headline
     from composcope.encoders.own_module import embed as embed
     from composcope.messages import AuditWarning
     from composcope.model import ConceptModel
 
-__all__ = ["Audit", "AuditWarning", "ConceptModel", "audit"]
+__all__ = ["Audit", "AuditWarning", "ConceptModel", "audit", "headline"]
 __version__ = "0.1.0"
 # `embed` needs torch, so `from composcope import *` leaves it out.
 _MODULES = {"ConceptModel": "model", "embed": "encoders.own_module"}

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from tqdm import tqdm
 
 from composcope import assembly
+from composcope.concepts.groups import group_warnings
 from composcope.concepts.quantities import quantities
 from composcope.concepts.roles import check_for_benchmark, group_codes, split_codes
 from composcope.concepts.supports import DEFAULT_SUPPORTS, make_rules
@@ -18,6 +20,7 @@ from composcope.datasets.describe import describe_labels
 from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, Analysis, chosen
 from composcope.declarations.entries import load
 from composcope.declarations.settings import ModelFacts, Support
+from composcope.evaluation.pairs import measure_headline
 from composcope.evaluation.protocol import run_trials
 from composcope.evaluation.running import Evaluation
 from composcope.evaluation.sample import Sample
@@ -179,6 +182,25 @@ def audit(
     return result
 
 
+def headline(
+    embeddings: Any, labels: Any, *, groups: Any = None, seed: int = 0
+) -> dict[str, float]:
+    """Only `pair_transfer` and `parallelism`, quickly enough for a training loop.
+
+    The arguments, and the two values, are those of `audit`.
+    """
+    given = pair_up(*in_memory(embeddings, labels, groups=groups), {})
+    sample = Sample(
+        given.matrix, given.space, given.codes, False, given.rows, group_codes(given.roles)
+    )
+    scores, doubts = measure_headline(sample, Protocol(seed=seed).seed)
+    if sample.groups is not None:
+        doubts += group_warnings(sample.space, sample.codes, sample.groups)
+    for warning in given.label_warnings + given.matching_warnings + doubts:
+        warnings.warn(warning, AuditWarning, stacklevel=2)
+    return scores
+
+
 def audit_inputs(
     given: Inputs,
     protocol: Protocol,
@@ -216,12 +238,18 @@ def audit_inputs(
         if protocol.normalises
         else plain
     )
-    evaluation = Evaluation(sample, protocol, run_trials(sample, protocol, text_embeddings))
+    per_trial = chosen(("trials", "views"), [*experiments])
+    analyses = per_trial + chosen(("sample",), [*experiments], repair)
     parts = [Results({}, given.matching_warnings)]
-    for analysis in chosen(("trials", "views"), [*experiments]):
-        parts.append(evaluation.measure(analysis, **settings_of(analysis)))
-    for analysis in chosen(("sample",), [*experiments], repair):
-        parts.append(load(analysis.run)(plain, **settings_of(analysis)))
+    with tqdm(None, "Audit", 1 + len(analyses), unit="step", delay=10, leave=False) as progress:
+        evaluation = Evaluation(sample, protocol, run_trials(sample, protocol, text_embeddings))
+        for analysis in analyses:
+            progress.set_postfix_str(analysis.name, refresh=False)
+            progress.update()
+            if analysis in per_trial:
+                parts.append(evaluation.measure(analysis, **settings_of(analysis)))
+            else:
+                parts.append(load(analysis.run)(plain, **settings_of(analysis)))
 
     main = {"probe": protocol.probe, "scoring": protocol.scoring}
     return Audit(combine(described), assembly.of_one_model(parts, main, given.facts), settings)

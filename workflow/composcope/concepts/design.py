@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
-from scipy.linalg import qr
+from scipy.linalg import qr, solve_triangular
+from scipy.linalg.lapack import dpstrf
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from composcope.arrays import Floats, Integers
 
 # Gram matrices of counts are exact, so anything this small is round-off.
 GRAM_TOLERANCE = 1e-10
+_DENSE_UP_TO, _DENSE_ROWS = 8, 50_000
 
 
 def concept_slices(sizes: Sequence[int]) -> list[slice]:
@@ -37,18 +40,69 @@ def one_hot(codes: Integers, sizes: Sequence[int]) -> csr_array:
     return csr_array((np.ones(codes.size), columns.ravel(), starts), shape=(rows, sum(sizes)))
 
 
+def _is_dense(sizes: Sequence[int]) -> bool:
+    """Whether dense products with the design beat sparse ones."""
+    return sum(sizes) <= _DENSE_UP_TO * len(sizes)
+
+
+def _dense_one_hot(codes: Integers, sizes: Sequence[int]) -> Floats:
+    design = np.zeros((len(codes), sum(sizes)))
+    np.put_along_axis(design, codes + np.cumsum([0, *sizes[:-1]]), 1, axis=1)
+    return design
+
+
+def sums_by_value(points: Floats, codes: Integers, sizes: Sequence[int]) -> Floats:
+    """AᵀX: the sum of each value's points."""
+    small = _is_dense(sizes) and len(codes) <= _DENSE_ROWS
+    return np.asarray((_dense_one_hot if small else one_hot)(codes, sizes).T @ points)
+
+
 def design_gram(codes: Integers, sizes: Sequence[int]) -> Floats:
     """AᵀA: how often each two values occur together."""
+    if _is_dense(sizes) and len(codes) <= _DENSE_ROWS:
+        dense = _dense_one_hot(codes, sizes)
+        return dense.T @ dense
     design = one_hot(codes, sizes)
     return np.asarray((design.T @ design).toarray())
 
 
+def _pivoted_cholesky(gram: Floats, scale: float | None = None) -> tuple[Floats, Integers, int]:
+    """R, an order and the rank, such that the reordered matrix is RᵀR."""
+    tolerance = GRAM_TOLERANCE * (gram.max(initial=0) if scale is None else scale)
+    if gram.diagonal().max(initial=0) <= tolerance:
+        return gram[:0], np.arange(len(gram)), 0
+    factor, order, rank, _ = dpstrf(gram, tolerance)
+    return np.triu(factor[:rank]), order - 1, int(rank)
+
+
 def gram_rank(gram: Floats) -> int:
-    return int(np.linalg.matrix_rank(gram, rtol=GRAM_TOLERANCE, hermitian=True))
+    return _pivoted_cholesky(gram)[2]
+
+
+def gram_inverse(gram: Floats, scale: float | None = None) -> tuple[Floats, int]:
+    """The pseudo-inverse and the rank, several times faster than from the eigenvectors.
+
+    Round-off is judged against `scale`, which is by default the largest entry.
+    """
+    factor, order, rank = _pivoted_cholesky(gram, scale)
+    if not rank:
+        return np.zeros_like(gram), 0
+    free = np.empty((len(gram), len(gram) - rank))
+    free[order[:rank]] = -solve_triangular(factor[:, :rank], factor[:, rank:], check_finite=False)
+    free[order[rank:]] = np.eye(len(gram) - rank)
+    free = np.linalg.qr(free)[0]
+    # Filling the null space makes the matrix invertible, and leaves the rest as it is.
+    projector, level = free @ free.T, gram.diagonal().mean()
+    return np.linalg.inv(gram + level * projector) - projector / level, rank
 
 
 def design_rank(codes: Integers, sizes: Sequence[int]) -> int:
-    return gram_rank(design_gram(codes, sizes))
+    if len(sizes) != 2:
+        return gram_rank(design_gram(codes, sizes))
+    # Two concepts' values form a graph, and each of its components loses one from the rank.
+    edges = (np.ones(len(codes)), (codes[:, 0], sizes[0] + codes[:, 1]))
+    graph = csr_array(edges, shape=(sum(sizes), sum(sizes)))
+    return sum(sizes) - int(connected_components(graph, directed=False)[0])
 
 
 def null_space(gram: Floats) -> Floats:
@@ -59,6 +113,8 @@ def null_space(gram: Floats) -> Floats:
 
 def unidentified_concepts(codes: Integers, sizes: Sequence[int]) -> list[int]:
     """The concepts whose centred factors these combinations leave open."""
+    if design_rank(codes, sizes) == full_rank(sizes):
+        return []
     free = null_space(design_gram(codes, sizes))
     # Shifting all of a concept's factors alike is always free, and centring removes it.
     return [
@@ -83,6 +139,8 @@ def completing_combinations(codes: Integers, sizes: Sequence[int]) -> Integers:
     Each can raise the rank by one at most, and the cross around any combination spans the whole
     design, so some of its members reach that bound.
     """
+    if design_rank(codes, sizes) == full_rank(sizes):
+        return codes[:0]
     arms = [(concept, value) for concept, size in enumerate(sizes) for value in range(size)]
     cross = np.tile(codes[0], (len(arms), 1))
     cross[np.arange(len(arms)), [concept for concept, _ in arms]] = [value for _, value in arms]

@@ -24,7 +24,8 @@ class PairTable:
     def of(cls, codes: Integers, sizes: Sequence[int], pair: tuple[int, int]) -> "PairTable":
         first, second = pair
         flat = codes[:, first].astype(np.int64) * sizes[second] + codes[:, second]
-        present, cell_of = np.unique(flat, return_inverse=True)
+        occurs = np.bincount(flat) > 0
+        present, cell_of = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[flat]
         cells = np.column_stack(np.divmod(present, sizes[second]))
         return cls(pair, (sizes[first], sizes[second]), cells, cell_of)
 

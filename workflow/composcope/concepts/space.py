@@ -14,6 +14,7 @@ from composcope.concepts.spelling import one_spelling_per_number
 from composcope.messages import listing, unknown
 
 MAX_VALUES = 1000
+MAX_VALUES_IN_ALL = 10_000
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,11 @@ def encode_labels(labels: pd.DataFrame | Mapping[str, Any]) -> tuple[ConceptSpac
                 f"Concept {name!r} has {len(values):,} values; the limit is {MAX_VALUES:,}. "
                 "Bin it if it is continuous, or leave it out if it is an identifier."
             )
+    if (total := sum(len(values) for values, _ in encoded)) > MAX_VALUES_IN_ALL:
+        raise ValueError(
+            f"The concepts have {total:,} values in all; the limit is {MAX_VALUES_IN_ALL:,}. "
+            "Choose fewer concepts, or bin the numeric ones."
+        )
     space = ConceptSpace(tuple(names), tuple(values for values, _ in encoded))
     return space, np.column_stack([codes for _, codes in encoded])
 

@@ -4,19 +4,20 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 from composcope.concepts.design import (
-    GRAM_TOLERANCE,
     concept_slices,
     design_gram,
     distinct_combinations,
+    gram_inverse,
     means_by,
     one_hot,
 )
 from composcope.evaluation.rows import Rows
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.views import fit_means, is_identified
-from composcope.geometry.interactions import PairSums, interaction_p_values
+from composcope.geometry.interactions import PairSums, WeightedDesign, interaction_p_values
 from composcope.results import Results
 
 _WORST = 8
@@ -32,8 +33,9 @@ def measure_interactions(sample: Sample, seed: int = 0) -> Results:
     fit = fit_means(sample, labels, everything, np.empty((sample.dimension, 0)))
     if fit.count <= fit.rank or fit.raw_total <= 0:
         return Results()
+    design = WeightedDesign(labels, space.sizes, np.ones(len(labels)))
     pairs = {
-        pair: PairSums(labels, space.sizes, pair, sample.dimension)
+        pair: PairSums(design, pair, sample.dimension)
         for pair in combinations(range(len(space.names)), 2)
     }
     misfit = np.zeros(len(labels))
@@ -44,7 +46,7 @@ def measure_interactions(sample: Sample, seed: int = 0) -> Results:
             sums.add(residuals, indices)
 
     records, warnings = [], []
-    for (first, second), sums in pairs.items():
+    for (first, second), sums in tqdm(pairs.items(), "Interactions", unit="pair", delay=10):
         explained, freedom = sums.explained()
         # By chance, each degree of freedom explains as much as one of those that are left.
         if left := fit.count - fit.rank - freedom:
@@ -89,7 +91,7 @@ def _p_values(sample: Sample, pairs: list[tuple[int, int]], seed: int) -> list[f
     # With two concepts the points are the images. With groups, they are each group's mean in each
     # cell, once the other concepts are subtracted.
     design = one_hot(rows.codes, sizes)
-    inverse = np.linalg.pinv(design_gram(rows.codes, sizes), rtol=GRAM_TOLERANCE, hermitian=True)
+    inverse = gram_inverse(design_gram(rows.codes, sizes))[0]
     factors, heads = inverse @ (design.T @ points), concept_slices(sizes)
     residuals, results = points - design @ factors, []
     for first, second in pairs:

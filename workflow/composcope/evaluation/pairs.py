@@ -1,31 +1,33 @@
 """The verdict's measures, for each two concepts: pair transfer, parallelism and the cosine."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
-from composcope.arrays import Mask
+from composcope.arrays import Integers, Mask
 from composcope.concepts.design import concept_slices
 from composcope.concepts.groups import halves
 from composcope.evaluation.rows import Rows
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Key, estimate_results
-from composcope.evaluation.transfer import Transfer, pair_folds, predict_held_out, score_transfer
+from composcope.evaluation.transfer import UNTESTED, PairFold, Transfer, pair_folds, score_transfer
 from composcope.evaluation.uncertainty import Estimate, mean_of
 from composcope.geometry.additive import AdditiveFit, fit_additive
 from composcope.geometry.orthogonality import cosine_between_halves
-from composcope.geometry.parallelism import TwoWay
+from composcope.geometry.parallelism import Parallelism, TwoWay
 from composcope.messages import listing
+from composcope.parallel import in_parallel
 from composcope.results import Results, combine
 
 MOST_ROWS_FOR_PARALLELISM = 20_000
 MOST_ROWS_FOR_TRANSFER = 4_000
 MOST_PAIRS = 28
 _MOST_CORRELATED = 8
+_PROBES = {"pair_transfer": Rows.additive, "pair_transfer_logistic": Rows.logistic}
 
 Pair = tuple[int, int]
 Entries = dict[Pair, Estimate]
@@ -80,6 +82,26 @@ def measure_pairs(sample: Sample, seed: int) -> Results:
     return combine([estimate_results(estimates), Results(tables, warnings)])
 
 
+def measure_headline(sample: Sample, seed: int) -> tuple[dict[str, float], list[str]]:
+    """Only the overall pair transfer and parallelism of `measure_pairs`, and their warnings."""
+    names = sample.space.names
+    pairs = [*combinations(range(len(names)), 2)]
+    rows = Rows.drawn(sample, MOST_ROWS_FOR_PARALLELISM, pairs, seed)
+    parallelism, _, warnings = _parallelism(rows, pairs)
+    chosen = choose_pairs(rows, pairs, parallelism)
+    rows = Rows.drawn(sample, MOST_ROWS_FOR_TRANSFER, chosen, seed)
+    (found,) = _transfers(sample, rows, chosen, seed, ["pair_transfer"]).values()
+    entries = {
+        "pair_transfer": {pair: each.kappa for pair, each in found.items()},
+        "parallelism": parallelism,
+    }
+    scores = {
+        metric: _scores(metric, names, own, dict.fromkeys(own, 0.0))[metric, ""][0].row((0, 1))[0]
+        for metric, own in entries.items()
+    }
+    return scores, warnings
+
+
 def choose_pairs(rows: Rows, pairs: list[Pair], parallelism: Entries) -> list[Pair]:
     """All of few pairs. Of many: each concept's least parallel pair, and the most correlated."""
     if len(pairs) <= MOST_PAIRS:
@@ -99,16 +121,20 @@ def _parallelism(rows: Rows, pairs: list[Pair]) -> tuple[Entries, set[int], list
     fit = replace(fit, factors=np.nan_to_num(fit.factors))
     residuals = (rows.points - fit.predict(rows.codes)).astype(np.float32)
     factors = [fit.factors[own] for own in concept_slices(rows.sizes)]
-    entries, encoded, warnings = {}, set(), []
-    for i, j in tqdm(pairs, "Parallelism", unit="pair", delay=10):
-        table = rows.table((i, j))
-        fitted = factors[i][table.cells[:, 0]] + factors[j][table.cells[:, 1]]
+
+    def analyse(pair: Pair) -> tuple[list[Parallelism] | None, bool]:
+        table = rows.table(pair)
+        fitted = factors[pair[0]][table.cells[:, 0]] + factors[pair[1]][table.cells[:, 1]]
         analysis = TwoWay(table, residuals, fitted, rows.units, fit.raw_total / fit.count)
-        found = analysis.both()
+        return analysis.both(), analysis.has_repeats
+
+    entries, encoded, warnings = {}, set(), []
+    analysed = in_parallel(analyse, pairs, "Parallelism", 8 * residuals.nbytes)
+    for (i, j), (found, has_repeats) in zip(pairs, analysed, strict=True):
         for pair, each in zip([(i, j), (j, i)], found or [], strict=False):
             entries[pair] = Estimate(each.value, each.deviations, rows.unit_count - 1)
             encoded |= {pair[0]} if each.encoded else set()
-        if found and not analysis.has_repeats:
+        if found and not has_repeats:
             warnings = [
                 f"No pair of values has two {'groups' if rows.grouped else 'images'}, so image "
                 "noise cannot be told from an interaction, and lowers parallelism. Add repeated "
@@ -130,20 +156,30 @@ def _cosines(rows: Rows, pairs: list[Pair], seed: int) -> dict[Pair, float]:
 
 
 def _transfers(
-    sample: Sample, rows: Rows, pairs: list[Pair], seed: int
+    sample: Sample, rows: Rows, pairs: list[Pair], seed: int, metrics: Sequence[str] = (*_PROBES,)
 ) -> dict[str, dict[Pair, Transfer]]:
     half_of = sample.halves(seed)[rows.numbers] if rows.grouped else None
-    probes = {"pair_transfer": rows.additive, "pair_transfer_logistic": rows.logistic}
-    found: dict[str, dict[Pair, Transfer]] = {metric: {} for metric in probes}
-    for i, j in tqdm(pairs, "Pair transfer", unit="pair", delay=10):
-        table = rows.table((i, j))
-        if folds := [*pair_folds(rows, table, half_of)]:
-            for metric, fit in probes.items():
-                predicted = predict_held_out(rows, table, folds, fit)
-                for side, pair in enumerate([(i, j), (j, i)]):
-                    found[metric][pair] = score_transfer(
-                        rows, table, folds, side, predicted[:, side]
-                    )
+    tables = {pair: rows.table(pair) for pair in pairs}
+    folds = {pair: [*pair_folds(rows, table, half_of)] for pair, table in tables.items()}
+    tasks = [(metric, pair, fold) for metric in metrics for pair in pairs for fold in folds[pair]]
+
+    def predict(task: tuple[str, Pair, PairFold]) -> Integers:
+        metric, pair, fold = task
+        return _PROBES[metric](rows, fold.trained, pair).predict(rows.reduced[fold.tested])
+
+    # Each row is predicted by the probe that never saw its cell.
+    predicted: dict[tuple[str, Pair], Integers] = defaultdict(
+        lambda: np.full((len(rows.codes), 2), UNTESTED)
+    )
+    outcomes = in_parallel(predict, tasks, "Pair transfer", max(map(rows.bytes_for, pairs)))
+    for (metric, pair, fold), codes in zip(tasks, outcomes, strict=True):
+        predicted[metric, pair][fold.tested] = codes
+    found: dict[str, dict[Pair, Transfer]] = {metric: {} for metric in metrics}
+    for (metric, pair), codes in predicted.items():
+        for side, key in enumerate([pair, (pair[1], pair[0])]):
+            found[metric][key] = score_transfer(
+                rows, tables[pair], folds[pair], side, codes[:, side]
+            )
     return found
 
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from composcope.arrays import Integers
 from composcope.concepts.design import full_rank
 from composcope.concepts.space import ConceptSpace
 from composcope.concepts.splits import Split, fold_splits, single_split, testable
 from composcope.evaluation.sample import Sample
-from composcope.evaluation.training import train
+from composcope.evaluation.training import bytes_to_train, train
+from composcope.parallel import in_parallel
 from composcope.probes.text import text_probe
 from composcope.probes.trials import Protocol, Trial
 
@@ -77,17 +77,15 @@ def run_trials(
 ) -> list[Trial]:
     if (protocol.probe == "text") != (text_embeddings is not None):
         raise ValueError('probe="text" and text_embeddings={concept: array} go together.')
+    size = bytes_to_train(sample, protocol.probe) if text_embeddings is None else 0
     splits = plan_splits(sample, protocol)
     if text_embeddings is not None:
         probe = text_probe(text_embeddings, sample.space, sample.dimension)
         return [Trial(split, probe) for split in splits]
-    trials = []
-    for index, split in enumerate(tqdm(splits, f"{protocol.probe} probes", unit="fit", delay=10)):
-        rng = np.random.default_rng([protocol.seed, 2, index])
-        trials.append(
-            Trial(
-                split,
-                train(sample.trained_in(split), protocol.probe, split.labels, ~split.held_out, rng),
-            )
-        )
-    return trials
+
+    def trial(index: int) -> Trial:
+        split, rng = splits[index], np.random.default_rng([protocol.seed, 2, index])
+        trained = sample.trained_in(split)
+        return Trial(split, train(trained, protocol.probe, split.labels, ~split.held_out, rng))
+
+    return in_parallel(trial, range(len(splits)), f"{protocol.probe} probes", size)

@@ -6,7 +6,6 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
-from sklearn.metrics import roc_auc_score
 
 from composcope.arrays import Floats, Integers, Mask
 from composcope.concepts.design import concept_slices
@@ -47,11 +46,16 @@ def measure_retrieval(sample: Sample, seed: int) -> Results:
         for method, scores in _scores(
             training_side, trained, rows, {i: wanted[i] for i in pair}, rng
         ):
-            records.append(
-                (*described, method, roc_auc_score(target[sample.combination_of[rows]], scores))
-            )
+            records.append((*described, method, auroc(target[sample.combination_of[rows]], scores)))
     columns = ["concept", "label", "other", "other_label", "method", "auroc"]
     return Results({"retrieval": pd.DataFrame(records, columns=columns)})
+
+
+def auroc(wanted: Mask, scores: Floats) -> float:
+    """From the ranks (Mann and Whitney). Importing scikit-learn's would take longer than the
+    job."""
+    ranks = pd.Series(scores).rank().to_numpy()
+    return float((ranks[wanted].mean() - (wanted.sum() + 1) / 2) / (~wanted).sum())
 
 
 def _scores(

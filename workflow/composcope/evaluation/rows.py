@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from composcope.arrays import Floats, Integers
-from composcope.concepts.design import design_gram, one_hot, renumbered
+from composcope.concepts.design import concept_slices, design_gram, renumbered, sums_by_value
 from composcope.concepts.pairs import PairTable
 from composcope.evaluation.sample import Sample
 from composcope.probes.additive import Gaussian, additive_probe, fit_gaussian
-from composcope.probes.logistic import fit_logistic
+from composcope.probes.logistic import fit_logistic, principal_axes
 from composcope.probes.probe import Probe
+from composcope.probes.spread import Spread
 
 _ROWS_PER_VALUE = 20
 _LEAST_PER_CELL = 8
@@ -67,6 +68,11 @@ class Rows:
     def unit_count(self) -> int:
         return int(self.units.max()) + 1
 
+    def bytes_for(self, concepts: Sequence[int]) -> int:
+        """Roughly, the working memory of a fit to these rows."""
+        values = sum(self.sizes[each] for each in concepts)
+        return 16 * self.points.size + 32 * len(self.points) * values
+
     def table(self, pair: tuple[int, int]) -> PairTable:
         return PairTable.of(self.codes, self.sizes, pair)
 
@@ -82,13 +88,44 @@ class Rows:
     def reduced(self) -> Floats:
         return self.points.astype(np.float64) if self.basis is None else self.points @ self.basis
 
+    @cached_property
+    def _single(self) -> Floats:
+        return self.reduced.astype(np.float32)
+
+    @cached_property
+    def _axes(self) -> Spread:
+        return principal_axes(self._single)
+
+    @cached_property
+    def _totals(self) -> list[Floats]:
+        return self._sums(np.arange(len(self.codes)))
+
+    def _sums(self, rows: Integers) -> list[Floats]:
+        """AᵀA, AᵀX and XᵀX."""
+        points, codes = self.reduced[rows], self.codes[rows]
+        return [
+            design_gram(codes, self.sizes),
+            sums_by_value(points, codes, self.sizes),
+            points.T @ points,
+        ]
+
     def gaussian(self, trained: Integers) -> tuple[Gaussian, list[Integers]]:
         """The additive model of some rows, in `reduced` space, and the values that they have."""
-        seen, codes = renumbered(self.codes[trained])
-        points, sizes = self.reduced[trained], [*map(len, seen)]
-        sums = one_hot(codes, sizes).T @ points
-        gram, dimension = design_gram(codes, sizes), self.points.shape[1]
-        return fit_gaussian(gram, sums, points.T @ points, sizes, dimension), seen
+        if 2 * len(trained) > len(self.codes):
+            others = self._sums(np.delete(np.arange(len(self.codes)), trained))
+            gram, sums, scatter = map(np.subtract, self._totals, others)
+        else:
+            gram, sums, scatter = self._sums(trained)
+        occurs = gram.diagonal() > 0
+        seen: list[Integers] = [np.flatnonzero(occurs[own]) for own in concept_slices(self.sizes)]
+        model = fit_gaussian(
+            gram[np.ix_(occurs, occurs)],
+            sums[occurs],
+            scatter,
+            [*map(len, seen)],
+            self.points.shape[1],
+        )
+        return model, seen
 
     def additive(self, trained: Integers, concepts: Sequence[int]) -> Probe:
         """Some concepts' heads, for `reduced` points."""
@@ -99,8 +136,9 @@ class Rows:
         """Some concepts' heads, for `reduced` points."""
         seen, codes = renumbered(self.codes[trained])
         sizes, dimension = [len(seen[each]) for each in concepts], self.points.shape[1]
+        shared = self._axes if len(trained) >= self._single.shape[1] else None
         probe = fit_logistic(
-            self.reduced[trained], codes[:, concepts], sizes, dimension, _TOLERANCE
+            self._single[trained], codes[:, concepts], sizes, dimension, _TOLERANCE, shared
         )
         return self._complete(probe, seen, concepts)
 

@@ -16,6 +16,7 @@ from composcope.matrices import as_matrix, take_rows
 from composcope.messages import listing
 from composcope.probes.spread import Spread
 
+MOST_SPAN = 20_000
 _BLOCK_ELEMENTS = 2**21
 
 
@@ -50,6 +51,12 @@ class Sample:
         if self.count != len(codes):
             raise ValueError(
                 f"Unequal lengths: {self.count:,} embeddings but {len(codes):,} rows of labels."
+            )
+        if min(self.count, self.dimension) > MOST_SPAN:
+            raise ValueError(
+                f"{self.count:,} images of {self.dimension:,} dimensions are too many: one of the "
+                f"two must be {MOST_SPAN:,} at most. Pool the embeddings, or use a sample of the "
+                "images."
             )
         self.combinations, self.combination_of = distinct_combinations(codes)
         self.images_each = np.bincount(self.combination_of)
@@ -164,6 +171,12 @@ class Sample:
         if len(rows) < self.dimension:
             return Spread.from_rows(np.vstack([block for block, _ in self.blocks(rows)]))
         return Spread.from_sums(len(rows), *self.sums(rows))
+
+    @cached_property
+    def axes(self) -> Spread:
+        """The principal axes of a few thousand rows, which speed up the fit to any of them."""
+        drawn = np.random.default_rng(0).permutation(self.count)[: 8 * self.dimension]
+        return Spread.from_rows(self.matrix(np.sort(drawn)))
 
     def sums(self, rows: Integers) -> tuple[Floats, Floats]:
         """Σx and Σxxᵀ of the sorted, centred `rows`. For most rows, by subtracting the others."""

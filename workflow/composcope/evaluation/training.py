@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from composcope.arrays import Floats, Integers, Mask
-from composcope.concepts.design import design_gram, one_hot, renumbered
+from composcope.concepts.design import design_gram, one_hot, renumbered, sums_by_value
 from composcope.declarations.entries import load
 from composcope.declarations.probes import PROBES
 from composcope.evaluation.sample import Sample
@@ -13,31 +13,54 @@ from composcope.messages import unknown
 from composcope.probes.adam import fit_adam
 from composcope.probes.additive import additive_probe, fit_gaussian
 from composcope.probes.lda import fit_lda
-from composcope.probes.logistic import fit_logistic
+from composcope.probes.logistic import TOLERANCE, fit_logistic
 from composcope.probes.probe import Probe
+
+MOST_LOGITS = 500_000_000
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """What a probe is trained on: sorted rows, and their codes, in which every value occurs."""
+    """What a probe is trained on: sorted rows, and their codes, in which every value occurs.
+
+    A `rough` probe is one of many, of which only the predictions are used.
+    """
 
     sample: Sample
     rows: Integers
     codes: Integers
     sizes: list[int]
     rng: np.random.Generator
+    rough: bool = False
 
     def value_sums(self) -> Floats:
         """The (Σnᵢ, d) sum of each value's centred rows."""
         sums, start = np.zeros((sum(self.sizes), self.sample.dimension)), 0
         for block, _ in self.sample.blocks(self.rows):
-            sums += one_hot(self.codes[start : start + len(block)], self.sizes).T @ block
+            sums += sums_by_value(block, self.codes[start : start + len(block)], self.sizes)
             start += len(block)
         return sums
 
 
+def bytes_to_train(sample: Sample, probe: str) -> int:
+    """Roughly, a fit's working memory. A fit that would take hours and many GB is refused."""
+    logits = sample.count * sum(sample.space.sizes)
+    if logits > MOST_LOGITS and not PROBES[probe].streams:
+        raise ValueError(
+            f"{sample.count:,} images × {sum(sample.space.sizes):,} values is too much for the "
+            f"{probe} probe, whose limit is {MOST_LOGITS:,}. Use the additive probe, which has "
+            "none, or a sample of the images."
+        )
+    return 4 * sample.count * sample.dimension + 24 * logits
+
+
 def train(
-    sample: Sample, probe: str, labels: Integers, chosen: Mask, rng: np.random.Generator
+    sample: Sample,
+    probe: str,
+    labels: Integers,
+    chosen: Mask,
+    rng: np.random.Generator,
+    rough: bool = False,
 ) -> Probe:
     """Fit on the images of the `chosen` combinations, under the (K, c) `labels`.
 
@@ -48,7 +71,7 @@ def train(
         raise unknown("trained probe", probe, trained)
     rows = sample.rows_of(chosen)
     seen, codes = renumbered(labels[sample.combination_of[rows]])
-    fitted: Probe = load(trained[probe])(Lesson(sample, rows, codes, [*map(len, seen)], rng))
+    fitted: Probe = load(trained[probe])(Lesson(sample, rows, codes, [*map(len, seen)], rng, rough))
     return fitted.with_unseen_values(seen, sample.space.sizes)
 
 
@@ -59,8 +82,13 @@ def train_adam(lesson: Lesson) -> Probe:
 
 
 def train_logistic(lesson: Lesson) -> Probe:
-    centred = lesson.sample.matrix(lesson.rows)
-    return fit_logistic(centred, lesson.codes, lesson.sizes).shifted(lesson.sample.mean)
+    sample = lesson.sample
+    tolerance = 10 * TOLERANCE if lesson.rough else TOLERANCE
+    shared = sample.axes if lesson.rough and len(lesson.rows) >= sample.dimension else None
+    probe = fit_logistic(
+        sample.matrix(lesson.rows), lesson.codes, lesson.sizes, None, tolerance, shared
+    )
+    return probe.shifted(sample.mean)
 
 
 def train_lda(lesson: Lesson) -> Probe:

@@ -1,6 +1,6 @@
 """Pair transfer: is a concept still read rightly in pairs of values that training never showed?"""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,6 @@ from composcope.concepts.groups import span_cells
 from composcope.concepts.pairs import PairTable
 from composcope.evaluation.rows import Rows
 from composcope.evaluation.uncertainty import Estimate, leverage, training_factor
-from composcope.probes.probe import Probe
 
 UNTESTED = -1
 
@@ -48,19 +47,6 @@ def pair_folds(
                 yield PairFold(
                     np.flatnonzero(trained), np.flatnonzero(tested), test_side, own, index, half
                 )
-
-
-def predict_held_out(
-    rows: Rows,
-    table: PairTable,
-    folds: Sequence[PairFold],
-    fit: Callable[[Integers, Sequence[int]], Probe],
-) -> Integers:
-    """The two concepts' (N, 2) predicted codes, each by a probe that never saw the row's cell."""
-    predicted = np.full((len(table.cell_of), 2), UNTESTED)
-    for fold in folds:
-        predicted[fold.tested] = fit(fold.trained, [*table.pair]).predict(rows.reduced[fold.tested])
-    return predicted
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from composcope.arrays import Floats, Integers
-from composcope.concepts.design import GRAM_TOLERANCE, design_gram
+from composcope.concepts.design import design_gram, gram_inverse
 
 Bounds = tuple[float | None, float | None]
 DEVIATION_COLUMNS = ["metric", "part", "deviation", "freedom"]
@@ -93,7 +93,7 @@ def leverage(trained: Integers, tested: Integers, sizes: Sequence[int]) -> float
     that of a cell's own mean. It is 3 on a 2 × 2 table, and under 1 on a large one."""
     if sum(sizes) > _MOST_VALUES_FOR_LEVERAGE:
         return 1.0
-    inverse = np.linalg.pinv(design_gram(trained, sizes), rtol=GRAM_TOLERANCE, hermitian=True)
+    inverse = gram_inverse(design_gram(trained, sizes))[0]
     return float(np.vdot(inverse, design_gram(tested, sizes))) / len(tested)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from composcope.arrays import Floats, Integers
 from composcope.concepts.design import (
-    GRAM_TOLERANCE,
     concept_slices,
     design_gram,
-    gram_rank,
+    gram_inverse,
     one_hot,
+    sums_by_value,
 )
 
 # Relative singular values below this are float32 round-off, not directions.
@@ -97,7 +97,7 @@ def fit_additive(
         points = block.astype(np.float64, copy=False)
         projected = points @ span
         gram += design_gram(codes, sizes)
-        sums += one_hot(codes, sizes).T @ points
+        sums += sums_by_value(points, codes, sizes)
         scatter += projected.T @ projected
         squares += float(np.vdot(points, points))
         count += len(points)
@@ -105,14 +105,14 @@ def fit_additive(
     mean = sums[: sizes[0]].sum(axis=0) / count
     counts = np.diag(gram)
     sums -= np.outer(counts, mean)
-    solution = np.linalg.pinv(gram, rtol=GRAM_TOLERANCE, hermitian=True) @ sums
+    inverse, rank = gram_inverse(gram)
+    solution = inverse @ sums
     factors = np.where(counts[:, None] > 0, solution, np.nan)
     intercept = mean.copy()
     for rows in concept_slices(sizes):
         centre = np.nanmean(factors[rows], axis=0)
         factors[rows] -= centre
         intercept += centre
-    rank = gram_rank(gram)
     return AdditiveFit(
         count=count,
         rank=rank,

@@ -1,15 +1,14 @@
 """Desideratum 1: does a readout leave room for every combination?"""
 
-import math
-
 import numpy as np
 from scipy.optimize import linprog
 
-from composcope.arrays import Floats, Integers
-from composcope.concepts.design import full_rank, sampled_grid
+from composcope.arrays import Floats, Integers, Mask
+from composcope.concepts.design import concept_slices, full_rank, sampled_grid
 from composcope.geometry.additive import probe_span
 
 MOST_PROGRAMS = 200
+_PERCEPTRON_STEPS = 40
 
 
 def region_exists(normals: Floats, offsets: Floats) -> bool:
@@ -57,4 +56,27 @@ def divisibility(heads: list[Floats], biases: list[Floats], rng: np.random.Gener
         return region_exists(normals, offsets)
 
     grid = sampled_grid(sizes, MOST_PROGRAMS, rng)
-    return math.fsum(map(exists, grid)) / len(grid)
+    doubtful = grid[~_easily_reached(np.vstack(reduced), sizes, grid)]
+    return 1 - sum(not exists(combination) for combination in doubtful) / len(grid)
+
+
+def _easily_reached(weights: Floats, sizes: list[int], grid: Integers) -> Mask:
+    """The combinations for which a few steps of a perceptron find a direction that wins every head.
+
+    Far enough along it the biases no longer count, which proves that the region is not empty.
+    """
+    basis = np.linalg.svd(weights, full_matrices=False)[0]
+    heads, reached = concept_slices(sizes), np.zeros(len(grid), dtype=bool)
+    wanted = grid + np.cumsum([0, *sizes[:-1]])
+    directions = basis[wanted].sum(axis=1)
+    for _ in range(_PERCEPTRON_STEPS):
+        if not len(left := np.flatnonzero(~reached)):
+            break
+        logits, rows = directions[left] @ basis.T, np.arange(len(left))[:, None]
+        own = logits[rows, wanted[left]]
+        logits[rows, wanted[left]] = -np.inf
+        rivals = np.column_stack([head.start + logits[:, head].argmax(axis=1) for head in heads])
+        loses = own - logits[rows, rivals] < 1e-6
+        reached[left] = ~loses.any(axis=1)
+        directions[left] += ((basis[wanted[left]] - basis[rivals]) * loses[..., None]).sum(axis=1)
+    return reached

@@ -7,56 +7,45 @@ from scipy.sparse import csr_array
 from scipy.special import gammaincc, ndtr
 
 from composcope.arrays import Floats, Integers
-from composcope.concepts.design import GRAM_TOLERANCE, gram_rank, one_hot
+from composcope.concepts.design import gram_inverse, one_hot, sums_by_value
+from composcope.concepts.pairs import PairTable
 
 _ROUND_OFF = 1e-10
+
+
+class WeightedDesign:
+    """The one-hot design of weighted points, which all pairs of concepts share."""
+
+    def __init__(self, codes: Integers, sizes: Sequence[int], weights: Floats) -> None:
+        self.codes, self.sizes, self.weights = codes, sizes, weights
+        self.design = one_hot(codes, sizes)
+        self.weighted = csr_array((self.design * weights[:, None]).T)
+        self.gram = (self.weighted @ self.design).toarray()
+        self.inverse, self.rank = gram_inverse(self.gram)
 
 
 class PairSums:
     """Sums of the additive fit's residuals over the cells of one pair of concepts."""
 
-    def __init__(
-        self,
-        codes: Integers,
-        sizes: Sequence[int],
-        pair: tuple[int, int],
-        dimension: int,
-        weights: Floats | None = None,
-    ) -> None:
-        cells, self._cell_of = np.unique(
-            codes[:, pair[0]] * sizes[pair[1]] + codes[:, pair[1]], return_inverse=True
-        )
-        self._codes, self._sizes, self._count = codes, sizes, len(cells)
-        self._weights = np.ones(len(codes)) if weights is None else weights
-        self._sums = np.zeros((len(cells), dimension))
+    def __init__(self, design: WeightedDesign, pair: tuple[int, int], dimension: int) -> None:
+        table = PairTable.of(design.codes, design.sizes, pair)
+        self._design, self._cell_of, self._count = design, table.cell_of, len(table.cells)
+        self._sums = np.zeros((self._count, dimension))
 
-    def add(self, residuals: Floats, rows: Integers) -> None:
-        self._sums += self._cells(rows).T @ residuals
+    def add(self, weighted_residuals: Floats, rows: Integers) -> None:
+        self._sums += sums_by_value(weighted_residuals, self._cell_of[rows, None], [self._count])
 
     def explained(self) -> tuple[float, int]:
         """The sum of squares that the pair's interaction adds to the additive model, and its
         degrees of freedom. The other concepts are refitted too, as an incomplete grid needs."""
-        counts = np.bincount(self._cell_of, self._weights)
+        design, counts = self._design, np.bincount(self._cell_of, self._design.weights)
         means = self._sums / counts[:, None]
-        crossed = (
-            one_hot(self._codes, self._sizes).T @ self._cells(np.arange(len(self._codes)))
-        ).toarray()
-        gram = weighted_gram(self._codes, self._sizes, self._weights)
-        strengths, directions = np.linalg.eigh(gram - crossed / counts @ crossed.T)
-        kept = strengths > GRAM_TOLERANCE * gram.max() * len(gram)
-        refitted = (directions[:, kept].T @ crossed @ means) ** 2 / strengths[kept, None]
-        freedom = self._count + int(kept.sum()) - gram_rank(gram)
-        return float(np.vdot(self._sums, means) + refitted.sum()), freedom
-
-    def _cells(self, rows: Integers) -> csr_array:
-        return csr_array(
-            one_hot(self._cell_of[rows, None], [self._count]) * self._weights[rows, None]
-        )
-
-
-def weighted_gram(codes: Integers, sizes: Sequence[int], weights: Floats) -> Floats:
-    design = one_hot(codes, sizes)
-    return np.asarray((design.T @ (design * weights[:, None])).toarray())
+        crossed = design.weighted @ one_hot(self._cell_of[:, None], [self._count])
+        others = design.gram - (crossed / counts @ crossed.T).toarray()
+        inverse, rank = gram_inverse(others, design.gram.max() * len(others))
+        pulled = crossed @ means
+        explained = np.vdot(self._sums, means) + np.vdot(pulled, inverse @ pulled)
+        return float(explained), self._count + rank - design.rank
 
 
 def interaction_p_values(
@@ -71,20 +60,19 @@ def interaction_p_values(
     The points must be independent, with variances in inverse proportion to their weights. Then,
     without an interaction, every rotation of the residuals is as likely as the one observed.
     """
-    design, gram = one_hot(codes, sizes), weighted_gram(codes, sizes, weights)
-    inverse = np.linalg.pinv(gram, rtol=GRAM_TOLERANCE, hermitian=True)
-    residuals = points - design @ (inverse @ (design.T @ (points * weights[:, None])))
+    design = WeightedDesign(codes, sizes, weights)
+    residuals = points - design.design @ (design.inverse @ (design.weighted @ points))
     scaled = residuals * np.sqrt(weights[:, None])
     scatter = scaled @ scaled.T if len(scaled) < scaled.shape[1] else scaled.T @ scaled
-    total, freedom = np.trace(scatter), len(points) - gram_rank(gram)
+    total, freedom = np.trace(scatter), len(points) - design.rank
     if total <= _ROUND_OFF * (weights @ (points**2).sum(axis=1)):
         return [1.0] * len(pairs)
     scatter /= total
     moments = float(np.vdot(scatter, scatter)), float(np.vdot(scatter @ scatter, scatter))
-    results = []
+    results, weighted = [], residuals * weights[:, None]
     for pair in pairs:
-        sums = PairSums(codes, sizes, pair, points.shape[1], weights)
-        sums.add(residuals, np.arange(len(points)))
+        sums = PairSums(design, pair, points.shape[1])
+        sums.add(weighted, np.arange(len(points)))
         explained, own_freedom = sums.explained()
         results.append(rotation_p_value(explained / total, own_freedom, freedom, *moments))
     return results

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import fdtrc
 
 from composcope.arrays import Floats, Integers
-from composcope.concepts.design import GRAM_TOLERANCE, design_gram, means_by, one_hot
+from composcope.concepts.design import design_gram, gram_inverse, means_by, one_hot
 from composcope.concepts.pairs import PairTable
 
 ENCODED_LEVEL = 0.001
@@ -58,9 +58,7 @@ class TwoWay:
         self._cell_residuals = means_by(visits, self._cell_of)
         self._means = self._cell_residuals + fitted
 
-        gram = design_gram(table.cells, table.sizes)
-        self._inverse = np.linalg.pinv(gram, rtol=GRAM_TOLERANCE, hermitian=True)
-        self._rank = round(float(np.vdot(self._inverse, gram)))
+        self._inverse, self._rank = gram_inverse(design_gram(table.cells, table.sizes))
         design = one_hot(table.cells, table.sizes)
         self._additive = design @ (self._inverse @ (design.T @ self._means))
 

@@ -8,7 +8,15 @@ from pathlib import Path
 
 _DATA_SUFFIXES = (".html", ".css", ".js", ".csv")
 _DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit-learn", "open_clip": "open_clip_torch"}
-_DECIDE_NO_RESULT = {"composcope", "filelock", "httpx2", "huggingface_hub", "tenacity", "tqdm"}
+_DECIDE_NO_RESULT = {
+    "composcope",
+    "filelock",
+    "httpx2",
+    "huggingface_hub",
+    "tenacity",
+    "threadpoolctl",
+    "tqdm",
+}
 
 
 class CodeHashes:

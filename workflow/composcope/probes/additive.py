@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from composcope.arrays import Floats
-from composcope.concepts.design import GRAM_TOLERANCE, concept_slices
+from composcope.concepts.design import concept_slices, gram_inverse
 from composcope.probes.probe import Probe
 
 # In units of the mean variance. It keeps S invertible for data without noise.
@@ -41,7 +41,9 @@ def shrunk(covariance: Floats, freedom: float, dimension: int) -> Floats:
     mean_square = np.vdot(covariance, covariance) / dimension**2
     spread = (freedom + 1) * (mean_square - level**2 / dimension)
     share = min((mean_square + level**2) / spread, 1.0) if spread > 0 else 1.0
-    return np.asarray((1 - share) * covariance + share * level * np.eye(len(covariance)))
+    result = (1 - share) * covariance
+    result[np.diag_indices_from(result)] += share * level
+    return np.asarray(result)
 
 
 def fit_gaussian(
@@ -51,15 +53,13 @@ def fit_gaussian(
     counts = np.diag(gram)
     count = counts[: sizes[0]].sum()
     mean = sums[: sizes[0]].sum(axis=0) / count
-    sums, scatter = sums - np.outer(counts, mean), scatter - count * np.outer(mean, mean)
-    strengths, directions = np.linalg.eigh(gram)
-    kept = strengths > GRAM_TOLERANCE * strengths[-1]
-    factors = directions[:, kept] / strengths[kept] @ (directions[:, kept].T @ sums)
-
-    freedom = count - kept.sum()
-    residual = (scatter - sums.T @ factors) / max(freedom, 1)
-    ridge = _RIDGE * (np.trace(scatter) / count / dimension or 1.0)
-    covariance = shrunk(residual, freedom, dimension) + ridge * np.eye(len(scatter))
+    sums = sums - np.outer(counts, mean)
+    inverse, rank = gram_inverse(gram)
+    factors, freedom = inverse @ sums, count - rank
+    explained = np.vstack([sums, count * mean]).T @ np.vstack([factors, mean])
+    covariance = shrunk((scatter - explained) / max(freedom, 1), freedom, dimension)
+    variance = (np.trace(scatter) / count - mean @ mean) / dimension
+    covariance[np.diag_indices_from(covariance)] += _RIDGE * (variance if variance > 0 else 1.0)
     for rows in concept_slices(sizes):
         mean = mean + factors[rows].mean(axis=0)
         factors[rows] -= factors[rows].mean(axis=0)
@@ -70,7 +70,9 @@ def additive_probe(model: Gaussian, concepts: Sequence[int] | None = None) -> Pr
     """The heads of some concepts, by default of all."""
     # Whiten by S, and work in the span of the factors, where each Cᵢ is small.
     root = np.linalg.cholesky(model.covariance)
-    basis, coordinates = np.linalg.qr(solve_triangular(root, model.factors.T, lower=True))
+    basis, coordinates = np.linalg.qr(
+        solve_triangular(root, model.factors.T, lower=True, check_finite=False)
+    )
     heads = concept_slices(model.sizes)
     weighted = coordinates / np.sqrt(np.repeat(model.sizes, model.sizes))
     concepts = range(len(heads)) if concepts is None else concepts
@@ -79,6 +81,8 @@ def additive_probe(model: Gaussian, concepts: Sequence[int] | None = None) -> Pr
         own, others = coordinates[:, heads[concept]], np.delete(weighted, heads[concept], axis=1)
         solved.append(np.linalg.solve(np.eye(len(own)) + others @ others.T, own))
         biases.append(-(solved[-1] * own).sum(axis=0) / 2)
-    weights = solve_triangular(root, basis @ np.hstack(solved), lower=True, trans="T").T
+    weights = solve_triangular(
+        root, basis @ np.hstack(solved), lower=True, trans="T", check_finite=False
+    ).T
     sizes = tuple(model.sizes[concept] for concept in concepts)
     return Probe(weights, np.concatenate(biases), sizes).shifted(model.mean)

@@ -21,6 +21,7 @@ from composcope.arrays import Floats, Integers
 
 _ROWS = 2000
 _MOST_EXACT = 160
+_OWN_ROWS = 32
 
 Preconditioner = Callable[[Floats], Floats]
 
@@ -55,8 +56,7 @@ def preconditioner(
     diagonal = np.outer(curvatures, variances) + penalties
 
     # Step 2.
-    whitening = _logit_whitening(coefficients, variances)
-    if not (correct and len(whitening)):
+    if not correct or not len(whitening := _logit_whitening(coefficients, variances)):
         return lambda vector: rotation @ (rotation.T @ vector / diagonal)
     z = np.vstack([whitening @ (logits[:, rows] - coefficients[:, -1:]), np.ones(len(rows))])
     width = len(z)
@@ -81,21 +81,58 @@ def preconditioner(
     return apply
 
 
+def suits_own_rows(size: int, rows: int) -> bool:
+    """If values have few rows each, or are too many for the correction of steps 2 to 4."""
+    return rows <= _OWN_ROWS * size or size > _MOST_EXACT / 2
+
+
+def by_own_rows(
+    probabilities: Floats, codes: Integers, inputs: Floats, variances: Floats, penalties: Floats
+) -> Preconditioner:
+    """For a head of many values. A value's weights are curved most along its own few rows.
+
+    So each value gets a block of its own: its most doubtful rows exactly, and all others as a
+    multiple of the inputs' covariance. The Woodbury identity inverts the blocks.
+    """
+    size, count = probabilities.shape
+    right = probabilities[codes, np.arange(count)]
+    doubts = right * (1 - right)
+    order, counts = np.lexsort([-doubts, codes]), np.bincount(codes, minlength=size)
+    places = np.arange(count) - np.repeat(np.cumsum(counts) - counts, counts)
+    width = min(counts.max(), _OWN_ROWS)
+    rows, places = order[places < width], places[places < width]
+
+    others = np.einsum("ij,ij->i", probabilities, 1 - probabilities)
+    others = np.maximum(others - np.bincount(codes[rows], doubts[rows], size), 1e-3 * others)
+    scales = ((others[:, None] / count * variances + penalties + 1e-9) ** -0.5).astype(np.float32)
+    own = np.zeros((size, width, inputs.shape[1]), dtype=np.float32)
+    own[codes[rows], places] = inputs[rows] * np.sqrt(doubts[rows, None] / count)
+    own *= scales[:, None]
+    inverse = np.linalg.inv(np.eye(width) * 1.001 + own @ own.mT).astype(np.float32)
+
+    def apply(vector: Floats) -> Floats:
+        scaled = (vector * scales)[..., None]
+        result = (scaled - own.mT @ (inverse @ (own @ scaled)))[..., 0] * scales
+        return np.asarray(result - result.mean(axis=0))
+
+    return apply
+
+
 def newton_step(
     probabilities: Floats, inputs: Floats, penalties: Floats, gradient: Floats
 ) -> Floats:
-    """H⁻¹ · gradient with the exact H, for (K, N) probabilities and (r + 1, N) inputs."""
+    """H⁻¹ · gradient with the exact H, for (K, N) probabilities and (N, r + 1) inputs."""
     size, count = probabilities.shape
     exact = probabilities.astype(np.float64)
-    hessian = _true_curvature(exact / exact.sum(axis=0), inputs, np.full(count, 1 / count))
+    hessian = _true_curvature(exact / exact.sum(axis=0), inputs.T, np.full(count, 1 / count))
     # Adding one number to all biases changes nothing, so H needs a trace of curvature there.
     hessian[np.diag_indices_from(hessian)] += np.tile(penalties + 1e-9, size)
-    return np.linalg.solve(hessian, gradient.ravel()).reshape(gradient.shape)
+    return np.linalg.solve(hessian, gradient.ravel()).reshape(gradient.shape).astype(np.float32)
 
 
 def _logit_whitening(coefficients: Floats, variances: Floats) -> Floats:
     """Rows that turn centred logits into their leading components, each of unit variance."""
-    covariance = coefficients[:, :-1] * variances[:-1] @ coefficients[:, :-1].T
+    covariance = coefficients[:, :-1] * variances[:-1].astype(float) @ coefficients[:, :-1].T
     spreads, components = np.linalg.eigh(covariance)
     most = max(0, _MOST_EXACT // len(coefficients) - 1)
     kept = np.flatnonzero(spreads > 1e-6 * spreads[-1])[::-1][:most]

@@ -11,6 +11,8 @@ from composcope.concepts.design import concept_slices
 NEVER = -1e30
 """The bias of a value that training never showed: it is never predicted."""
 
+_MOST_LOGITS = 2**22
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -29,7 +31,8 @@ class Probe:
         return points @ self.weights.T + self.bias
 
     def predict(self, points: Floats) -> Integers:
-        return decide(self.logits(points), self.sizes)
+        blocks = np.array_split(points, 1 + len(points) * len(self.bias) // _MOST_LOGITS)
+        return np.vstack([decide(self.logits(block), self.sizes) for block in blocks])
 
     def centred(self) -> "Probe":
         """Remove each head's mean row, which no prediction depends on."""
@@ -51,3 +54,13 @@ class Probe:
 def decide(logits: Floats, sizes: Sequence[int]) -> Integers:
     """The (N, c) winning codes of (N, Σnᵢ) logits."""
     return np.column_stack([logits[:, head].argmax(axis=1) for head in concept_slices(sizes)])
+
+
+def softmax(logits: Floats) -> Floats:
+    """Of (values, N) logits, in place."""
+    logits -= logits.max(axis=0)
+    # Smaller probabilities change nothing, and their products are denormal, which is very slow.
+    np.maximum(logits, -30, out=logits)
+    np.exp(logits, out=logits)
+    logits /= logits.sum(axis=0)
+    return logits

@@ -36,5 +36,7 @@ class Spread:
         if len(rows) >= rows.shape[1]:
             about_mean = cls.from_sums(len(rows), np.zeros_like(mean), centred.T @ centred)
             return cls(len(rows), mean, about_mean.variances, about_mean.axes)
-        _, singular, axes = np.linalg.svd(centred, full_matrices=False)
-        return cls(len(rows), mean, singular**2 / len(rows), axes.T)
+        squares, mixes = np.linalg.eigh(centred @ centred.T)
+        kept = squares > 1e-11 * squares[-1]
+        axes = centred.T @ (mixes[:, kept] / np.sqrt(squares[kept]))
+        return cls(len(rows), mean, squares[kept] / len(rows), axes)

@@ -12,7 +12,7 @@ from composcope.probes.probe import NEVER
 from composcope.probes.spread import Spread
 from composcope.readouts.gates import Contest
 
-_BLOCK_ELEMENTS = 2**22
+_BLOCK_ELEMENTS = 2**17
 _CRM_ITERATIONS = 150
 
 
@@ -30,27 +30,29 @@ class CellScorer:
     centre: Floats | None = None
 
     def contest(self, points: Floats, seen: Mask, unseen: Mask) -> Contest:
-        return Contest(*self._best(points, seen), *self._best(points, unseen))
+        # Blocks that fit the processor's cache.
+        blocks = np.array_split(points, 1 + len(points) * seen.shape[1] // _BLOCK_ELEMENTS)
+        parts = [(*self._best(block, seen), *self._best(block, unseen)) for block in blocks]
+        return Contest(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _best(self, points: Floats, allowed: Mask) -> tuple[Integers, Floats]:
+        first, second = np.split(points @ self.weights.T, [len(allowed)], axis=1)
         cells, scores = np.zeros(len(points), dtype=np.intp), np.full(len(points), -np.inf)
-        ones, others = np.nonzero(allowed)
-        if not len(ones):
-            return cells, scores
-        logits = points @ self.weights.T
-        for rows in np.array_split(
-            np.arange(len(points)), 1 + len(points) * len(ones) // _BLOCK_ELEMENTS
-        ):
-            sums = logits[rows][:, ones] + logits[rows][:, len(allowed) + others]
-            if self.scale is not None and self.base is not None and self.centre is not None:
-                sums = sums * self.scale[allowed] + np.outer(
-                    points[rows] @ self.centre, self.base[allowed]
-                )
-            sums += self.bias[allowed]
-            cells[rows], scores[rows] = (
-                np.flatnonzero(allowed)[sums.argmax(axis=1)],
-                sums.max(axis=1),
-            )
+        along_centre = None if self.centre is None else points @ self.centre
+        # One value of the first concept at a time, so that the whole table is never held.
+        for value in np.flatnonzero(allowed.any(axis=1)):
+            others = np.flatnonzero(allowed[value])
+            sums = second.take(others, axis=1)
+            sums += first[:, [value]]
+            if self.scale is not None and self.base is not None and along_centre is not None:
+                sums *= self.scale[value, others]
+                sums += np.outer(along_centre, self.base[value, others])
+            sums += self.bias[value, others]
+            best = sums.argmax(axis=1)
+            highest = sums[np.arange(len(points)), best]
+            better = highest > scores
+            cells[better] = value * allowed.shape[1] + others[best[better]]
+            scores[better] = highest[better]
         return cells, scores
 
 

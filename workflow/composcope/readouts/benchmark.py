@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from composcope.arrays import Floats, Integers, Mask
 from composcope.concepts.design import concept_slices
@@ -20,6 +19,7 @@ from composcope.evaluation.rows import Rows
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.transfer import pair_folds
 from composcope.evaluation.uncertainty import Estimate, training_factor
+from composcope.parallel import in_parallel
 from composcope.probes.probe import Probe
 from composcope.probes.text import text_probe
 from composcope.readouts import baselines
@@ -30,11 +30,15 @@ from composcope.readouts.gates import Contest
 from composcope.results import Results, combine
 
 MOST_TASKS = 18
+MOST_CELLS = 500_000
 MOST_ROWS_FOR_FOLDS = 4_000
 MOST_ROWS_WITH_SPLIT = 100_000
 _MOST_PAIRS_WITH_SPLIT = 3
 _RESAMPLES = 100
 _ESTIMATE = ["value", "low", "high"]
+
+Figures = dict[tuple[str, ...], list[Floats]]
+"""For each row of a table, each task's resampled values."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,12 @@ def measure_benchmark(
     sample: Sample, seed: int, text_embeddings: Mapping[str, Any] | None = None
 ) -> Results:
     pairs = [*combinations(range(len(sample.space.names)), 2)]
+    if (cells := math.prod(sorted(sample.space.sizes)[-2:])) > MOST_CELLS:
+        warning = (
+            f"The benchmark of readouts is left out: {cells:,} pairs of values would compete, and "
+            f"its limit is {MOST_CELLS:,}. Keep fewer values, or turn `repair` off."
+        )
+        return Results({}, [warning])
     if sample.split is None:
         rows = Rows.drawn(sample, MOST_ROWS_FOR_FOLDS, pairs, seed)
         tasks, sides, spread = _from_folds(sample, rows, pairs, seed)
@@ -66,28 +76,39 @@ def measure_benchmark(
     weights = np.random.default_rng([seed, 11]).exponential(size=(1 + _RESAMPLES, rows.unit_count))
     weights[0] = 1
     text = text_probe(text_embeddings, sample.space, sample.dimension) if text_embeddings else None
-    figures: dict[tuple[str, ...], list[Floats]] = defaultdict(list)
-    by_concept: dict[tuple[str, ...], list[Floats]] = defaultdict(list)
-    for task in tqdm(tasks, "Benchmark", unit="task", delay=10):
+    figures: Figures = defaultdict(list)
+    by_concept: Figures = defaultdict(list)
+
+    def run(task: Task) -> list[tuple[Figures, tuple[str, ...], Floats]]:
         trial, own = _Trial(sample, rows, task), weights[:, rows.units[task.tested]]
+        found: list[tuple[Figures, tuple[str, ...], Floats]] = []
         for method, world, contest in trial.contests(seed, text):
-            outcome = Outcome(contest, trial.truth, trial.seen.ravel()[trial.truth])
-            for metric, values in outcome.figures(own, trial.counts).items():
-                figures[method, world, metric].append(values)
-            if world == "open":
+            if world != "closed":
                 for side, concept in enumerate(task.pair):
                     predicted, truth = (
                         np.divmod(each, trial.sizes[1])[side]
                         for each in (contest.winner, trial.truth)
                     )
-                    for metric, values in group_figures(
-                        predicted == truth, trial.truth, own, trial.counts
-                    ).items():
-                        by_concept[method, sample.space.names[concept], metric].append(values)
+                    alone = group_figures(predicted == truth, trial.truth, own, trial.counts)
+                    name = sample.space.names[concept]
+                    found += [
+                        (by_concept, (method, name, metric), values)
+                        for metric, values in alone.items()
+                    ]
+            outcome = Outcome(contest, trial.truth, trial.seen.ravel()[trial.truth])
+            together = outcome.figures(own, trial.counts)
+            for each in ("closed", "open") if world == "both" else (world,):
+                found += [
+                    (figures, (method, each, metric), values) for metric, values in together.items()
+                ]
+        return found
 
-    def table(
-        found: Mapping[tuple[str, ...], list[Floats]], keys: list[str], least: int = 0
-    ) -> pd.DataFrame:
+    size = max(rows.bytes_for(task.pair) for task in tasks)
+    for found in in_parallel(run, tasks, "Benchmark", size):
+        for target, key, values in found:
+            target[key].append(values)
+
+    def table(found: Figures, keys: list[str], least: int = 0) -> pd.DataFrame:
         freedom = len(np.unique(rows.units[np.concatenate([task.tested for task in tasks])])) - 1
         records = [
             (*key, *_estimate(each, spread, freedom).row((least, 1))) for key, each in found.items()
@@ -194,6 +215,8 @@ class _Trial:
         self.seen = (self.counts > 0).reshape(self.sizes)
         tested = (np.bincount(self.truth, minlength=count) > 0).reshape(self.sizes)
         self._unseen = {"closed": tested & ~self.seen, "open": ~self.seen}
+        if np.array_equal(self._unseen["closed"], self._unseen["open"]):
+            self._unseen = {"both": ~self.seen}
 
     def contests(self, seed: int, text: Probe | None) -> Iterator[tuple[str, str, Contest]]:
         rows, task = self._rows, self._task
@@ -222,13 +245,9 @@ class _Trial:
                 "text", units[1] @ np.vstack([text.weights[heads[each]] for each in task.pair]).T
             )
 
-        readouts = {"open": calibrator.readout()}
-        one_world = np.array_equal(self._unseen["open"], self._unseen["closed"])
-        readouts["closed"] = (
-            readouts["open"] if one_world else calibrator.readout(self._unseen["closed"])
-        )
         for world, unseen in self._unseen.items():
-            yield "composcope", world, readouts[world].contest(points, self.seen, unseen)
+            readout = calibrator.readout(unseen if world == "closed" else None)
+            yield "composcope", world, readout.contest(points, self.seen, unseen)
 
     def _of_heads(self, method: str, logits: Floats) -> Iterator[tuple[str, str, Contest]]:
         first, second = np.split(logits, [self.sizes[0]], axis=1)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import expit, ndtri
 
 from composcope.arrays import Floats, Integers, Mask
-from composcope.concepts.design import GRAM_TOLERANCE, concept_slices, design_gram, means_by
+from composcope.concepts.design import concept_slices, design_gram, gram_inverse, means_by
 from composcope.concepts.groups import halves
 from composcope.concepts.pairs import PairTable
 from composcope.evaluation.rows import Rows
@@ -78,6 +78,7 @@ class _Rehearsal:
     heads: _Heads
     scored: Integers
     hidden: Mask | None = None
+    easing: Floats | None = None
 
 
 class Calibrator:
@@ -186,7 +187,12 @@ class Calibrator:
                 shown &= ~hidden.ravel()[self._cells(self._trained, pair)]
             if scored.any() and shown.sum() > 1:
                 heads = _Heads.fit(self._rows, self._trained[shown], self._concepts)
-                rehearsals.append(_Rehearsal(heads, self._trained[scored], hidden))
+                easing = (
+                    None
+                    if pair is None or hidden is None
+                    else _easing(hidden, self._familiar[pair])
+                )
+                rehearsals.append(_Rehearsal(heads, self._trained[scored], hidden, easing))
             if sum(len(each.scored) for each in rehearsals) >= _ENOUGH_ROWS:
                 break
         return rehearsals
@@ -287,8 +293,10 @@ class Calibrator:
             contest = Contest.of_heads(logits[0], logits[1], seen, unseen)
             usual = self._leads(probe, rehearsal.heads.trained, pair, seen, unseen, even)
             leads = np.clip(contest.margin / usual.ravel()[contest.seen_cell], -100, 100)
-            if rehearsal.hidden is not None:
-                _ease(leads, cells, rehearsal.hidden, familiar)
+            if rehearsal.easing is not None:
+                index = np.unique(cells, return_inverse=True)[1]
+                means = np.bincount(index, leads) / np.bincount(index)
+                leads -= (means[index] + 1) * rehearsal.easing[cells]
             of_seen = seen.ravel()[cells]
             yield (
                 leads,
@@ -303,20 +311,19 @@ def _balanced(right: Mask, truth: Integers) -> Iterator[tuple[Mask, None, Floats
         yield hits, None, 1 / np.bincount(column)[column]
 
 
-def _ease(leads: Floats, cells: Integers, hidden: Mask, familiar: Mask) -> None:
-    """A hidden cell is harder than a truly unseen one, as one cell fewer predicts it. So shrink its
-    mean lead towards the ideal −1, in place, by the ratio of the two standard errors."""
+def _easing(hidden: Mask, familiar: Mask) -> Floats:
+    """For each cell, the share by which its mean lead is moved towards the ideal −1.
+
+    A hidden cell is harder than a truly unseen one, as one cell fewer predicts it. The ratio of the
+    two standard errors says by how much.
+    """
     final = _prediction_variances(familiar)[~familiar].mean()
-    rehearsed = _prediction_variances(familiar & ~hidden).ravel()
-    for cell in np.intersect1d(np.flatnonzero(hidden), cells):
-        own = cells == cell
-        leads[own] -= (leads[own].mean() + 1) * (1 - min(np.sqrt(final / rehearsed[cell]), 1))
+    ratios = np.sqrt(final / _prediction_variances(familiar & ~hidden))
+    return np.where(hidden, 1 - np.minimum(ratios, 1), 0).ravel()
 
 
 def _prediction_variances(seen: Mask) -> Floats:
     """Of each cell's error under an additive fit to the seen cells, in units of one interaction."""
-    inverse = np.linalg.pinv(
-        design_gram(np.argwhere(seen), seen.shape), rtol=GRAM_TOLERANCE, hermitian=True
-    )
+    inverse = gram_inverse(design_gram(np.argwhere(seen), seen.shape))[0]
     rows, own = len(seen), np.diag(inverse)
     return np.asarray(1 + own[:rows, None] + own[rows:] + 2 * inverse[:rows, rows:])
