@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -109,10 +109,13 @@ def measure_benchmark(
             target[key].append(values)
 
     def table(found: Figures, keys: list[str], least: int = 0) -> pd.DataFrame:
-        freedom = len(np.unique(rows.units[np.concatenate([task.tested for task in tasks])])) - 1
-        records = [
-            (*key, *_estimate(each, spread, freedom).row((least, 1))) for key, each in found.items()
-        ]
+        tested = np.unique(np.concatenate([task.tested for task in tasks]))
+        freedom = len(np.unique(rows.units[tested])) - 1
+        records = []
+        for key, each in found.items():
+            # Resampling shows no spread where every image is right, or every one is wrong.
+            estimate = replace(_estimate(each, spread, freedom), resolution=3 / len(tested))
+            records.append((*key, *estimate.row((least, 1))))
         return pd.DataFrame(records, columns=[*keys, *_ESTIMATE])
 
     gains = {
