@@ -1,4 +1,6 @@
+import re
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from composcope import audit
 from composcope.api import named_results
 from composcope.report.findings import findings
 from composcope.report.folder import write_folder
+from composcope.report.latex import escaped, write_latex
+from composcope.report.methods import methods_paragraph
 from planted import additive, grid, random_factors, summed
 
 BROWSER = next(
@@ -43,7 +47,7 @@ def results(audits):
 
 def test_the_findings_say_what_was_planted(results):
     found = findings(results.tables)
-    (weakest,), (ranking, *rest, coverage), (_, pair, *_) = found.sections.values()
+    (weakest, *_), (ranking, *rest, coverage), (_, pair, *_) = found.sections.values()
     assert "weakest concept is c" in weakest
     assert ranking.startswith(f"By pair transfer, {found.ranking[0]} ranks first")
     assert found.ranking[2:] == ["weak control", SCRIPT]
@@ -78,9 +82,13 @@ def test_the_page_in_a_browser(results, tmp_path):
         page.goto((tmp_path / "report.html").as_uri())
 
         def models():
-            return page.locator(".sortable tbody td:first-child").all_inner_texts()
+            return page.locator(".geometry tbody td:first-child").all_inner_texts()
 
-        heading = page.get_by_role("button", name="r2_whitened")
+        assert page.locator("#provenance").get_attribute("open") is None
+        page.get_by_role("link", name="Data", exact=True).click()
+        page.locator("#data-1 .facts").wait_for()
+        assert page.locator("nav").bounding_box()["y"] == 0
+        heading = page.locator(".geometry").get_by_role("button", name="whitened R²")
         heading.click()
         assert models() == ["best", "control", "weak control", SCRIPT]
         heading.click()
@@ -94,3 +102,69 @@ def test_the_page_in_a_browser(results, tmp_path):
     assert [url for url in requests if not url.startswith("data:")] == [
         (tmp_path / "report.html").as_uri()
     ]
+
+
+def test_the_latex_table_has_the_ranked_models_with_their_intervals(audits, results, tmp_path):
+    write_latex(tmp_path, results.tables)
+    text = (tmp_path / "planted--verdict.tex").read_text()
+    names = re.findall(r"^(.+?) & .*\[-2pt\]$", text, re.M)
+    assert names == [*map(escaped, findings(results.tables).ranking)]
+    row = audits["weak control"].metrics.query("metric == 'pair_transfer'").iloc[0]
+    assert re.search(
+        rf"^weak control & {row.value:.2f} .*\n & \S+ \[{row.low:.2f}, {row.high:.2f}\]", text, re.M
+    )
+
+
+@pytest.mark.skipif(
+    not all(map(shutil.which, ["pdflatex", "pdftotext"])), reason="needs pdflatex and pdftotext"
+)
+def test_the_latex_compiles_and_names_stay_text(audits, tmp_path):
+    names = [r"\input{x}&50%#", "[a]<b>|c--d", "*$x$^~"]
+    write_latex(tmp_path, named_results(dict.fromkeys(names, audits["best"]), "é_1").tables)
+    body = "\\clearpage\n".join(path.read_text() for path in sorted(tmp_path.glob("*.tex")))
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "paper.tex").write_text(f"{start}\n{body}\\end{{document}}")
+    subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, check=True)
+    printed = subprocess.check_output(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, text=True)
+    assert names[0] in printed and names[1] in printed and "*$x$" in printed
+
+
+def test_the_methods_paragraph_has_the_runs_own_settings():
+    labels = grid(4, 5, 5, repeats=2)
+    result = audit(
+        additive(labels, noise=1),
+        labels,
+        "lda",
+        folds=3,
+        shuffles=2,
+        seed=7,
+        groups=np.arange(200) % 6,
+        experiments=[],
+        repair=False,
+    )
+    text = methods_paragraph(named_results({"mine": result}, "toy").tables)
+    expected = [
+        "mine",
+        "200 images of toy",
+        "b (5 values)",
+        "6 groups",
+        "3 folds",
+        "2 runs",
+        "was 7",
+    ]
+    assert [each for each in expected if each not in text] == []
+    assert "Readouts" not in text
+
+
+def test_the_examples_show_the_pair_that_breaks():
+    labels, rng = grid(3, 4, 3, repeats=3), np.random.default_rng(0)
+    lookup = rng.normal(size=(3, 4, 24))[labels["a"], labels["b"]]
+    points = lookup + rng.normal(size=(3, 24))[labels["c"]] + 0.1 * rng.normal(size=lookup.shape)
+    examples = audit(points, labels, "lda", shuffles=0, experiments=[], repair=False).tables[
+        "pair_examples"
+    ]
+    assert {*examples["concept"], *examples["other"]} == {"a", "b"}
+    shown = labels.loc[examples["row"], examples[["concept", "other"]].iloc[0]].to_numpy()
+    assert (shown.astype(str) == examples[["label", "other_label"]].to_numpy()).all()
+    held = (examples["role"] == "held out").to_numpy()
+    assert ((shown == shown[held][0]).sum(axis=1) == np.where(held, 2, 1)).all()

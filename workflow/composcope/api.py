@@ -223,6 +223,7 @@ def audit_inputs(
         given.matrix, given.space, given.codes, False, given.rows, groups, split_codes(given.roles)
     )
     make_rules(supports, plain.space, plain.combinations)  # Refuses a bad one before the long work.
+    facts = {**given.facts, "evaluation": asdict(protocol)}
     settings = asdict(protocol) | {"supports": supports, "circular": circular}
 
     def settings_of(analysis: Analysis) -> dict[str, Any]:
@@ -252,4 +253,4 @@ def audit_inputs(
                 parts.append(load(analysis.run)(plain, **settings_of(analysis)))
 
     main = {"probe": protocol.probe, "scoring": protocol.scoring}
-    return Audit(combine(described), assembly.of_one_model(parts, main, given.facts), settings)
+    return Audit(combine(described), assembly.of_one_model(parts, main, facts), settings)

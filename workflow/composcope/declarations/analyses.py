@@ -8,8 +8,9 @@ from typing import Literal
 class Metric:
     """A row of metrics.csv. `bounds` are the least and the greatest value that it can have.
 
-    A `headline` is in the report's tables, and in the command line's. `published` is the first
-    paper's own figure, which is shown only as a labelled reference.
+    `label` is its plain name, and `meaning` its definition for the report. A `headline` is in the
+    report's tables, and in the command line's. `published` is the first paper's own figure, which
+    is shown only as a labelled reference.
     """
 
     name: str
@@ -18,6 +19,7 @@ class Metric:
     bounds: tuple[float | None, float | None] = (0, 1)
     headline: bool = True
     published: str | None = None
+    meaning: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,26 @@ ANALYSES = (
         "evaluation.pairs:measure_pairs",
         "sample",
         metrics=(
-            Metric("pair_transfer", "pair transfer"),
-            Metric("pair_transfer_logistic", "pair transfer, logistic probe"),
-            Metric("parallelism", "parallelism"),
+            Metric(
+                "pair_transfer",
+                "pair transfer",
+                meaning="How well concepts are read in pairs of values that the probe never saw "
+                "together. 0 is chance, and 1 is always right.",
+            ),
+            Metric(
+                "pair_transfer_logistic",
+                "pair transfer, logistic probe",
+                meaning="Pair transfer with an ordinary logistic probe, which learns which values "
+                "tend to occur together.",
+            ),
+            Metric(
+                "parallelism",
+                "parallelism",
+                meaning="The share of a concept's effect that stays the same whatever another "
+                "concept's value. 1 is a perfect sum.",
+            ),
         ),
-        tables=("pairs", "weakest_pairs"),
+        tables=("pairs", "weakest_pairs", "pair_examples"),
         charts="figures.pairs:charts",
     ),
     Analysis(
@@ -65,9 +82,19 @@ ANALYSES = (
         "evaluation.accuracy:measure_accuracy",
         "trials",
         metrics=(
-            Metric("accuracy", "accuracy"),
+            Metric(
+                "accuracy",
+                "accuracy",
+                meaning="How often a concept is read rightly, in combinations of values that the "
+                "probe never saw.",
+            ),
             Metric("accuracy_joint", "accuracy on all concepts at once", headline=False),
-            Metric("accuracy_balanced", "balanced accuracy", headline=False),
+            Metric(
+                "accuracy_balanced",
+                "balanced accuracy",
+                headline=False,
+                meaning="Accuracy with every held-out combination weighted equally.",
+            ),
             Metric("error", "mean absolute error", "lower", (0, None), headline=False),
         ),
         tables=("evaluations",),
@@ -78,9 +105,26 @@ ANALYSES = (
         "evaluation.factorization:measure_factorization",
         "views",
         metrics=(
-            Metric("r2_whitened", "whitened R²", bounds=_R2, published="0.4 to 0.6"),
-            Metric("r2_logit", "logit R²", bounds=_R2),
-            Metric("r2_raw", "raw R²", bounds=_R2),
+            Metric(
+                "r2_whitened",
+                "whitened R²",
+                bounds=_R2,
+                published="0.4 to 0.6",
+                meaning="The share of the variance that a sum of one vector per concept explains, "
+                "within the directions that the probes use, each weighted alike.",
+            ),
+            Metric(
+                "r2_logit",
+                "logit R²",
+                bounds=_R2,
+                meaning="The share of the variance of the probes' scores that such a sum explains.",
+            ),
+            Metric(
+                "r2_raw",
+                "raw R²",
+                bounds=_R2,
+                meaning="The share of the embeddings' whole variance that such a sum explains.",
+            ),
             Metric("r2_projected", "projected R²", bounds=_R2, headline=False),
             Metric("variance_within", "variance within combinations", "lower", headline=False),
         ),
@@ -91,9 +135,22 @@ ANALYSES = (
         "evaluation.orthogonality:measure_orthogonality",
         "views",
         metrics=(
-            Metric("cosine_within", "|cos| within a concept", "neither", published="0.53 to 0.55"),
-            Metric("cosine_across", "|cos| across concepts", "lower", published="0.12 to 0.15"),
-            Metric("cosine_difference", "|cos| of difference vectors", "lower", headline=False),
+            Metric(
+                "cosine_within",
+                "cosine within a concept",
+                "neither",
+                published="0.53 to 0.55",
+                meaning="The mean absolute cosine between the vectors of one concept's values.",
+            ),
+            Metric(
+                "cosine_across",
+                "cosine across concepts",
+                "lower",
+                published="0.12 to 0.15",
+                meaning="The mean absolute cosine between different concepts' vectors. 0 is "
+                "orthogonal, but noise is nearly so too.",
+            ),
+            Metric("cosine_difference", "cosine of difference vectors", "lower", headline=False),
         ),
         tables=("cosines", "angles"),
         charts="figures.scores:cosine_charts",

@@ -72,6 +72,7 @@ def measure_pairs(sample: Sample, seed: int) -> Results:
             records, columns=["concept", "other", "metric", "value", "low", "high"]
         ),
         "weakest_pairs": _weakest(sample, rows, transfers["pair_transfer"], encoded),
+        "pair_examples": _examples(sample, rows, transfers["pair_transfer"], seed),
     }
     tested = {i for i, _ in transfers["pair_transfer"]}
     if untested := [name for i, name in enumerate(names) if i not in tested]:
@@ -224,3 +225,32 @@ def _weakest(
         records.append((*labels, found.worst_recall, i in encoded, row))
     columns = ["concept", "label", "other", "other_label", "recall", "encoded", "row"]
     return pd.DataFrame(records, columns=columns)
+
+
+def _examples(
+    sample: Sample, rows: Rows, transfers: dict[Pair, Transfer], seed: int
+) -> pd.DataFrame:
+    """Images of the worst held-out pair of values, and of each value as training showed it."""
+    space, records = sample.space, []
+    if transfers:
+        pair = min(sorted(transfers), key=lambda each: round(transfers[each].kappa.value, 5))
+        worst, codes = transfers[pair].worst_row, rows.codes[:, pair]
+        half_of = sample.halves(seed)[rows.numbers] if rows.grouped else None
+        folds = pair_folds(rows, rows.table((min(pair), max(pair))), half_of)
+        fold = next(each for each in folds if worst in each.tested)
+        alike = codes == codes[worst]
+        for role, candidates in (
+            ("trained", fold.trained[alike[fold.trained, 0]]),
+            ("trained", fold.trained[alike[fold.trained, 1]]),
+            ("held out", fold.tested[alike[fold.tested].all(axis=1)]),
+        ):
+            for row in np.unique([*candidates[:1], *candidates[-1:]]):
+                labels = [
+                    text
+                    for each, code in zip(pair, codes[row], strict=True)
+                    for text in (space.names[each], space.values[each][code])
+                ]
+                records.append((role, *labels, int(rows.numbers[row])))
+    return pd.DataFrame(
+        records, columns=["role", "concept", "label", "other", "other_label", "row"]
+    )

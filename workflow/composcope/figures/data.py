@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from composcope.figures.style import Chart, Look, Tables, short
+from composcope.figures.labels import short
+from composcope.figures.style import Chart, Look, Tables
 
 _COLUMNS = 10
 
@@ -23,10 +24,11 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         yield Chart(
             "contact_sheet",
             "Do the labels match the images?",
-            "One image for each value (80 values a concept at most), with the other concepts held "
+            "One image for each value (at most 80 per concept), with the other concepts held "
             "as still as the data allow. Check it before trusting any number.",
             data,
             image_rows(rows),
+            "data",
         )
 
 

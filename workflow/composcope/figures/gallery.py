@@ -1,5 +1,6 @@
 """Render every chart that the tables allow."""
 
+import gc
 import warnings
 from collections.abc import Iterator
 from itertools import chain
@@ -8,6 +9,7 @@ from pathlib import Path
 from composcope.declarations.analyses import ANALYSES
 from composcope.declarations.entries import load
 from composcope.figures import data, series
+from composcope.figures.labels import keeping_distinct
 from composcope.figures.style import Chart, Tables, house_style, model_looks
 from composcope.files.results import write_csv
 from composcope.names import shortened, slug
@@ -18,7 +20,8 @@ def render_all(tables: Tables, folder: Path) -> list[dict[str, str]]:
     """Write each chart as PNG, PDF and CSV, and list them for the report."""
     folder.mkdir(parents=True, exist_ok=True)
     listing = []
-    with house_style(), warnings.catch_warnings():
+    names = [*tables["models"]["model"], *tables["counts"]["concept"], *tables["counts"]["label"]]
+    with house_style(), keeping_distinct(names), warnings.catch_warnings():
         # A label in a script that the font lacks is still right in the CSV and the report.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         for section, name, chart in _charts(tables):
@@ -26,9 +29,11 @@ def render_all(tables: Tables, folder: Path) -> list[dict[str, str]]:
             chart.figure.set_layout_engine("none")  # The layout is settled: do not solve it again.
             chart.figure.savefig(folder / f"{name}.pdf", dpi=200, metadata={"CreationDate": None})
             write_csv(folder / f"{name}.csv", chart.data)
-            listing.append(
-                {"section": section, "name": name, "title": chart.title, "caption": chart.caption}
-            )
+            texts = {"title": chart.title, "caption": chart.caption, "part": chart.part}
+            listing.append({"section": section, "name": name, **texts})
+            # A figure's parts refer to each other, so its pixels would linger long after this.
+            chart.figure.clear()
+            gc.collect(1)
     return listing
 
 

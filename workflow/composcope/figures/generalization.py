@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from composcope.figures.data import image_rows
+from composcope.figures.labels import short
 from composcope.figures.scores import pair_matrices
 from composcope.figures.style import (
+    MOST_PANELS,
     Chart,
     Look,
     Tables,
     model_legend,
+    only_the_first,
     panels,
-    short,
 )
 
 _METRICS = {
@@ -23,6 +26,8 @@ _METRICS = {
     "stability_tv": "total variation between supports",
     "flip_rate": "share of flipped decisions",
 }
+_VISIBLE = 0.02
+_MOST_LINES = 8
 
 
 def desiderata_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
@@ -39,14 +44,15 @@ def interaction_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart
         caption = (
             "The percentage of all variance that lies in each pair's interaction, beyond chance: "
             "how much one concept's effect depends on the other. 0 is additive. The CSV says which "
-            "are significant."
+            "are significant." + only_the_first(data["model"].nunique(), "models")
         )
         yield Chart(
             "interactions",
             "Where does additivity fail?",
             caption,
             data,
-            pair_matrices(shown, top=max(shown["value"].max(), 1), fmt=".1f"),
+            pair_matrices(shown, "% of the variance", max(shown["value"].max(), 1), ".1f"),
+            "additive",
         )
     worst = tables.get("worst_combinations", pd.DataFrame())
     if "png" in worst and len(worst := worst[worst["png"] != ""]):
@@ -54,27 +60,24 @@ def interaction_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart
 
 
 def _desiderata(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
-    figure, axes = panels(len(_METRICS), size=(3.0, 2.5))
-    is_random = data["random"]
-    others = dict(zip(data.loc[~is_random, "support"].unique(), "PD^vs<>" * 9, strict=False))
-    for panel, (metric, title) in zip(axes, _METRICS.items(), strict=True):
+    ranges = data.groupby("metric")["value"].agg(["min", "max"]).reindex(list(_METRICS)).dropna()
+    constant = ranges[ranges["max"] - ranges["min"] < _VISIBLE].drop(
+        "transfer_mean", errors="ignore"
+    )
+    shown = [metric for metric in ranges.index if metric not in constant.index]
+    figure, axes = panels(len(shown), 2 if len(shown) == 4 else 3, size=(3.0, 2.5))
+    others = dict(zip(data.loc[~data["random"], "support"].unique(), "PD^vs<>" * 9, strict=False))
+    for panel, metric in zip(axes, shown, strict=True):
         for model, rows in data[data["metric"] == metric].sort_values("coverage").groupby("model"):
-            look, drawn = looks[str(model)], rows[~rows["support"].isin(list(others))]
-            panel.plot(
-                100 * drawn["coverage"], drawn["value"], color=look.colour, marker=look.marker, ms=4
+            _draw_curve(
+                panel, rows.assign(percent=100 * rows["coverage"]), looks[str(model)], others
             )
-            for support, coverage, value in rows.loc[
-                rows["support"].isin(list(others)), ["support", "coverage", "value"]
-            ].to_numpy():
-                panel.plot(
-                    100 * coverage,
-                    value,
-                    others[support],
-                    color=look.colour,
-                    fillstyle="none",
-                    mew=1.2,
-                )
-        panel.set(title=title, xscale="log", ylim=(-0.03, 1.03), xlabel="coverage (%)")
+        panel.set(
+            title=_METRICS[metric],
+            xscale="log",
+            ylim=(-0.03, 1.03),
+            xlabel="combinations in training (%)",
+        )
         panel.set_xlim(min(8, 80 * data["coverage"].min()), 115)
         panel.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     guides = [
@@ -83,11 +86,28 @@ def _desiderata(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
     ]
     model_legend(figure, looks, list(data["model"].unique()), guides)
     caption = (
-        "Probes trained on a share of the combinations. Lines join random supports; hollow marks "
-        "are structured ones. A compositional model has accuracy and divisibility of 1, and probes "
-        "from different supports that agree (0 in the lower row), even at low coverage."
+        "Probes trained on a share of the combinations, called a support. Lines join random "
+        "supports, and hollow marks are structured ones. Bands and bars run from the worst draw to "
+        "the best. A compositional model is accurate even from a small support, and its probes "
+        "from different supports agree."
     )
-    return Chart("desiderata", "How much coverage does generalization need?", caption, data, figure)
+    for metric, value in constant["max"].items():
+        caption += f" Not drawn, as it is {value:.2f} throughout: {_METRICS[str(metric)]}."
+    title = "How many combinations must training show?"
+    return Chart("desiderata", title, caption, data, figure, "transfer")
+
+
+def _draw_curve(axes: Axes, rows: pd.DataFrame, look: Look, markers: dict[str, str]) -> None:
+    drawn, structured = rows[rows["random"]], rows[rows["support"].isin(list(markers))]
+    axes.plot(drawn["percent"], drawn["value"], color=look.colour, marker=look.marker, ms=4)
+    axes.fill_between(
+        drawn["percent"], drawn["low"], drawn["high"], color=look.colour, alpha=0.2, lw=0
+    )
+    axes.vlines(
+        structured["percent"], structured["low"], structured["high"], color=look.colour, lw=0.8
+    )
+    for support, percent, value in structured[["support", "percent", "value"]].to_numpy():
+        axes.plot(percent, value, markers[support], color=look.colour, fillstyle="none", mew=1.2)
 
 
 def _synthesis(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
@@ -99,7 +119,12 @@ def _synthesis(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
             rows["transfer_direct"], rows["transfer_synthesised"], look.marker, color=look.colour
         )
     axes.axline((1, 1), slope=1, color="k", linestyle=":")
-    axes.set(xlabel="trained on the support", ylabel="trained on synthesised combinations")
+    axes.set(
+        xlim=(-0.03, 1.03),
+        ylim=(-0.03, 1.03),
+        xlabel="trained on the support",
+        ylabel="trained on synthesised combinations",
+    )
     model_legend(figure, looks, list(data["model"].unique()))
     caption = (
         "Accuracy on real unseen combinations, one point for each kind of small support. Above the "
@@ -112,7 +137,9 @@ def _synthesis(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
 
 def _worst(data: pd.DataFrame) -> Chart:
     def tile(png: str, combination: str, misfit: float) -> tuple[str, str]:
-        return png, "\n".join([f"misfit {misfit:.2f}", *map(short, combination.split(", "))])
+        return png, "\n".join(
+            [f"misfit {misfit:.2f}", *map(short, combination.split(", ")[:_MOST_LINES])]
+        )
 
     rows = [
         (str(model), [tile(*row) for row in group[["png", "combination", "misfit"]].to_numpy()])
@@ -120,12 +147,12 @@ def _worst(data: pd.DataFrame) -> Chart:
     ]
     caption = (
         "The combinations furthest from the sum of their factors. The misfit is that distance over "
-        "the typical distance of a combination from the mean."
+        "the typical distance of a combination from the mean." + only_the_first(len(rows), "models")
     )
     return Chart(
         "worst",
         "Which combinations fit worst?",
         caption,
         data,
-        image_rows(rows, rows[0][1][0][1].count("\n") + 1),
+        image_rows(rows[:MOST_PANELS], rows[0][1][0][1].count("\n") + 1),
     )

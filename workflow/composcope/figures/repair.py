@@ -1,11 +1,14 @@
 """The repair: each method on seen and unseen pairs, and edited embeddings."""
 
 from collections.abc import Iterator
+from textwrap import fill
 
 import pandas as pd
 
+from composcope.declarations.probes import READOUT_LABELS
 from composcope.figures.data import image_rows
-from composcope.figures.style import Chart, Look, Tables, model_legend, panels, short
+from composcope.figures.labels import short
+from composcope.figures.style import Chart, Look, Tables, model_legend, panels
 
 _PANELS = {
     "seen": "seen pairs",
@@ -40,7 +43,9 @@ def _benchmark(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
             panel.hlines(heights, rows["low"], rows["high"], color=look.colour, linewidth=1.2)
             panel.plot(rows["value"], heights, look.marker, color=look.colour, markersize=5)
         panel.set(title=_PANELS[metric], xlim=(-0.04, 1.04), ylim=(len(methods) - 0.5, -0.5))
-        panel.set_yticks(range(len(methods)), [method.replace("_", " ") for method in methods])
+        panel.set_yticks(
+            range(len(methods)), [fill(READOUT_LABELS[method], 18) for method in methods]
+        )
     model_legend(figure, looks, models)
     return Chart(
         "benchmark",
@@ -51,6 +56,7 @@ def _benchmark(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
         "under the curves.",
         data,
         figure,
+        "repair",
     )
 
 
@@ -79,4 +85,5 @@ def _examples(data: pd.DataFrame) -> Chart:
         "that is nearest to its embedding once one concept has been edited.",
         data,
         image_rows(rows[:_MOST_MODELS_WITH_EXAMPLES], 2),
+        "repair",
     )

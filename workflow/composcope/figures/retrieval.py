@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import seaborn as sns
 
-from composcope.figures.style import Chart, Look, Tables, panels, short
+from composcope.figures.labels import short
+from composcope.figures.style import Chart, Look, Tables, panels
 
 
 def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:

@@ -1,22 +1,24 @@
 """Models side by side: R², accuracy and cosines."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from composcope.declarations.analyses import METRICS
+from composcope.declarations.probes import evaluation_label
+from composcope.figures.labels import short
 from composcope.figures.style import (
+    MOST_PANELS,
     Chart,
     Look,
     Tables,
+    colour_bar,
     heat_map,
     model_legend,
+    only_the_first,
     panels,
-    protocol_name,
-    short,
     wide,
 )
 from composcope.results import main_rows
@@ -32,7 +34,7 @@ def r2_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
     yield Chart(
         "r2",
         "How additive is each model?",
-        "R² is the share of the variance that a sum of one vector a concept explains; 1 is a "
+        "R² is the share of the variance that a sum of one vector per concept explains; 1 is a "
         f"perfect sum. Accuracy is on combinations that the probes never saw. {_BARS}",
         *bars(overall, names, looks),
     )
@@ -46,13 +48,17 @@ def r2_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
 def cosine_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
     overall = tables["metrics"].query("concept == ''")
     if overall.loc[overall["metric"] == "cosine_across", "value"].notna().any():
+        names = ["cosine_within", "cosine_across", "cosine_difference"]
+        # The two factors of a two-valued concept are always opposite.
+        if not tables["counts"].groupby("concept").size().gt(2).any():
+            names.remove("cosine_within")
         yield Chart(
             "cosines",
             "Are the concepts orthogonal?",
             "Mean absolute cosine between factors, and between two concepts' difference vectors, "
             "which Proposition 1 predicts to be 0. "
             f"Noise is nearly orthogonal too, so compare with chance. {_BARS}",
-            *bars(overall, ["cosine_within", "cosine_across", "cosine_difference"], looks),
+            *bars(overall, names, looks),
         )
     if len(cosines := main_rows(tables, "cosines").dropna(subset="value")):
         yield _cosine_matrices(cosines)
@@ -63,35 +69,46 @@ def cosine_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         caption = (
             "The smallest principal angle, in degrees, between the subspaces that hold 95% of two "
             "concepts' factors. 90 is orthogonal; a light cell is a shared direction."
+            + only_the_first(angles["model"].nunique(), "models")
         )
         yield Chart(
             "angles",
             "How far apart are the concepts' subspaces?",
             caption,
             angles,
-            pair_matrices(angles, top=90, fmt=".0f"),
+            pair_matrices(angles, "degrees", top=90, fmt=".0f"),
         )
 
 
 def bars(
-    overall: pd.DataFrame, names: Sequence[str], looks: dict[str, Look], titled: bool = True
+    overall: pd.DataFrame,
+    names: Sequence[str],
+    looks: dict[str, Look],
+    titled: bool = True,
+    width: float = 3.0,
 ) -> tuple[pd.DataFrame, Figure]:
+    """A row of panels for each evaluation, with the models that it could measure."""
     data = overall[overall["metric"].isin(names)]
-    groups = list(data.groupby(["probe", "scoring"], sort=False))
-    models = list(data["model"].unique())
-    size = (3.0, 0.75 + 0.26 * len(models))
-    figure, axes = panels(len(groups) * len(names), len(names), size, sharey=True)
-    for row, (protocol, group) in enumerate(groups):
-        for column, name in enumerate(names):
-            panel = axes[row * len(names) + column]
-            _draw_bars(
-                panel, group[group["metric"] == name].set_index("model").reindex(models), looks
-            )
+    measured = data.dropna(subset="value")
+    groups = list(measured.groupby(["probe", "scoring"], sort=False))
+    names = [name for name in names if name in set(measured["metric"])]
+    heights = [0.8 + 0.26 * group["model"].nunique() for _, group in groups]
+    margin = 0.08 * max(len(short(model)) for model in measured["model"])
+    figure = Figure((width * len(names) + margin, sum(heights) + 0.1), layout="constrained")
+    grid = figure.subplots(
+        len(groups),
+        len(names),
+        sharey="row",
+        squeeze=False,
+        height_ratios=[height - 0.7 for height in heights],
+    )
+    for axes, (protocol, group) in zip(grid, groups, strict=True):
+        for panel, name in zip(axes, names, strict=True):
+            rows = group[group["metric"] == name].set_index("model")
+            _draw_bars(panel, rows.reindex(group["model"].unique()), looks)
             panel.set_xlabel(METRICS[name].label)
         if titled:
-            axes[row * len(names)].set_title(
-                protocol_name(*protocol), loc="left", fontweight="bold"
-            )
+            axes[0].set_title(evaluation_label(*protocol), loc="left", fontweight="bold")
     return data, figure
 
 
@@ -101,10 +118,11 @@ def _draw_bars(axes: Axes, rows: pd.DataFrame, looks: dict[str, Look]) -> None:
     axes.hlines(places, rows["low"], rows["high"], color="0.15", linewidth=1)
     axes.plot(rows["chance"], places, "k|", markersize=13, markeredgewidth=1.6)
     for place, value in enumerate(rows["value"]):
-        axes.text(1.16, place, "–" if pd.isna(value) else f"{value:.2f}", ha="right", va="center")
+        text = "–" if pd.isna(value) else f"{value:.2f}"
+        axes.text(1.03, place, text, va="center", transform=axes.get_yaxis_transform())
     axes.set_yticks(places, [short(name) for name in rows.index])
     left = min(0.0, *rows["value"].dropna(), *rows["chance"].dropna(), 0.0) - 0.02
-    axes.set(xlim=(left, 1.18), ylim=(len(rows) - 0.5, -0.5), xticks=[0, 0.25, 0.5, 0.75, 1])
+    axes.set(xlim=(left, 1.02), ylim=(len(rows) - 0.5, -0.5), xticks=[0, 0.5, 1])
     axes.grid(axis="y", visible=False)
 
 
@@ -113,21 +131,29 @@ def _r2_against_accuracy(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
     figure, axes = panels(len(groups), size=(3.0, 2.8), sharey=True)
     for panel, (protocol, group) in zip(axes, groups, strict=True):
         for model, r2, accuracy in group[["model", "r2_whitened", "accuracy"]].to_numpy():
-            panel.plot(r2, accuracy, looks[model].marker, color=looks[model].colour, markersize=9)
+            panel.plot(
+                r2,
+                accuracy,
+                looks[model].marker,
+                color=looks[model].colour,
+                markersize=9,
+                alpha=0.75,
+            )
         pearson = group["pearson"].iloc[0]
         summary = "r undefined" if pd.isna(pearson) else f"r = {pearson:.2f}"
-        title = f"{protocol_name(*protocol)}\n{summary}, {len(group)} models"
+        title = f"{evaluation_label(*protocol)}\n{summary}, {len(group)} models"
         panel.set(
             title=title,
             xlabel="whitened R²",
             xlim=(min(0, group["r2_whitened"].min()) - 0.03, 1.03),
+            ylim=(-0.03, 1.05),
         )
     axes[0].set_ylabel("accuracy on unseen combinations")
     model_legend(figure, looks, list(data["model"].unique()))
     return Chart(
         "r2_accuracy",
         "Does additivity go with generalization?",
-        "One point a model, with Pearson's r over them. With few models, r is a weak guide.",
+        "One point per model, with Pearson's r over them. With few models, r is a weak guide.",
         data,
         figure,
     )
@@ -140,9 +166,10 @@ def accuracy_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
     table = pd.concat(
         [table, wide(data, "model", "concept", "chance").iloc[:1].set_axis(["(chance)"])]
     )
-    figure, (axes,) = panels(1, size=(2.2 + 0.55 * table.shape[1], 0.7 + 0.28 * len(table)))
+    figure, (axes,) = panels(1, size=(min(2.2 + 0.55 * table.shape[1], 9), 0.7 + 0.28 * len(table)))
     heat_map(axes, table)
-    axes.set_title(protocol_name(*data.iloc[0][["probe", "scoring"]]))
+    colour_bar(figure, [axes], label="accuracy")
+    axes.set_title(evaluation_label(*data.iloc[0][["probe", "scoring"]]))
     yield Chart(
         "accuracy",
         "Which concepts can be read?",
@@ -150,17 +177,20 @@ def accuracy_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         "accuracy with shuffled labels.",
         data,
         figure,
+        "read",
     )
 
 
-def pair_matrices(data: pd.DataFrame, **style: Any) -> Figure:
-    """One concept × concept heat map a model."""
-    groups = list(data.groupby("model", sort=False))
-    side = 1.2 + 0.33 * data["concept"].nunique()
-    figure, axes = panels(len(groups), 2 if len(groups) == 4 else 3, (side + 0.2, side - 0.3))
+def pair_matrices(data: pd.DataFrame, unit: str, top: float = 1, fmt: str = ".2f") -> Figure:
+    """One concept × concept heat map per model."""
+    groups = list(data.groupby("model", sort=False))[:MOST_PANELS]
+    side = min(1.2 + 0.33 * data["concept"].nunique(), 7)
+    columns = 1 if side > 5 else 2 if side > 3.5 or len(groups) == 4 else 3
+    figure, axes = panels(len(groups), columns, (side + 0.3, side - 0.3))
     for panel, (model, group) in zip(axes, groups, strict=True):
-        heat_map(panel, wide(group, "other", "concept"), **style)
+        heat_map(panel, wide(group, "other", "concept"), top, fmt=fmt)
         panel.set_title(short(model))
+    colour_bar(figure, axes, top, unit)
     return figure
 
 
@@ -169,8 +199,8 @@ def _cosine_matrices(data: pd.DataFrame) -> Chart:
         "cosine_matrix",
         "Which concepts share directions?",
         "Mean absolute cosine between the factors of each two concepts; the diagonal is within a "
-        f"concept ({protocol_name(*data.iloc[0][['probe', 'scoring']])}). Dark cells off the "
-        "diagonal are entangled concepts.",
+        f"concept ({evaluation_label(*data.iloc[0][['probe', 'scoring']])}). Dark cells off the "
+        "diagonal are entangled concepts." + only_the_first(data["model"].nunique(), "models"),
         data,
-        pair_matrices(data),
+        pair_matrices(data, "mean absolute cosine"),
     )

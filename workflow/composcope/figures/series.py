@@ -17,11 +17,14 @@ from composcope.results import main_rows
 
 _AXES = {
     "layer": (
-        "By depth",
+        "How do the measures change with depth?",
         "Each block's output, averaged over its tokens or positions. The dashed line is the "
         "model's own output.",
     ),
-    "step": ("By training step", "One point a checkpoint, in the colour of the last."),
+    "step": (
+        "How do the measures change in training?",
+        "One point per checkpoint, in the colour of the last.",
+    ),
 }
 
 
@@ -43,8 +46,10 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
 
 
 def _chart(axis: str, data: pd.DataFrame, overall: pd.DataFrame, looks: dict[str, Look]) -> Chart:
-    figure, axes = panels(len(HEADLINES), 3, size=(2.6, 2.0))
-    for panel, metric in zip(axes, HEADLINES, strict=True):
+    measured = data.dropna(subset="value")["metric"].unique()
+    metrics = [metric for metric in HEADLINES if metric in measured]
+    figure, axes = panels(len(metrics), 3, size=(2.6, 2.0))
+    for panel, metric in zip(axes, metrics, strict=True):
         for line, rows in data[data["metric"] == metric].sort_values(axis).groupby("line"):
             look, places = looks[str(line)], rows[axis].astype(float)
             panel.plot(places, rows["value"], color=look.colour, marker=look.marker)
@@ -75,4 +80,5 @@ def _chart(axis: str, data: pd.DataFrame, overall: pd.DataFrame, looks: dict[str
         f"{caption} Bands are 95% intervals, and dotted lines are chance.",
         data.drop(columns="line"),
         figure,
+        "transfer",
     )

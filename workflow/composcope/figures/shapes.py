@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from composcope.figures.style import Chart, Look, Tables, panels, short
+from composcope.figures.labels import short
+from composcope.figures.style import Chart, Look, Tables, panels
 
 _MOST_PANELS = 24
 
@@ -42,4 +43,5 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         f"that of held-out values, as a share of their spread. The CSV has the equations.{cut}",
         shapes,
         figure,
+        "additive",
     )

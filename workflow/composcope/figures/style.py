@@ -1,12 +1,11 @@
 """The look that all figures share."""
 
 import math
-import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib as mpl
 import pandas as pd
@@ -18,23 +17,28 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 
+from composcope.figures.labels import short
+
 Tables = dict[str, pd.DataFrame]
 
 # seaborn's colour-blind palette without its grey, which is kept for the controls.
 COLOURS = [colour for index, colour in enumerate(sns.color_palette("colorblind")) if index != 7]
 _GREYS = ["0.45", "0.7", "0.25"]
-_MARKERS = "osD^vP"
+MARKERS = "osD^vP"
+# Figures with one panel for each model, or for each concept, stop at this many.
+MOST_PANELS = 12
 
 
 @dataclass(frozen=True)
 class Chart:
-    """A figure, how to read it, and the rows that it shows."""
+    """A figure, how to read it, and the rows that it shows. `part` is its place in the report."""
 
     name: str
     title: str
     caption: str
     data: pd.DataFrame
     figure: Figure
+    part: Literal["verdict", "read", "transfer", "additive", "repair", "paper", "data"] = "paper"
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Look:
 
 def model_looks(models: pd.DataFrame) -> dict[str, Look]:
     """One colour a model. Past nine models the colours repeat with another marker."""
-    colours = cycle([Look(colour, marker) for marker in _MARKERS for colour in COLOURS])
+    colours = cycle([Look(colour, marker) for marker in MARKERS for colour in COLOURS])
     greys = cycle([Look(grey, marker) for grey, marker in zip(_GREYS, "X*h", strict=True)])
     whole = models[models["layer"].isna()].drop_duplicates("model")
     return {
@@ -106,8 +110,8 @@ def heat_map(
         vmax=top,
         cmap="Blues",
         cbar=False,
-        linewidths=0.5,
-        annot=table.size <= 400 if text is None else text,
+        linewidths=0.5 if len(table.columns) <= 16 else 0,
+        annot=len(table.columns) <= 16 if text is None else text,
         annot_kws={"size": 8},
         xticklabels=True,
         yticklabels=True,
@@ -117,9 +121,12 @@ def heat_map(
     axes.set(xlabel="", ylabel="")
     axes.tick_params(axis="y", rotation=0)
     axes.set_xticks(axes.get_xticks(), shown.columns, rotation=35, ha="right")
+    if len(shown.columns) > 16:
+        axes.tick_params(labelsize=max(4, min(8, 320 / len(shown.columns))), pad=0)
+        axes.set_xticks(axes.get_xticks(), shown.columns, rotation=90, ha="center")
 
 
-def colour_bar(figure: Figure, axes: Sequence[Axes], top: float = 1) -> None:
+def colour_bar(figure: Figure, axes: Sequence[Axes], top: float = 1, label: str = "") -> None:
     """The scale of `heat_map`, for tables too large to have their numbers written in."""
     scale = ScalarMappable(Normalize(0, top), "Blues")
     figure.colorbar(
@@ -128,20 +135,13 @@ def colour_bar(figure: Figure, axes: Sequence[Axes], top: float = 1) -> None:
         shrink=min(0.8, 2.2 / figure.get_figheight()),
         anchor=(0, 1),
         fraction=0.03,
+        label=label,
     )
 
 
-def short(name: object) -> str:
-    text = str(name)
-    return text if len(text) <= 26 else f"{text[:14]}…{text[-11:]}"
-
-
-def wrapped(text: str, width: int = 44) -> str:
-    return textwrap.fill(text, width)
-
-
-def protocol_name(probe: object, scoring: object) -> str:
-    return f"{probe} probe, {scoring} scoring"
+def only_the_first(count: int, things: str) -> str:
+    """For a caption, if there are more than `MOST_PANELS`."""
+    return f" Only the first {MOST_PANELS} {things} are drawn." if count > MOST_PANELS else ""
 
 
 def wide(table: pd.DataFrame, index: str, columns: str, values: str = "value") -> pd.DataFrame:

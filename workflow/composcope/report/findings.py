@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from composcope.declarations.analyses import METRICS
+from composcope.declarations.probes import READOUT_LABELS
 from composcope.report.diagnosis import Diagnosis, Scores, diagnose
 
 CARRIES_OVER = 0.9
@@ -20,6 +21,14 @@ ADDITIVE = 0.9
 _NOTABLE_LEAD = 0.1
 _STRONG_ASSOCIATION = 0.5
 _NAMED = 4
+
+
+QUESTIONS = {
+    "read": "Can each concept be read?",
+    "transfer": "Does it carry over to pairs of values never seen together?",
+    "additive": "Is the geometry additive beyond noise?",
+    "repair": "Can it be repaired?",
+}
 
 
 @dataclass(frozen=True)
@@ -49,32 +58,30 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
     models = [diagnose(tables, scores, model) for model in scores.ranking()]
     best = next((each for each in models if not each.control), models[0])
     sections = {
-        "Can each concept be read?": [
+        QUESTIONS["read"]: [
             *_reading(best, scores),
             *_errors(tables, best, scores),
             *_associations(tables["associations"]),
         ],
-        "Does it carry over to pairs of values never seen together?": [
+        QUESTIONS["transfer"]: [
             *_ranking(models, scores),
             *_controls(models, scores),
             *_breaks(best),
             *_coverage(best),
         ],
-        "Is the geometry additive beyond noise?": [
+        QUESTIONS["additive"]: [
             *_additivity(best, scores),
             *_shapes(tables.get("shapes", pd.DataFrame()), best.model),
             *_disagreements(models, scores),
         ],
     }
     if repair := [*_repair(tables, best.model)]:
-        sections["Can it be repaired?"] = repair
+        sections[QUESTIONS["repair"]] = repair
     return Findings(sections, models)
 
 
-def joined(names: list[str]) -> str:
-    shown = (
-        names if len(names) <= _NAMED + 1 else [*names[:_NAMED], f"{len(names) - _NAMED} others"]
-    )
+def joined(names: list[str], most: int = _NAMED) -> str:
+    shown = names if len(names) <= most + 1 else [*names[:most], f"{len(names) - most} others"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
@@ -303,23 +310,24 @@ def _repair(tables: Mapping[str, pd.DataFrame], model: str) -> Iterator[str]:
         change = f"{measures[metric]} goes from {plain:.2f} to {ours:.2f}"
         if gain["low"] > 0:
             yield (
-                f"For {model}, ConceptModel gains {gain['value']:.2f} ({gain['low']:.2f} to "
-                f"{gain['high']:.2f}) over a plain logistic probe: {change}."
+                f"For {model}, the repaired readout gains {gain['value']:.2f} "
+                f"({gain['low']:.2f} to {gain['high']:.2f}) over a plain logistic probe: "
+                f"{change}."
             )
         else:
             verdict = "does worse than" if gain["high"] < 0 else "gains nothing significant over"
-            yield f"For {model}, ConceptModel {verdict} a plain logistic probe: {change}."
+            yield f"For {model}, the repaired readout {verdict} a plain logistic probe: {change}."
         if ("logistic", "seen") in gains and gains["logistic", "seen"]["high"] < 0:
             yield (
                 f"It costs {-100 * gains['logistic', 'seen']['value']:.1f} points of accuracy on "
                 "seen pairs."
             )
         if better := [
-            over
+            READOUT_LABELS[over]
             for (over, each), row in gains.items()
             if each == metric and row["high"] < 0 and over != "logistic"
         ]:
-            yield f"{joined(better)} would do better here."
+            yield f"Another readout would do better here: {joined(better)}."
     if editing := own("editing", ["concept", "metric"]):
         yield (
             f"After one concept is edited, the nearest held-out image has the intended labels "

@@ -9,6 +9,7 @@ from composcope.files.ledger import Ledger, files_in
 from composcope.files.results import write_tables
 from composcope.files.unrecorded import DATA_TABLES
 from composcope.names import slug
+from composcope.report.latex import write_latex
 from composcope.report.page import render_report
 from composcope.results import Results
 
@@ -27,9 +28,10 @@ def check_folder(folder: Path, dataset: str) -> None:
         *(name for each in ANALYSES for name in each.tables),
     }
     names = ["metrics.csv", "report.html", *(f"tables/{name}.csv" for name in tables)]
-    figures = folder.glob(f"figures/{slug(dataset)[:200]}--*")
+    prefix = slug(dataset)[:200]
+    named = [*folder.glob(f"figures/{prefix}--*"), *folder.glob(f"tables/{prefix}--*.tex")]
     ledger = Ledger(folder)
-    ledger.check({*(folder / name for name in names), *figures, *ledger.files()})
+    ledger.check({*(folder / name for name in names), *named, *ledger.files()})
 
 
 def write_folder(folder: Path, results: Results) -> None:
@@ -39,6 +41,7 @@ def write_folder(folder: Path, results: Results) -> None:
     with TemporaryDirectory() as name:
         made = Path(name)
         write_tables(made, results)
+        write_latex(made / "tables", results.tables)
         figures = render_all(results.tables, made / "figures")
         page = render_report(results, figures, made / "figures")
         (made / "report.html").write_text(page, encoding="utf-8")

@@ -9,10 +9,12 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from composcope import __version__
-from composcope.declarations.analyses import HEADLINES, METRICS
-from composcope.report import survey
-from composcope.report.findings import findings
-from composcope.results import Results, main_rows, of_dataset
+from composcope.declarations.analyses import METRICS
+from composcope.report import latex
+from composcope.report.findings import CARRIES_OVER, QUESTIONS, Findings, findings
+from composcope.report.methods import methods_paragraph
+from composcope.report.tables import main_tables, number
+from composcope.results import Results, of_dataset
 
 _PAPERS = (
     ("theory", "Theory", "On the necessary conditions of compositional models"),
@@ -29,7 +31,10 @@ def render_report(results: Results, figures: Sequence[Mapping[str, str]], folder
     embedded = [
         {
             **figure,
-            **{kind: _base64(folder / f"{figure['name']}.{kind}") for kind in ("png", "csv")},
+            **{
+                kind: _base64((folder / f"{figure['name']}.{kind}").read_bytes())
+                for kind in ("png", "csv")
+            },
         }
         for figure in figures
     ]
@@ -46,9 +51,7 @@ def render_report(results: Results, figures: Sequence[Mapping[str, str]], folder
     return _template("page.html").render(
         version=__version__,
         warnings=results.warnings,
-        headlines=HEADLINES,
-        survey_columns=survey.COLUMNS,
-        published={name: each.published for name, each in METRICS.items() if each.published},
+        questions=QUESTIONS,
         datasets=[
             _dataset(name, of_dataset(tables, name)) for name in tables["datasets"]["dataset"]
         ],
@@ -75,28 +78,20 @@ def _template(name: str) -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": _number, "tuple": tuple}
+    environment.filters |= {"number": number, "latex": latex.as_latex, "base64": _base64}
+    environment.globals |= {"tex_name": latex.file_name, "metrics": METRICS}
     return environment.get_template(name)
 
 
 def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
     found = findings(tables)
-    overall = tables["metrics"][tables["metrics"]["concept"] == ""]
-    comparison = [
-        {"key": key, "cells": cells}
-        for key, cells in _by_metric(overall, ["model", "probe", "scoring"])
-    ]
-    differences = main_rows(tables, "differences")
-    from_best = differences[differences["other"].isin(found.ranking[:1])]
     return {
         "name": name,
         "overview": _records(tables, "datasets")[0],
         "findings": found,
-        "protocol": main_rows(tables, "evaluations").iloc[0],
-        "comparison": comparison,
-        "paper": [row for row in comparison if row["key"][2] == "paper"],
-        "differences": _by_metric(from_best, "model"),
-        "survey": _beside_survey(tables),
+        "breaking": _breaking_pair(tables, found),
+        "tables": main_tables(tables, found.ranking),
+        "methods": methods_paragraph(tables),
         "notes": _grouped(tables["notes"], "note") if "notes" in tables else [],
         "headroom": _records(tables, "headroom"),
         "counts": _grouped(tables["counts"], "concept"),
@@ -105,12 +100,19 @@ def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
     }
 
 
-def _beside_survey(tables: Mapping[str, pd.DataFrame]) -> list[tuple[Any, Any]]:
-    if (published := survey.published_rows(tables)).empty:
-        return []
-    own = survey.headline_rows(tables).query("layer.isna()")
-    rows = pd.concat([own.assign(source="this run"), published.assign(source="survey")])
-    return _by_metric(rows, ["model", "source"])
+def _breaking_pair(tables: Mapping[str, pd.DataFrame], found: Findings) -> dict[str, Any] | None:
+    """Of the best model that breaks anywhere, controls aside; or else the best one's hardest."""
+    tested = [(each, each.breaks.additive) for each in found.models if each.breaks]
+    if not tested:
+        return None
+    chosen, score = min(tested, key=lambda each: (each[0].control, each[1] >= CARRIES_OVER))
+    examples, weakest = (
+        [row for row in _records(tables, name) if row["model"] == chosen.model]
+        for name in ("pair_examples", "weakest_pairs")
+    )
+    pair = next(row for row in weakest if row["concept"] == examples[0]["concept"])
+    images = [row for row in examples if row.get("png")]
+    return {**pair, "breaks": score < CARRIES_OVER, "images": images}
 
 
 def _records(tables: Mapping[str, pd.DataFrame], name: str) -> list[Any]:
@@ -121,14 +123,5 @@ def _grouped(table: pd.DataFrame, columns: str | list[str]) -> list[tuple[Any, l
     return [(key, group.to_dict("records")) for key, group in table.groupby(columns, sort=False)]
 
 
-def _by_metric(table: pd.DataFrame, columns: str | list[str]) -> list[tuple[Any, Any]]:
-    return [(key, {row["metric"]: row for row in rows}) for key, rows in _grouped(table, columns)]
-
-
-def _base64(path: Path) -> str:
-    return base64.b64encode(path.read_bytes()).decode()
-
-
-def _number(value: float, digits: int = 2) -> str:
-    # Adding zero turns a rounded −0.0 into 0.0.
-    return "–" if pd.isna(value) else f"{round(value, digits) + 0.0:.{digits}f}"
+def _base64(content: bytes | str) -> str:
+    return base64.b64encode(content.encode() if isinstance(content, str) else content).decode()

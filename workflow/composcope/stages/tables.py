@@ -5,6 +5,7 @@ from typing import Any
 
 from composcope import assembly
 from composcope.files.results import read_results, write_results, write_tables
+from composcope.report.latex import write_latex
 from composcope.stages.job import Job
 
 
@@ -16,6 +17,7 @@ def run(job: Job, config: dict[str, Any]) -> None:
         results = assembly.of_a_run(datasets, others, config)
         write_results(folder / "output", results)
         write_tables(folder, results)
+        write_latex(folder / "tables", results.tables)
         (folder / "metrics.csv").rename(folder / "metrics")
 
     job.cached(build, ["datasets", "models", "experiments"])

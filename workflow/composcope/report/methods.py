@@ -1,0 +1,60 @@
+"""A paragraph for a paper's methods section, from one data set's tables."""
+
+from collections.abc import Iterator, Mapping
+
+import pandas as pd
+
+from composcope import __version__
+from composcope.declarations.probes import evaluation_label
+from composcope.report.findings import joined
+
+
+def methods_paragraph(tables: Mapping[str, pd.DataFrame]) -> str:
+    return " ".join(_sentences(tables))
+
+
+def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
+    data, models = tables["datasets"].iloc[0], tables["models"].query("layer.isna()")
+    main = tables["evaluations"][tables["evaluations"]["main"]].iloc[0]
+    settings = dict(tables["provenance"][["key", "value"]].to_numpy().tolist())
+    sizes = tables["counts"].groupby("concept", sort=False).size()
+    concepts = joined([f"{name} ({size} values)" for name, size in sizes.items()], 8)
+    names = [
+        f"{name} (a control)" if control else name
+        for name, control in models[["model", "control"]].to_numpy()
+    ]
+    yield (
+        f"We measured the embeddings of {joined(names, 8)} with composcope {__version__}, on "
+        f"{data['images']:,} images of {data['dataset']}, which show {data['combinations']:,} "
+        f"combinations of {concepts}."
+    )
+    if data["groups"]:
+        yield f"The images form {data['groups']:,} groups, and no split divided a group."
+    unit = "groups" if data["groups"] else "images"
+    if (tables["pairs"]["metric"] == "pair_transfer").any():
+        yield (
+            "For pair transfer, a linear discriminant that takes the concepts to be independent "
+            "was trained without some pairs of values and tested on them; its recall was scaled so "
+            "that 0 is chance and 1 is perfect."
+        )
+    if len(tables["pairs"]):
+        yield (
+            "Parallelism is the share of a concept's effect that does not depend on another "
+            "concept's value, corrected for noise. Each concept got its lowest score over the "
+            "other concepts, and we report the mean over concepts, with 95% intervals from "
+            f"resampling {unit}."
+        )
+    splits = f"{main['folds']} folds" if main["folds"] > 1 else "one split"
+    yield (
+        "Accuracy, R² and cosines follow Uselis, Dittadi and Oh (2026), with "
+        f"{splits} of the combinations ({evaluation_label(main['probe'], main['scoring'])})."
+    )
+    if shuffles := int(settings["evaluation.shuffles"]):
+        runs = "one run" if shuffles == 1 else f"{shuffles} runs"
+        yield f"Their chance levels come from {runs} with permuted labels."
+    if len(tables.get("benchmark", ())):
+        yield (
+            "Readouts were compared on seen and unseen pairs of values, and none was fitted or "
+            "calibrated on test images."
+        )
+    yield f"The seed was {settings['evaluation.seed']}."

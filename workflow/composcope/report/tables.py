@@ -1,0 +1,211 @@
+"""The report's main tables, in one form for the page and for LaTeX."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from composcope.declarations.analyses import HEADLINES, METRICS
+from composcope.declarations.probes import READOUT_LABELS, evaluation_label
+from composcope.report import survey
+from composcope.results import main_rows
+
+_VERDICT = ("pair_transfer", "pair_transfer_logistic", "parallelism", "accuracy_balanced")
+_GEOMETRY = tuple(name for name in HEADLINES if name not in (*_VERDICT, "accuracy"))
+_MOST_COLUMNS = 7
+
+
+class Column(NamedTuple):
+    """`name` is the metric's or method's name in the CSV files, if it has one."""
+
+    label: str
+    name: str = ""
+    meaning: str = ""
+
+
+class Cell(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Row(NamedTuple):
+    names: tuple[str, ...]
+    cells: list[Cell | None]
+
+
+@dataclass(frozen=True)
+class MainTable:
+    """`stub` heads the rows' names. Each of the `footers` has a name, and a text per column."""
+
+    name: str
+    part: str
+    title: str
+    caption: str
+    stub: tuple[str, ...]
+    columns: list[Column]
+    rows: list[Row]
+    footers: dict[str, list[str]]
+
+
+_BENCHMARK = [
+    Column(
+        "seen pairs",
+        "seen",
+        "The share of images with both values right, in pairs that training showed.",
+    ),
+    Column("unseen pairs", "unseen", "The same in pairs that training never showed."),
+    Column("harmonic mean", "harmonic_mean", "Of those two. It is high only if both are."),
+    Column(
+        "area under the curve", "auc", "Of seen over unseen accuracy, as a bias moves between them."
+    ),
+    Column("worst group", "worst_group", "The lowest accuracy on any pair of values."),
+]
+
+
+def number(value: float, digits: int = 2) -> str:
+    # Adding zero turns a rounded −0.0 into 0.0.
+    return "–" if pd.isna(value) else f"{round(value, digits) + 0.0:.{digits}f}"
+
+
+def main_tables(tables: Mapping[str, pd.DataFrame], ranking: Sequence[str]) -> list[MainTable]:
+    """One data set's, without layers. Models are in the order of the `ranking`, if there is one."""
+    models = list(ranking or tables["models"].query("layer.isna()")["model"])
+    ranked = {
+        name: table[table["model"].isin(models)].sort_values(
+            "model", key=lambda names: names.map(models.index), kind="stable"
+        )
+        if "model" in table
+        else table
+        for name, table in tables.items()
+    }
+    found = [*_of_metrics(ranked), *_of_repair(ranked), *_beside_others(ranked)]
+    return [table for table in found if table.rows]
+
+
+def _of_metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
+    metrics = main_rows(tables, "metrics")
+    overall = metrics[metrics["concept"] == ""]
+    evaluation = evaluation_label(*metrics.iloc[0][["probe", "scoring"]])
+
+    accuracy = metrics[(metrics["metric"] == "accuracy") & (metrics["concept"] != "")]
+    down, across = "model", "concept"
+    if accuracy["concept"].nunique() > max(_MOST_COLUMNS, accuracy["model"].nunique()):
+        down, across = across, down
+    yield _table(
+        ("accuracy", "read", "Accuracy on each concept"),
+        f"Accuracy in combinations that the probe never saw ({evaluation}).",
+        accuracy if across == "concept" else accuracy.drop(columns="chance"),
+        (down,),
+        {name: Column(name) for name in accuracy[across].unique()},
+        across,
+    )
+    yield _table(
+        ("verdict", "transfer", "The models, ranked"),
+        "Generalization to pairs of values that were never seen together. Higher is better.",
+        overall,
+        ("model",),
+        _metric_columns(_VERDICT),
+    )
+    best, differences = overall["model"].iloc[0], main_rows(tables, "differences")
+    yield _table(
+        ("differences", "transfer", f"Differences from {best}"),
+        f"Each model minus {best}, on the same images and splits. The intervals allow for the "
+        "number of pairs of models.",
+        differences[differences["other"] == best],
+        ("model",),
+        _metric_columns(_VERDICT),
+    )
+    yield _table(
+        ("geometry", "additive", "The geometry of the embeddings"),
+        f"How nearly embeddings are sums of orthogonal vectors, one per concept ({evaluation}).",
+        overall,
+        ("model",),
+        _metric_columns(("parallelism", *_GEOMETRY)),
+    )
+
+
+def _of_repair(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
+    if not len(tables.get("benchmark", ())):
+        return
+    rows = tables["benchmark"].query("world == 'open'")
+    world = "Every pair of values competes (the open world)."
+    plain_and_ours = rows[rows["method"].isin(["logistic", "composcope"])]
+    yield _table(
+        ("repair", "repair", "Before and after the repair"),
+        f"A plain logistic probe beside the repaired readout, on the same embeddings. {world}",
+        plain_and_ours.assign(readout=plain_and_ours["method"].map(READOUT_LABELS)),
+        ("model", "readout"),
+        {column.name: column for column in _BENCHMARK},
+    )
+    yield _table(
+        ("readouts", "repair", "All readouts"),
+        f"The harmonic mean of accuracy on seen and on unseen pairs. {world}",
+        rows[rows["metric"] == "harmonic_mean"],
+        ("model",),
+        {name: Column(label, name) for name, label in READOUT_LABELS.items()},
+        "method",
+    )
+
+
+def _beside_others(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
+    if len(published := survey.published_rows(tables)):
+        own = survey.headline_rows(tables).assign(source="this run")
+        yield _table(
+            ("survey", "transfer", "Beside the survey"),
+            "This run has the images, labels and protocol of composcope's published survey.",
+            pd.concat([own, published.assign(source="survey")]),
+            ("model", "source"),
+            {name: Column(label) for name, label in survey.COLUMNS.items()},
+        )
+    overall = tables["metrics"].query("concept == ''")
+    for (probe, scoring), rows in overall.groupby(["probe", "scoring"], sort=False):
+        label = evaluation_label(probe, scoring)
+        table = _table(
+            (f"{probe}-{scoring}", "paper", f"The paper's measures: {label}"),
+            f"Accuracy and geometry ({label}).",
+            rows,
+            ("model",),
+            _metric_columns(("accuracy", *_GEOMETRY)),
+        )
+        if scoring == "paper":
+            ranges = [METRICS[column.name].published or "" for column in table.columns]
+            note = (
+                " The published ranges are the first paper's, for its own data and pretrained "
+                "models: a guide, and no target."
+            )
+            footers = table.footers | {"published": ranges}
+            table = replace(table, caption=table.caption + note, footers=footers)
+        yield table
+
+
+def _metric_columns(names: Sequence[str]) -> dict[str, Column]:
+    return {name: Column(METRICS[name].label, name, METRICS[name].meaning) for name in names}
+
+
+def _table(
+    heading: tuple[str, str, str],
+    caption: str,
+    data: pd.DataFrame,
+    stub: tuple[str, ...],
+    columns: Mapping[str, Column],
+    across: str = "metric",
+) -> MainTable:
+    """`heading` is the name, part and title. Rows and columns without any value are left out."""
+    data = data[data[across].isin(list(columns))].dropna(subset="value")
+    keys = [key for key in columns if key in set(data[across])]
+    rows = []
+    for names, group in data.groupby(list(stub), sort=False):
+        cells = {key: Cell(*rest) for key, *rest in group[[across, *Cell._fields]].to_numpy()}
+        rows.append(Row(tuple(map(str, names)), [*map(cells.get, keys)]))
+    footers = {}
+    if "chance" in data and data["chance"].notna().any():
+        footers["chance"] = [_range(data.loc[data[across] == key, "chance"]) for key in keys]
+    caption += " Each value has its 95% interval below it."
+    return MainTable(*heading, caption, stub, [columns[key] for key in keys], rows, footers)
+
+
+def _range(values: pd.Series) -> str:
+    """From the least to the greatest over the models."""
+    return " to ".join(dict.fromkeys([number(values.min()), number(values.max())]))
