@@ -7,15 +7,22 @@ INSTALLED := .venv/.installed
 CONDA_CHOICES := $(CONDA) $(if $(CONDA),$(CONDA)/bin/conda) conda mamba micromamba
 CONDA_PROGRAM := $(firstword $(foreach tool,$(CONDA_CHOICES),$(shell test -d $(tool) || command -v $(tool))))
 
-.PHONY: run install test lint run-conda test-slurm test-install bench
+.PHONY: run quick install test test-workflow lint run-conda test-slurm test-install bench
 
 run: $(INSTALLED)
 	$(BIN)/snakemake --cores all $(ARGS)
 
+quick: $(INSTALLED)
+	@$(BIN)/composcope run --configfile config/quick.yaml $(ARGS)
+
 install: $(INSTALLED)
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not workflow" $(ARGS)
+
+# The slower tests, which run Snakemake or the manual's pages.
+test-workflow: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m workflow $(ARGS)
 
 test-slurm: $(INSTALLED)
 	bash tests/slurm.sh

@@ -18,6 +18,8 @@ from composcope.files.labelled import open_embeddings
 from composcope.planning.code import CodeHashes
 from workflows import MUGS, ROOT, Project, copy_workflow, write_mugs
 
+pytestmark = pytest.mark.workflow
+
 METRICS = ("results/metrics/mugs/pixels.csv",)
 MEASURES = {"pairs", "accuracy", "factorization", "orthogonality", "rank"}
 # Counts inside the backend itself, and can be slowed down or made to wait.

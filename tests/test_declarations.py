@@ -26,6 +26,7 @@ print(composcope.audit(6.0 * codes, codes, "lda", supports=[]).value("factor_len
 """
 
 
+@pytest.mark.workflow
 def test_the_manuals_new_analysis_reaches_the_tables_the_report_and_audit(tmp_path):
     section = (ROOT / "docs/architecture.md").read_text().partition("## Adding an analysis")[2]
     module, declaration, rule = re.findall(r"```\w+\n(.*?)```", section, re.S)[:3]
@@ -91,6 +92,7 @@ def test_a_supports_name_does_not_make_it_random():
     assert "Training on a random" not in result._repr_html_()
 
 
+@pytest.mark.workflow
 def test_figures_never_fall_back_on_another_scoring(tmp_path):
     labels = grid(5, 4)
     labels.to_csv(tmp_path / "labels.csv", index=False)

@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 from composcope.names import slug
 from workflows import MUGS, ROOT, SMALL, Project, copy_workflow, write_mugs
 
+pytestmark = pytest.mark.workflow
+
 DATASET = "a b'$(touch pwned)<script>" + "я" * 30
 MODEL = '=cmd|../"{x}", é' + "模型" * 60
 

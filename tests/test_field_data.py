@@ -29,6 +29,7 @@ def chosen(settings, files=()):
     return table.astype(str), roles_of(source, settings, rows), np.rint(pixels / 50).astype(int)
 
 
+@pytest.mark.workflow
 def test_cards_by_download_archive_and_folder_are_the_same_data(tmp_path):
     top, digest = layouts.cards(tmp_path)
     with tarfile.open(tmp_path / "cards.tar.gz", "w:gz") as archive:

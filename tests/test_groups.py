@@ -102,6 +102,7 @@ def test_bad_groups_are_refused(groups, cause):
         audit(additive(objects(2)), objects(2), groups=groups)
 
 
+@pytest.mark.workflow
 def test_the_workflow_the_command_and_audit_agree(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     labels = objects(4)

@@ -8,6 +8,8 @@ from composcope.files.labelled import open_embeddings
 from planted import additive, grid
 from workflows import MUGS, Project, write_mugs
 
+pytestmark = pytest.mark.workflow
+
 
 def test_table_folder_and_embeddings_reach_one_report(tmp_path):
     write_mugs(tmp_path / "mugs")

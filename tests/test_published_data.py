@@ -60,6 +60,7 @@ def contents(path):
         return labels.space.decode(labels.codes), np.array(archive.images(range(len(labels.codes))))
 
 
+@pytest.mark.workflow
 def test_dsprites(prepared):
     labels, images = contents(prepared / "dsprites.h5")
     assert labels.nunique().tolist() == [10, 3, 2, 10, 2, 2]
@@ -71,6 +72,7 @@ def test_dsprites(prepared):
         assert tuple(image[0, 0]) == ImageColor.getrgb(row.colour)
 
 
+@pytest.mark.workflow
 def test_mpi3d(prepared):
     labels, images = contents(prepared / "mpi3d.h5")
     codes = images.reshape(len(images), -1)
@@ -83,6 +85,7 @@ def test_mpi3d(prepared):
     assert labels.iloc[-1].tolist()[:5] == ["olive", "sphere", "large", "bottom", "salmon"]
 
 
+@pytest.mark.workflow
 def test_shapes3d(prepared):
     labels, images = contents(prepared / "shapes3d.h5")
     codes = np.transpose([labels[name].cat.codes for name in labels])
@@ -90,6 +93,7 @@ def test_shapes3d(prepared):
     assert list(labels["orientation"].cat.categories) == ["-30.0", "-25.714", "30.0"]
 
 
+@pytest.mark.workflow
 @pytest.mark.parametrize(("name", "count"), [("pug-animals", 2 * 2 * 3 * 3), ("unpacked", 216)])
 def test_pug_animals(prepared, name, count):
     labels, images = contents(prepared / f"{name}.h5")
@@ -102,6 +106,7 @@ def test_pug_animals(prepared, name, count):
         assert row.items() <= encoded.items()
 
 
+@pytest.mark.workflow
 def test_a_cut_connection_resumes(tmp_path):
     data = publishers.mpi3d()
     with publishers.serve({"m.npz": data}, cut_at=len(data) - 1000) as (address, requests):
@@ -127,6 +132,7 @@ def test_a_later_run_resumes_and_a_damaged_download_is_replaced(tmp_path):
     assert [offset for _, offset in requests] == [500, 0]
 
 
+@pytest.mark.workflow
 @pytest.mark.parametrize(
     ("served", "cause"),
     [
@@ -200,6 +206,7 @@ def test_the_wrong_structure_and_a_flipped_bit_are_refused(tmp_path):
         list(read_source({"kind": "mpi3d"}, [path]).images(np.arange(3)))
 
 
+@pytest.mark.workflow
 def test_the_papers_survey_is_planned_offline(tmp_path):
     project = Project(tmp_path)
     project.config = {}

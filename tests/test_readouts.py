@@ -284,6 +284,7 @@ def test_crm_agrees_with_its_definition_in_torch():
     assert (ours.argmax(axis=1) == expected.argmax(axis=1)).mean() > 0.95
 
 
+@pytest.mark.workflow
 def test_the_commands_and_the_workflow_fit_one_model(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     points, labels, split = entangled(12)
@@ -306,3 +307,12 @@ def test_the_commands_and_the_workflow_fit_one_model(tmp_path, monkeypatch, caps
         project.table("tables/benchmark.csv")["value"], benchmark(points, labels, split=split)[1]
     )
     assert (tmp_path / "results/figures/d--benchmark.png").exists()
+
+
+def test_a_perfect_score_keeps_an_interval():
+    labels = grid(3, 3, repeats=10)
+    table = audit(additive(labels, noise=0.01), labels, "lda", shuffles=0, experiments=[]).tables[
+        "benchmark"
+    ]
+    row = table.query("method == 'additive' and world == 'open' and metric == 'seen'").iloc[0]
+    assert (row.value, row.low) == pytest.approx((1, 1 - 3 / 90))

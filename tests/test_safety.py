@@ -10,6 +10,8 @@ from composcope.names import slug
 from planted import additive, grid
 from workflows import MUGS, Project, copy_workflow, write_mugs
 
+pytestmark = pytest.mark.workflow
+
 
 def visible(folder):
     names = (path.relative_to(folder).as_posix() for path in files_in(folder))

@@ -151,6 +151,7 @@ def test_audit_drops_unlabelled_rows_and_names_the_users_row():
         figures(points, labels, drop=drop)
 
 
+@pytest.mark.workflow
 def test_the_command_and_the_workflow_match_by_id(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.savez("x.npz", features=POINTS, names=NAMES)

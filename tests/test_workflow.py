@@ -13,6 +13,8 @@ from composcope.files.labelled import open_embeddings
 from composcope.planning.config import load_config
 from workflows import ROOT, Project
 
+pytestmark = pytest.mark.workflow
+
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
@@ -39,7 +41,7 @@ def test_the_stages_and_audit_give_the_same_tables(finished, tmp_path):
         {
             path.name: pd.read_csv(path)
             for path in [root / "metrics.csv", *root.glob("tables/*")]
-            if path.suffix
+            if path.suffix == ".csv"
         }
         for root in (finished.folder / "results", tmp_path)
     )

@@ -91,7 +91,7 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
         "--text-embeddings",
         type=_path,
         metavar="FILE",
-        help="for --probe text: one array a concept",
+        help="for --probe text: one array per concept",
     )
     add(
         "--circular",
@@ -137,7 +137,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_fit(command("fit", "fit a readout that is calibrated for unseen pairs of values"))
     _add_predict(command("predict", "read the concepts of new embeddings with a fitted readout"))
     command("init", "write a commented composcope.yaml")
-    command("run", "run the workflow here, with composcope.yaml; other options go to Snakemake")
+    run = command(
+        "run", "run the workflow here, with composcope.yaml; other options go to Snakemake"
+    )
+    run.add_argument("--full-log", action="store_true", help="show all of Snakemake's output")
     store = command("store", "show the store's sizes, verify it, or prune what no result uses")
     store.add_argument("action", nargs="?", choices=["size", "verify", "prune"], default="size")
     store.add_argument("--store", type=_path, default=Path("store"), help="default: store")

@@ -9,15 +9,16 @@ _TEMPLATE = """\
 # Paths are relative to the folder that you run in.
 
 run:
-  # Built in: sprites, digits, dsprites, mpi3d, pug-animals, shapes3d. Or one of yours, from below.
+  # Built in: sprites, digits, cards, dsprites, mpi3d, pug-animals, shapes3d. Or yours, from below.
   datasets: [sprites]
-  # Built in: siglip-b16, dinov2-s, resnet18, clip-b32, clip-l14, openclip-l14, siglip-l16,
-  # siglip2-l16. Keep the two controls, random-b32 and pixels: a score means little without them.
+  # Built in: dinov2-s, resnet18, resnet50, vit-b16, siglip-b16, siglip2-b16, clip-b32, clip-l14,
+  # openclip-l14, siglip-l16, siglip2-l16.
+  # Keep the two controls, random-b32 and pixels: a score means little without them.
   models: [dinov2-s, random-b32, pixels]
   # Probes: logistic, additive, lda, adam, text. Scorings: held_out, paper.
   evaluations:
     - {probe: logistic, scoring: held_out}
-  # Also: retrieval; and theory, circles, table1 and signature_claims, which need no data of yours.
+  # Also: shapes and retrieval; and theory, circles, table1 and signature_claims, on made-up data.
   experiments: [desiderata, interactions]
 
 # Examples. An entry does nothing until `run` names it.

@@ -3,11 +3,26 @@
 import os
 import re
 import sys
+import textwrap
 from argparse import Namespace
 from importlib.util import find_spec
 from pathlib import Path
 
+from composcope.commands.progress import run_briefly
+
 CONFIG = Path("composcope.yaml")
+# With these options, Snakemake's own output is what the user has asked for.
+_ASK_FOR_OUTPUT = (
+    "dryrun",
+    "verbose",
+    "printshellcmds",
+    "lint",
+    "report",
+    "unlock",
+    "touch",
+    "until",
+    "omit_from",
+)
 
 
 def workflow_root() -> Path:
@@ -41,4 +56,42 @@ def snakemake_command(passed: list[str]) -> list[str]:
 def main(arguments: Namespace) -> int:
     if find_spec("snakemake") is None:
         raise ModuleNotFoundError(name="snakemake")
-    os.execv(sys.executable, snakemake_command(arguments.passed))
+    from snakemake.cli import get_argument_parser
+
+    passed = [word for word in arguments.passed if word != "--full-log"]
+    command = snakemake_command(passed)
+    options = get_argument_parser().parse_args(passed)
+    if (
+        passed != arguments.passed
+        or any(getattr(options, name) for name in _ASK_FOR_OUTPUT)
+        or options.quiet is not None
+    ):
+        os.execv(sys.executable, command)
+    status, complete = run_briefly(command)
+    results = Path(options.directory or ".", "results")
+    if complete and set(options.targets or ()) <= {"all", "default"}:
+        _print_findings(results)
+    return status
+
+
+def _print_findings(results: Path) -> None:
+    from composcope.files.results import read_results
+    from composcope.report.findings import findings
+    from composcope.results import of_dataset
+
+    tables = read_results(results / ".state" / "summary.json").tables
+    for dataset in tables["datasets"]["dataset"]:
+        print(f"\nThe verdict on {dataset}")
+        for question, sentences in findings(of_dataset(tables, dataset)).sections.items():
+            print(f"\n{question}")
+            for sentence in sentences:
+                print(
+                    textwrap.fill(
+                        sentence,
+                        100,
+                        initial_indent="- ",
+                        subsequent_indent="  ",
+                        break_on_hyphens=False,
+                    )
+                )
+    print(f"\nReport: {(results / 'report.html').absolute()}")
