@@ -1,5 +1,5 @@
 # The survey of docs/survey.md: 26 sets of vectors on 1,296 photographs of SET cards.
-# About 45 minutes on 2 cores. The report sets any model that you add beside the published table.
+# About 50 minutes on 2 cores. The report sets any model that you add beside the published table.
 run:
   datasets: [cards]
   models: [resnet18, resnet50, vit-b16, dinov2-s, siglip-b16, siglip2-b16, random-b32, pixels]
