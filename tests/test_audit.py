@@ -16,7 +16,7 @@ from planted import additive, grid, summed
 audit = partial(composcope.audit, supports=[], experiments=["interactions"], repair=False)
 R2 = ["r2_whitened", "r2_projected", "r2_raw", "r2_logit"]
 WITHOUT_GEOMETRY = {
-    *("accuracy", "accuracy_joint", "accuracy_balanced"),
+    *("accuracy", "accuracy_joint", "accuracy_balanced", "error"),
     *("pair_transfer", "pair_transfer_logistic", "parallelism"),
 }
 FIGURES = ["value", "low", "high", "chance"]
@@ -104,6 +104,8 @@ def test_held_out_figures_are_invariant(probe, change):
     before, after = (
         audit(*data, probe, shuffles=2).metrics for data in ((points, labels), changed)
     )
+    if change == "rename":  # Only numbers have an error.
+        before = before[before["metric"] != "error"].reset_index(drop=True)
     pd.testing.assert_frame_equal(before, after, atol=0.002, rtol=0)
 
 

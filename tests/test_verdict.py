@@ -219,7 +219,7 @@ def test_paper_scoring_alone_gives_no_verdict():
 def test_intervals_stay_in_range_and_widen_with_the_number_of_models():
     labels = grid(4, 4, 3, repeats=2)
     audits = {str(seed): audit(additive(labels, noise=2.5, seed=seed), labels) for seed in range(4)}
-    metrics = audits["0"].metrics.query("metric != 'rank95'")
+    metrics = audits["0"].metrics.query("metric not in ('rank95', 'error')")
     assert metrics["high"].max() <= 1
     assert ((metrics["low"] <= metrics["value"]) & (metrics["value"] <= metrics["high"])).all()
 
