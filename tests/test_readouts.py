@@ -164,7 +164,7 @@ def test_the_table_is_that_of_the_model_and_the_repair_beats_a_plain_probe():
         values["composcope", "open", "harmonic_mean"]
         > values["logistic", "open", "harmonic_mean"] + 0.1
     )
-    assert any("ConceptModel gains 0." in sentence for sentence in result.findings)
+    assert any("the repaired readout gains 0." in sentence for sentence in result.findings)
 
 
 def test_no_method_sees_a_test_row():

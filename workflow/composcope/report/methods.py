@@ -46,7 +46,7 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
         )
     splits = f"{main['folds']} folds" if main["folds"] > 1 else "one split"
     yield (
-        "Accuracy, R² and cosines follow Uselis, Dittadi and Oh (2026), with "
+        "Accuracy, R² and cosines are adapted from Uselis, Dittadi and Oh (2026), with "
         f"{splits} of the combinations ({evaluation_label(main['probe'], main['scoring'])})."
     )
     if shuffles := int(settings["evaluation.shuffles"]):

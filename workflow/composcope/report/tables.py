@@ -202,7 +202,8 @@ def _table(
     footers = {}
     if "chance" in data and data["chance"].notna().any():
         footers["chance"] = [_range(data.loc[data[across] == key, "chance"]) for key in keys]
-    caption += " Each value has its 95% interval below it."
+    if data["low"].notna().any():
+        caption += " Each value has its 95% interval below it."
     return MainTable(*heading, caption, stub, [columns[key] for key in keys], rows, footers)
 
 
