@@ -6,6 +6,7 @@ import pytest
 
 from composcope import audit, cli
 from composcope.files.ledger import Ledger, files_in
+from composcope.files.unrecorded import DATA_TABLES
 from composcope.names import slug
 from planted import additive, grid
 from workflows import MUGS, Project, copy_workflow, write_mugs
@@ -57,10 +58,11 @@ def test_a_file_that_arrives_during_a_run_is_kept(project, tmp_path):
 
 
 def make_like_first_release(results):
-    """0.1.0 kept no record of its files, and did not write these tables."""
+    """0.1.0 kept no record of its files, and wrote fewer tables."""
     shutil.rmtree(results / ".state/written")
-    for name in ("associations", "deviations", "evaluations", "pairs", "weakest_pairs"):
-        (results / f"tables/{name}.csv").unlink()
+    for path in (results / "tables").iterdir():
+        if path.name.removesuffix(".csv") not in DATA_TABLES:
+            path.unlink()
 
 
 @pytest.mark.parametrize("recorded", [True, False])
