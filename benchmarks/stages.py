@@ -43,7 +43,8 @@ def main(paths: list[Path]) -> None:
             }
             words = [word for option in options.items() for word in option]
             start = time.perf_counter()
-            subprocess.run([sys.executable, "-m", "snakemake", *words, "--quiet"], check=True)
+            command = [sys.executable, "-m", "snakemake", *words]
+            subprocess.run(command, check=True, capture_output=True)
             print(f"{title}: {time.perf_counter() - start:.0f} s", flush=True)
 
 

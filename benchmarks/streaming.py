@@ -1,4 +1,4 @@
-"""Time and peak memory of `audit` with `lda` on all of MPI3D from HDF5, and on a tenth of it."""
+"""Time and peak memory of `audit` with `additive` on all of MPI3D from HDF5, and on a tenth of it."""
 
 import multiprocessing
 import re
@@ -21,7 +21,7 @@ def measure(path: Path) -> None:
     with h5py.File(path) as file:
         labels = dict(enumerate(file["labels"][()].T))
         start = time.perf_counter()
-        audit(file["embeddings"], labels, probe="lda")
+        audit(file["embeddings"], labels, probe="additive")
         seconds = time.perf_counter() - start
         # Unlike getrusage, this leaves out the parent's memory.
         peak = int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
