@@ -1,5 +1,6 @@
 """Run every block of the manual, page by page, in a folder that holds the files that it names."""
 
+import inspect
 import os
 import re
 import shlex
@@ -14,7 +15,9 @@ import timm
 import torch
 import yaml
 
+import composcope
 import layouts
+from composcope import signatures
 from composcope.files.store import Store
 from composcope.planning.config import load_config
 from planted import additive, grid
@@ -66,6 +69,7 @@ def plan(words):
         execute([*(word for word in words if word != "--use-conda"), "--dry-run"])
 
 
+@pytest.mark.workflow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_block_runs(page, tmp_path, monkeypatch):
     furnish(tmp_path)
@@ -114,3 +118,15 @@ def test_every_config_key_is_documented():
     schema = yaml.safe_load((ROOT / "workflow/schemas/config.schema.yaml").read_text())
     words = set(re.findall(r"\w+", (ROOT / "docs/config.md").read_text()))
     assert {key for part in (schema, *schema["$defs"].values()) for key in keys(part)} <= words
+
+
+def test_the_reference_has_every_public_name():
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("api.md", "signatures.md"))
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", text))))
+    for module in (composcope, signatures):
+        for name in {*module.__all__, *dir(composcope)} & {*dir(module)} - {"__version__"}:
+            public = getattr(module, name)
+            own = vars(public) if inspect.isclass(public) else inspect.signature(public).parameters
+            # scikit-learn adds its set_*_request methods to every estimator.
+            members = {each for each in own if not each.startswith(("_", "set_"))}
+            assert {name, *members} <= words
