@@ -79,7 +79,7 @@ def _ranks(data: pd.DataFrame, sizes: pd.Series) -> Chart:
     ranks = ranks.reindex(columns=values.index)
     text = ranks.map("{:.1f}".format) + [f" / {count}" for count in values]
     figure, (axes,) = panels(1, size=(1.8 + 0.8 * ranks.shape[1], 0.6 + 0.28 * len(ranks)))
-    heat_map(axes, ranks / values, text=text.to_numpy(), fmt="")
+    heat_map(axes, ranks / values, text=text.to_numpy())
     return Chart(
         "ranks",
         "How many dimensions does each concept take?",

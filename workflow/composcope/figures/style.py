@@ -8,6 +8,7 @@ from itertools import cycle
 from typing import Any, Literal
 
 import matplotlib as mpl
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
@@ -27,6 +28,7 @@ _GREYS = ["0.45", "0.7", "0.25"]
 MARKERS = "osD^vP"
 # Figures with one panel for each model, or for each concept, stop at this many.
 MOST_PANELS = 12
+_MOST_COLUMNS_WITH_NUMBERS = 16
 
 
 @dataclass(frozen=True)
@@ -100,30 +102,30 @@ def model_legend(
 
 
 def heat_map(
-    axes: Axes, table: pd.DataFrame, top: float = 1, text: Any = None, **more: Any
+    axes: Axes, table: pd.DataFrame, top: float = 1, text: Any = None, fmt: str = ".2f"
 ) -> None:
-    shown = table.rename(index=short, columns=short).astype(float)
-    sns.heatmap(
-        shown,
-        ax=axes,
-        vmin=0,
-        vmax=top,
-        cmap="Blues",
-        cbar=False,
-        linewidths=0.5 if len(table.columns) <= 16 else 0,
-        annot=len(table.columns) <= 16 if text is None else text,
-        annot_kws={"size": 8},
-        xticklabels=True,
-        yticklabels=True,
-        **{"fmt": ".2f", **more},
-    )
+    """Not seaborn's, which keeps a bitmap of the whole figure for each tick label."""
+    values, crowded = table.to_numpy(float), len(table.columns) > _MOST_COLUMNS_WITH_NUMBERS
+    axes.pcolormesh(values, vmin=0, vmax=top, cmap="Blues", ec="white", lw=0 if crowded else 0.5)
+    for row, column in [] if crowded else np.argwhere(~np.isnan(values)):
+        value = values[row, column]
+        axes.text(
+            column + 0.5,
+            row + 0.5,
+            format(value, fmt) if text is None else text[row, column],
+            color="white" if value > 0.55 * top else "0.15",
+            ha="center",
+            va="center",
+            size=8,
+            in_layout=False,
+        )
+    slant: dict[str, Any] = {"rotation": 90} if crowded else {"rotation": 35, "ha": "right"}
+    axes.set_xticks(np.arange(values.shape[1]) + 0.5, map(short, table.columns), **slant)
+    axes.set_yticks(np.arange(len(values)) + 0.5, map(short, table.index))
+    axes.set(ylim=(len(values), 0), frame_on=False)
     axes.grid(False)
-    axes.set(xlabel="", ylabel="")
-    axes.tick_params(axis="y", rotation=0)
-    axes.set_xticks(axes.get_xticks(), shown.columns, rotation=35, ha="right")
-    if len(shown.columns) > 16:
-        axes.tick_params(labelsize=max(4, min(8, 320 / len(shown.columns))), pad=0)
-        axes.set_xticks(axes.get_xticks(), shown.columns, rotation=90, ha="center")
+    if crowded:
+        axes.tick_params(labelsize=max(4, min(8, 320 / values.shape[1])), pad=0)
 
 
 def colour_bar(figure: Figure, axes: Sequence[Axes], top: float = 1, label: str = "") -> None:
