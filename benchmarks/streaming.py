@@ -1,4 +1,4 @@
-"""Time and peak memory of `audit` with `additive` on all of MPI3D from HDF5, and on a tenth of it."""
+"""Time and peak memory of `audit` with `additive`, on all of MPI3D from HDF5 and on a tenth."""
 
 import multiprocessing
 import re

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+from tqdm import tqdm
+
 from composcope.declarations.analyses import ANALYSES
 from composcope.declarations.entries import load
 from composcope.figures import data, series
@@ -24,7 +26,7 @@ def render_all(tables: Tables, folder: Path) -> list[dict[str, str]]:
     with house_style(), keeping_distinct(names), warnings.catch_warnings():
         # A label in a script that the font lacks is still right in the CSV and the report.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        for section, name, chart in _charts(tables):
+        for section, name, chart in tqdm(_charts(tables), "Figures", delay=10, leave=False):
             chart.figure.savefig(folder / f"{name}.png", dpi=130, metadata={"Software": None})
             chart.figure.set_layout_engine("none")  # The layout is settled: do not solve it again.
             chart.figure.savefig(folder / f"{name}.pdf", dpi=200, metadata={"CreationDate": None})
