@@ -29,6 +29,11 @@ def test_a_run_shows_its_stages_and_ends_with_the_findings(tmp_path):
     assert "jobid" in run(tmp_path, "--full-log", "--forcerun", "html_report").stderr
 
 
+def test_an_option_that_runs_no_job_keeps_its_output(tmp_path):
+    listed = run(tmp_path, "--list-rules")
+    assert "orthogonality" in listed.stdout + listed.stderr
+
+
 def test_a_failure_says_why(tmp_path):
     failed = run(tmp_path, "fetch", "--config", "stroe=x")
     assert failed.returncode == 1 and "Did you mean 'store'" in failed.stderr

@@ -32,6 +32,9 @@ def run_briefly(command: list[str]) -> tuple[int, bool]:
             sep="\n",
             file=sys.stderr,
         )
+    elif not complete:
+        # No jobs were to be run, as with --list-rules, so this output is what was asked for.
+        print(*last_lines, sep="\n", file=sys.stderr)
     return process.returncode, complete and not process.returncode
 
 
