@@ -51,6 +51,33 @@ def test_logistic_reaches_the_optimum_when_its_preconditioner_only_samples_the_r
     assert np.linalg.norm(probe.heads[0] - theirs.coef_) < 0.005 * np.linalg.norm(theirs.coef_)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_logistic_on_few_rows_gives_new_images_the_logits_of_the_optimum(seed):
+    labels = grid(4, 3, 3, repeats=3)
+    points = additive(labels, 300, noise=4, seed=seed) * np.geomspace(1, 1e-3, 300)
+    new = np.arange(len(labels)) % 5 == 0
+    points -= points[~new].mean(axis=0)
+    codes = labels.to_numpy()[~new]
+    probe = logistic.fit_logistic(points[~new], codes, (4, 3, 3))
+    strength = 1e-4 * points[~new].var(axis=0).mean() * len(codes)
+    assert probe.unconverged == ()
+    for rows, column in zip(concept_slices((4, 3, 3)), codes.T, strict=True):
+        theirs = LogisticRegression(C=1 / strength, solver="newton-cg", tol=1e-10)
+        expected = theirs.fit(points[~new], column).decision_function(points[new])
+        assert np.abs(np.diff(probe.logits(points[new])[:, rows] - expected)).max() < 0.02
+
+
+def test_logistic_converges_on_tiny_separable_data():
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        size, dimension = rng.integers(2, 8), rng.integers(10, 500)
+        codes = np.arange(size * rng.integers(2, 8)) % size
+        points = rng.normal(size=(size, dimension))[codes]
+        points += rng.choice([0, 0.01, 0.3]) * rng.normal(size=points.shape)
+        probe = logistic.fit_logistic(points - points.mean(axis=0), codes[:, None], [size])
+        assert probe.unconverged == (), seed
+
+
 def test_lda_equals_the_textbook_formula_at_the_best_ridge():
     points, codes = problem()
     design = one_hot(codes, SIZES)

@@ -83,7 +83,7 @@ def train_adam(lesson: Lesson) -> Probe:
 
 def train_logistic(lesson: Lesson) -> Probe:
     sample = lesson.sample
-    tolerance = 10 * TOLERANCE if lesson.rough else TOLERANCE
+    tolerance = 10 * TOLERANCE if lesson.rough else None
     shared = sample.axes if lesson.rough and len(lesson.rows) >= sample.dimension else None
     probe = fit_logistic(
         sample.matrix(lesson.rows), lesson.codes, lesson.sizes, None, tolerance, shared

@@ -127,7 +127,7 @@ def newton_step(
     hessian = _true_curvature(exact / exact.sum(axis=0), inputs.T, np.full(count, 1 / count))
     # Adding one number to all biases changes nothing, so H needs a trace of curvature there.
     hessian[np.diag_indices_from(hessian)] += np.tile(penalties + 1e-9, size)
-    return np.linalg.solve(hessian, gradient.ravel()).reshape(gradient.shape).astype(np.float32)
+    return np.linalg.solve(hessian, gradient.ravel()).reshape(gradient.shape).astype(gradient.dtype)
 
 
 def _logit_whitening(coefficients: Floats, variances: Floats) -> Floats:

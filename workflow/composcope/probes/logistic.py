@@ -1,7 +1,7 @@
 """Multinomial logistic regression, run to convergence.
 
 Each head starts from a scaled ridge regression and runs its own L-BFGS. All heads share the two
-float32 products with the features that an iteration costs.
+products with the features that an iteration costs.
 """
 
 from collections import deque
@@ -21,6 +21,8 @@ PENALTY = 1e-4
 # On the predicted fall of the objective, relative to the objective. It is tight because whitened
 # R² weighs a head's weakest direction like its strongest.
 TOLERANCE = 1e-6
+# Among few images, a single one that falls on the wrong side of a boundary shows in the accuracy.
+FEW_ROWS, TOLERANCE_FOR_FEW_ROWS = 1000, 1e-9
 MAX_ITERATIONS = 1000
 _HISTORY = 6
 _STEPS_PER_PRECONDITIONER = 3
@@ -45,7 +47,7 @@ def fit_logistic(
     codes: Integers,
     sizes: Sequence[int],
     dimension: int | None = None,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     spread: Spread | None = None,
 ) -> Probe:
     """Minimise mean cross-entropy + λ·v·‖W‖²/2 for (N, d) features and (N, c) codes.
@@ -54,7 +56,11 @@ def fit_logistic(
     Every value must occur. If they are given in a subspace, v is over their original `dimension`.
     `spread` may lend the complete axes of similar rows. It changes the path, and not the optimum.
     """
-    inputs = _Inputs(np.ascontiguousarray(centred, dtype=np.float32), dimension, spread)
+    if tolerance is None:
+        tolerance = TOLERANCE if len(centred) > FEW_ROWS else TOLERANCE_FOR_FEW_ROWS
+    # Round-off in float32 would keep a tighter fit from ever ending.
+    precision = np.float32 if tolerance >= TOLERANCE else np.float64
+    inputs = _Inputs(np.ascontiguousarray(centred, dtype=precision), dimension, spread)
     everything = [*range(len(sizes))]
     together = len(centred) * sum(sizes) <= _MOST_LOGITS
     coefficients, unconverged = [], []
@@ -73,10 +79,10 @@ class _Inputs:
     """The features in principal axes and in units of √v, with a 1 appended for the bias."""
 
     def __init__(self, features: Floats, dimension: int | None, spread: Spread | None) -> None:
-        self._features, self.count = features, len(features)
+        self._features, self.count, self.dtype = features, len(features), features.dtype
         if spread is None or self.count < features.shape[1]:
             spread = principal_axes(features)
-        self.centre = np.full(self.count, 1 / self.count, dtype=np.float32) @ features
+        self.centre = np.full(self.count, 1 / self.count, dtype=self.dtype) @ features
         squares = np.einsum("ij,ij->i", features, features).mean(dtype=np.float64)
         variance = float(squares - self.centre @ self.centre)
         # Far from the origin, that difference loses its digits.
@@ -84,15 +90,15 @@ class _Inputs:
             variance = float(features.var(axis=0, dtype=np.float64).sum())
         v = variance / (dimension or features.shape[1]) or 1.0
         self.axes = spread.axes / np.sqrt(v)
-        self._axes = self.axes.astype(np.float32)
+        self._axes = self.axes.astype(self.dtype)
         self._mean = self.centre @ self._axes
-        self.variances = np.append(spread.variances / v, 1).astype(np.float32)
-        self.penalties = np.append(np.full(len(self._mean), PENALTY), 0).astype(np.float32)
+        self.variances = np.append(spread.variances / v, 1).astype(self.dtype)
+        self.penalties = np.append(np.full(len(self._mean), PENALTY), 0).astype(self.dtype)
 
     @cached_property
     def rows(self) -> Floats:
         """The (N, r + 1) inputs themselves, which only some preconditioners need."""
-        ones = np.ones(self.count, dtype=np.float32)
+        ones = np.ones(self.count, dtype=self.dtype)
         return np.column_stack([self._features @ self._axes - self._mean, ones])
 
     def logits(self, coefficients: Floats, step: int = 1) -> Floats:
@@ -139,8 +145,8 @@ class _Head:
     def __init__(self, codes: Integers, size: int, inputs: _Inputs, tolerance: float) -> None:
         self._inputs, self._tolerance = inputs, tolerance
         self.truth = codes.astype(np.intp), np.arange(len(codes))
-        self.coefficients: Floats = np.zeros((size, len(inputs.variances)), dtype=np.float32)
-        self.logits: Floats = np.zeros((size, len(codes)), dtype=np.float32)
+        self.coefficients: Floats = np.zeros((size, len(inputs.variances)), dtype=inputs.dtype)
+        self.logits: Floats = np.zeros((size, len(codes)), dtype=inputs.dtype)
         self.probabilities: Floats = np.full_like(self.logits, 1 / size)
         self.direction: Floats = self.coefficients
         self._gradient: Floats = self.coefficients
@@ -210,7 +216,7 @@ class _Head:
         for step, change, bend in reversed(self._history):
             weights.append(np.vdot(step, result) / bend)
             result -= weights[-1] * change
-        result = self._precondition(result).astype(np.float32, copy=False)
+        result = self._precondition(result).astype(inputs.dtype, copy=False)
         if self._history:
             _, change, bend = self._history[-1]
             result *= bend / np.vdot(change, self._precondition(change))
