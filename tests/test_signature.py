@@ -52,6 +52,12 @@ def test_six_points_of_a_short_arc_give_the_circle(seed):
     assert signature.contains(arc(np.arange(7.0))).all()
 
 
+def test_equations_of_evenly_spread_points_hold_no_round_off():
+    ring = arc(np.linspace(0, 2 * np.pi, 36, endpoint=False))
+    assert Signature.fit(ring).equations() == ["x² + y² − 1 = 0"]
+    assert Signature.fit(ring * [2, 1] + [0, 5]).equations() == ["x² + 4y² − 40y + 96 = 0"]
+
+
 def test_equations_far_away_and_of_several_polynomials(rng):
     far = Signature.fit(circle(1, 30, rng) + np.array([1000, 0]))
     assert far.equations() == ["x² + y² − 2000x + 999999 = 0"]

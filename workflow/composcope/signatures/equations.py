@@ -6,18 +6,22 @@ import numpy as np
 
 from composcope.arrays import Floats
 from composcope.signatures.features import terms
+from composcope.signatures.moments import Frame
 
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
-def equations(basis: Floats, to_raw: Floats, dimension: int, degree: int, digits: int) -> list[str]:
+def equations(basis: Floats, frame: Frame, degree: int, digits: int) -> list[str]:
     """The reduced echelon form of (m, k) polynomials, in raw coordinates, leading terms first.
 
     Pivots and negligible terms are chosen in the centred frame, where sizes can be compared.
     """
+    dimension, negligible = len(frame.centre), 10.0 ** -(digits + 1)
     ordered = sorted(terms(dimension, degree).items(), key=lambda item: -len(item[0]))
-    negligible = 10.0 ** -(digits + 1)
+    # A centre that is 0 but for round-off would add terms such as 2e-16x.
+    centre = np.where(np.abs(frame.centre) < negligible * frame.spread, 0, frame.centre)
+    to_raw = Frame(centre, frame.spread).substitution(Frame.raw(dimension), degree)
     rows, pivots = basis.T.copy(), []  # type: Floats, list[int]
     for _, column in ordered:
         done = len(pivots)

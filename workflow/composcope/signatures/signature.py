@@ -148,8 +148,7 @@ class Signature:
 
     def equations(self, digits: int = 6) -> list[str]:
         """The vanishing polynomials, such as `x² + y² − 1 = 0`, in the projected space if any."""
-        to_raw = self._frame.substitution(self._raw, self.degree)
-        return equations(self._basis, to_raw, len(self._frame.centre), self.degree, digits)
+        return equations(self._basis, self._frame, self.degree, digits)
 
     def score(self, points: ArrayLike) -> Floats:
         """φᵀTφ of (N, d) points: 0 on the concept, and positive off it."""
