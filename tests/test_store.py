@@ -40,6 +40,13 @@ def test_what_format_1_stored_still_opens():
     assert Shards(store, next(FORMAT_1.glob("store/vectors/*")).name).missing(digests) == []
 
 
+def test_a_signature_of_format_2_still_opens():
+    """Frozen too: a unit circle around (0, 0, 5, 0, …), in the first two of 300 dimensions."""
+    signature, axes = Signature.load(FORMAT_1.with_name("format-2") / "signature.h5"), np.eye(300)
+    points = 5 * axes[2] + [axes[0], -axes[1], axes[0] + 0.3 * axes[7]]
+    assert signature.distance(points) == pytest.approx([0, 0, 0.3], abs=1e-6)
+
+
 def test_files_from_a_newer_release_are_refused(tmp_path):
     for name, read in (
         ("probes.h5", read_trials),
