@@ -1,5 +1,6 @@
 """The right array of a file, and the right row for each label."""
 
+import csv
 import json
 import os
 
@@ -50,6 +51,8 @@ WITHOUT_IDS = {
     "npy": lambda path: np.save(path, POINTS[:, None]),
     "maps.npy": lambda path: np.save(path, POINTS[:, :, None, None]),
     "txt": lambda path: np.savetxt(path, POINTS),
+    "quoted.csv": lambda path: FRAME.to_csv(path, header=False, index=False, quoting=csv.QUOTE_ALL),
+    "mac.csv": lambda path: FRAME.to_csv(path, index=False, lineterminator="\r"),
     "indexed.csv": pd.DataFrame(POINTS).to_csv,
     "safetensors": lambda path: safetensors.torch.save_file({"x": TENSOR}, path),
     "tensor.pt": lambda path: torch.save(TENSOR, path),
@@ -66,6 +69,21 @@ def test_every_format_gives_the_same_matrix_and_ids(tmp_path, kind):
         assert list(vectors.ids.values()) == [NAMES] * (kind in WITH_IDS)
         if kind in ("npz", "safetensors"):
             assert isinstance(vectors.matrix, np.memmap)
+
+
+@pytest.mark.parametrize(
+    ("first_line", "cause"),
+    [
+        ("#DIV/0!,0.5,0.5", "is no number"),
+        ("0.5,0.5,0.5\n0.5,oops,0.5", "'oops' in column 1, row 1"),
+        ("left,middle,right\n0.5,oops,0.5", "'oops' in column 'middle', row 0"),
+        ("My embeddings,,", "Remove any title"),
+    ],
+)
+def test_stray_text_never_costs_a_dimension(tmp_path, first_line, cause):
+    (tmp_path / "x.csv").write_text(first_line + "\n" + "0.25,1.5,-2.75\n" * 5)
+    with pytest.raises(ValueError, match=cause), open_vectors(tmp_path / "x.csv"):
+        pass
 
 
 def test_bfloat16_is_widened(tmp_path):

@@ -20,11 +20,12 @@ def read_frame(path: Path) -> pd.DataFrame:
     with path.open("rb") as file:
         if file.read(4) == b"PAR1":
             return pd.read_parquet(path)
-    text = read_text(path).content.lstrip("# \r\n")
+    text = io.StringIO(read_text(path).content, newline=None).read().lstrip("# \n")
     if not text:
         raise ValueError("it is empty.")
     delimiter = delimiter_of(text, path)
-    cells = text.partition("\n")[0].strip().split(delimiter)
+    first_line = text.partition("\n")[0].strip()
+    cells = [cell.strip(' "') for cell in first_line.split(delimiter)]
     numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
     # pandas heads the columns 0, 1, 2, … and NumPy writes no header at all.
     headed = numbers == [*map(str, range(len(numbers)))]
@@ -38,7 +39,12 @@ def read_frame(path: Path) -> pd.DataFrame:
         else ".",
         converters={name: str for name in cells if is_id_name(name)},
     )
-    return frame.dropna(how="all").dropna(how="all", axis=1)
+    frame = frame.dropna(how="all").dropna(how="all", axis=1)
+    if frame.size and str(frame.columns[-1]).startswith("Unnamed: "):
+        raise ValueError(
+            f"its first line, {first_line[:40]!r}, does not name every column. Remove any title."
+        )
+    return frame
 
 
 def frame_arrays(frame: pd.DataFrame, label_columns: Collection[str] = ()) -> dict[str, Any]:
@@ -79,7 +85,7 @@ def _dimension_columns(frame: pd.DataFrame, label_columns: Collection[str]) -> l
         if isinstance(name, str) and (match := re.fullmatch(r"(\D*)\d+", name))
     }
     stem, count = (Counter(stems.values()).most_common(1) or [("", 0)])[0]
-    floats = [name for name in names if frame[name].dtype.kind == "f"]
+    floats = [name for name in names if _holds_floats(frame[name])]
     if count > 1 and 2 * count > len(floats):
         return [name for name in stems if stems[name] == stem]
     if not floats and all(frame[name].dtype.kind in "iu" for name in frame):
@@ -87,12 +93,22 @@ def _dimension_columns(frame: pd.DataFrame, label_columns: Collection[str]) -> l
     return floats
 
 
+def _holds_floats(column: pd.Series) -> bool:
+    """Also if a stray cell has turned it into text, so that the cell is reported."""
+    if column.dtype.kind == "f":
+        return True
+    if is_id_name(str(column.name)) or not pd.api.types.is_string_dtype(column.dropna()):
+        return False
+    numbers = pd.to_numeric(column.dropna(), errors="coerce")
+    return bool(numbers.isna().any() and (numbers % 1 > 0).mean() > 0.5)
+
+
 def _numbers(columns: pd.DataFrame) -> Any:
     numbers = columns.apply(pd.to_numeric, errors="coerce")
     for row, column in np.argwhere((numbers.isna() & columns.notna()).to_numpy())[:1]:
         raise ValueError(
-            f"{columns.iat[row, column]!r} in column {columns.columns[column]!r}, row {row} "
-            "(counting from 0), is no number."
+            f"{columns.iat[row, column]!r} in column {columns.columns.tolist()[column]!r}, "
+            f"row {row} (counting from 0), is no number."
         )
     return numbers.to_numpy(float)
 
