@@ -1,5 +1,7 @@
 """Each fast path against the slow, plain way, and the limits on size."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,8 @@ from sklearn.metrics import roc_auc_score
 
 from composcope import audit, headline
 from composcope.concepts.design import design_gram, design_rank, full_grid, gram_inverse, one_hot
-from composcope.evaluation import sample, training
+from composcope.concepts.space import ConceptSpace
+from composcope.evaluation import retrieval, sample, training
 from composcope.evaluation.retrieval import auroc
 from composcope.geometry import divisibility
 from composcope.readouts import benchmark
@@ -77,3 +80,18 @@ def test_the_advice_at_the_limits_works(monkeypatch):
     with pytest.warns(UserWarning, match="20 pairs of values would compete"):
         result = audit(additive(grid(4, 5, 3)), grid(4, 5, 3), "additive", shuffles=0)
     assert result.value("pair_transfer") == 1
+
+
+def test_retrieval_does_not_hold_the_rows_that_it_looks_for(monkeypatch):
+    monkeypatch.setattr(sample, "_BLOCK_ELEMENTS", 2**16)
+    monkeypatch.setattr(retrieval, "_MOST_IMAGES", 300)
+    labels = grid(*(sizes := (2, 2, 140, 140)))
+    points = additive(labels, 400, noise=1).astype(np.float32)
+    space = ConceptSpace(tuple(labels), tuple((*map(str, range(n)),) for n in sizes))
+    large = sample.Sample(points, space, labels.to_numpy())
+    tracemalloc.start()
+    table = retrieval.measure_retrieval(large, 0).tables["retrieval"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert {"a", "b"} in [{*pair} for pair in zip(table["concept"], table["other"], strict=True)]
+    assert peak < points.nbytes / 4

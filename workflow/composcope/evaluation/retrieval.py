@@ -1,13 +1,13 @@
 """Retrieve a pair of values that were never seen together, by signatures and by a linear probe."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.arrays import Floats, Mask
 from composcope.concepts.design import concept_slices
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import train
@@ -43,10 +43,13 @@ def measure_retrieval(sample: Sample, seed: int) -> Results:
             continue
         rows = test_side.rows_of(tested)
         described = [text for i in pair for text in (space.names[i], space.values[i][wanted[i]])]
-        for method, scores in _scores(
-            training_side, trained, rows, {i: wanted[i] for i in pair}, rng
-        ):
-            records.append((*described, method, auroc(target[sample.combination_of[rows]], scores)))
+        scorers = dict(_scorers(training_side, trained, {i: wanted[i] for i in pair}, rng))
+        # One pair of values can hold a quarter of all rows, so they are scored block by block.
+        scores = np.hstack(
+            [[score(block) for score in scorers.values()] for block, _ in sample.blocks(rows)]
+        )
+        for method, own in zip(scorers, scores, strict=True):
+            records.append((*described, method, auroc(target[sample.combination_of[rows]], own)))
     columns = ["concept", "label", "other", "other_label", "method", "auroc"]
     return Results({"retrieval": pd.DataFrame(records, columns=columns)})
 
@@ -58,37 +61,38 @@ def auroc(wanted: Mask, scores: Floats) -> float:
     return float((ranks[wanted].mean() - (wanted.sum() + 1) / 2) / (~wanted).sum())
 
 
-def _scores(
-    sample: Sample,
-    trained: Mask,
-    tested: Integers,
-    wanted: dict[int, int],
-    rng: np.random.Generator,
-) -> Iterator[tuple[str, Floats]]:
-    """Higher for tested rows that are more likely to have both wanted values."""
-    probe = train(sample, "logistic", sample.combinations, trained, rng)
+def _scorers(
+    sample: Sample, trained: Mask, wanted: dict[int, int], rng: np.random.Generator
+) -> Iterator[tuple[str, Callable[[Floats], Floats]]]:
+    """Each scores centred points, higher if they are more likely to have both wanted values."""
+    probe = train(sample, "logistic", sample.combinations, trained, rng).shifted(-sample.mean)
     rows = sample.rows_of(trained)
-    known, queries = (sample.matrix(each).astype(np.float64) for each in (rows, tested))
+    known = sample.matrix(rows).astype(np.float64)
     examples = {
         concept: known[sample.codes[rows, concept] == code] for concept, code in wanted.items()
     }
 
-    logits, heads = probe.logits(queries + sample.mean), concept_slices(probe.sizes)
-    chances = [
-        log_softmax(logits[:, heads[concept]], axis=1)[:, code] for concept, code in wanted.items()
-    ]
-    yield "linear probe", np.sum(chances, axis=0)
+    def by_probe(points: Floats) -> Floats:
+        logits, heads = probe.logits(points), concept_slices(probe.sizes)
+        chances = [log_softmax(logits[:, heads[i]], axis=1)[:, code] for i, code in wanted.items()]
+        return np.asarray(np.sum(chances, axis=0))
+
+    yield "linear probe", by_probe
 
     spans = {concept: probe_span([probe.heads[concept]]) for concept in wanted}
     if not all(span.size for span in spans.values()):
         return
     # In its own probe's span a value is nearly one point, so all but the constant vanishes.
-    apart = [
-        Signature.fit(examples[concept] @ span, 1, nullity=span.shape[1]).distance(queries @ span)
-        ** 2
+    own = {
+        concept: Signature.fit(examples[concept] @ span, 1, nullity=span.shape[1])
         for concept, span in spans.items()
-    ]
-    yield "signatures in own spans", -np.sum(apart, axis=0)
+    }
+
+    def by_own_spans(points: Floats) -> Floats:
+        apart = [own[concept].distance(points @ span) ** 2 for concept, span in spans.items()]
+        return np.asarray(-np.sum(apart, axis=0))
+
+    yield "signatures in own spans", by_own_spans
 
     span = probe_span(probe.heads)
     span = (
@@ -100,4 +104,5 @@ def _scores(
         )
         for points in examples.values()
     )
-    yield "intersection in a shared span", -first.intersect(second).distance(queries @ span)
+    both = first.intersect(second)
+    yield "intersection in a shared span", lambda points: -both.distance(points @ span)
