@@ -16,6 +16,7 @@ import transformers
 
 from composcope import audit, embed
 from composcope.encoders import adoption, devices, hub
+from composcope.encoders.checkpoints import read_checkpoint
 from composcope.encoders.contract import FINAL
 from composcope.encoders.running import feed, locate_weights
 from composcope.files.shards import Shards
@@ -350,3 +351,9 @@ def test_ones_own_module_is_embedded_and_left_as_it_was(tmp_path):
     assert result.value("accuracy", "colour") == 1
     with pytest.raises(ValueError, match="two different vectors"):
         embed(module, tmp_path, **options | {"transform": lambda _: torch.rand(3, 8, 8)})
+
+
+def test_a_file_that_is_no_checkpoint_is_named(tmp_path):
+    (tmp_path / "page.pt").write_text("<html>Please sign in</html>")
+    with pytest.raises(ValueError, match=r"page\.pt is damaged, is no checkpoint"):
+        read_checkpoint(tmp_path / "page.pt")

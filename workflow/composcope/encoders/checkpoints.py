@@ -1,5 +1,6 @@
 """Find a model's weights in a training checkpoint, under any key and behind any prefix."""
 
+import pickle
 import re
 import zipfile
 from collections import OrderedDict
@@ -54,7 +55,14 @@ def read_checkpoint(path: Path) -> Any:
         for name in names
     ]
     with torch.serialization.safe_globals(stand_ins):
-        return torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
+        except pickle.UnpicklingError as error:
+            # torch's own message advises turning `weights_only` off, which is no option here.
+            raise ValueError(
+                f"{path} is damaged, is no checkpoint, or holds objects whose code would have to "
+                "run. Save the model's state_dict alone, with torch.save or as safetensors."
+            ) from error
 
 
 @dataclass(frozen=True)
