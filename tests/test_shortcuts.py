@@ -30,6 +30,13 @@ def test_the_rank_and_inverse_of_a_sparse_design_are_numpys(seed, sizes, rows):
     np.testing.assert_allclose(inverse, np.linalg.pinv(design.T @ design, 1e-10), atol=1e-6)
 
 
+@pytest.mark.parametrize("sizes", [(2, 3), (40, 50)])
+def test_the_gram_matrix_of_many_rows_counts_each_once(sizes):
+    codes = np.random.default_rng(0).integers(sizes, size=(100_001, 2))
+    crossed = design_gram(codes, sizes)[: sizes[0], sizes[0] :]
+    assert np.array_equal(crossed, pd.crosstab(*codes.T))
+
+
 @given(seeds)
 def test_the_auroc_is_scikit_learns_with_ties(seed):
     rng = np.random.default_rng(seed)

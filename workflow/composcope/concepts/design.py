@@ -14,7 +14,7 @@ from composcope.arrays import Floats, Integers
 
 # Gram matrices of counts are exact, so anything this small is round-off.
 GRAM_TOLERANCE = 1e-10
-_DENSE_UP_TO, _DENSE_ROWS = 8, 50_000
+_DENSE_UP_TO, _BLOCK_ROWS = 8, 50_000
 
 
 def concept_slices(sizes: Sequence[int]) -> list[slice]:
@@ -53,17 +53,20 @@ def _dense_one_hot(codes: Integers, sizes: Sequence[int]) -> Floats:
 
 def sums_by_value(points: Floats, codes: Integers, sizes: Sequence[int]) -> Floats:
     """AᵀX: the sum of each value's points."""
-    small = _is_dense(sizes) and len(codes) <= _DENSE_ROWS
+    small = _is_dense(sizes) and len(codes) <= _BLOCK_ROWS
     return np.asarray((_dense_one_hot if small else one_hot)(codes, sizes).T @ points)
 
 
 def design_gram(codes: Integers, sizes: Sequence[int]) -> Floats:
     """AᵀA: how often each two values occur together."""
-    if _is_dense(sizes) and len(codes) <= _DENSE_ROWS:
+    if _is_dense(sizes) and len(codes) <= _BLOCK_ROWS:
         dense = _dense_one_hot(codes, sizes)
         return dense.T @ dense
-    design = one_hot(codes, sizes)
-    return np.asarray((design.T @ design).toarray())
+    gram = csr_array((sum(sizes), sum(sizes)))
+    for block in np.array_split(codes, 1 + len(codes) // _BLOCK_ROWS):
+        design = one_hot(block, sizes)
+        gram += design.T @ design
+    return np.asarray(gram.toarray())
 
 
 def _pivoted_cholesky(gram: Floats, scale: float | None = None) -> tuple[Floats, Integers, int]:
@@ -158,8 +161,13 @@ def sampled_grid(sizes: Sequence[int], most: int, rng: np.random.Generator) -> I
 
 def renumbered(codes: Integers) -> tuple[list[Integers], Integers]:
     """Each concept's values that occur, and the codes among those."""
-    found = [np.unique(column, return_inverse=True) for column in codes.T]
-    return [values for values, _ in found], np.column_stack([own for _, own in found])
+    seen: list[Integers] = []
+    result = np.empty_like(codes)
+    for concept, column in enumerate(codes.T):
+        occurs = np.bincount(column) > 0
+        seen.append(np.flatnonzero(occurs))
+        result[:, concept] = (np.cumsum(occurs) - 1)[column]
+    return seen, result
 
 
 def means_by(points: Floats, index: Integers) -> Floats:

@@ -61,11 +61,12 @@ def _hits(sample: Sample, trial: Trial, numeric: Mapping[int, Quantity]) -> tupl
 
     by_image = np.full(len(rows), 1 / len(rows))
     by_combination = 1 / tested.images_each[combination_of]
+    by_combination /= by_combination.sum()
     columns = {"": right.mean(axis=1), **dict(zip(sample.space.names, right.T, strict=True))}
     hits: Hits = {("accuracy", name): (column, by_image) for name, column in columns.items()}
     hits["accuracy_joint", ""] = right.all(axis=1), by_image
     for name, column in columns.items():
-        hits["accuracy_balanced", name] = column, by_combination / by_combination.sum()
+        hits["accuracy_balanced", name] = column, by_combination
     for concept, quantity in numeric.items():
         errors = quantity.gaps(*(quantity.numbers[each[:, concept]] for each in (predicted, truth)))
         hits["error", sample.space.names[concept]] = errors, by_image

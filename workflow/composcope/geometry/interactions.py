@@ -19,7 +19,8 @@ class WeightedDesign:
     def __init__(self, codes: Integers, sizes: Sequence[int], weights: Floats) -> None:
         self.codes, self.sizes, self.weights = codes, sizes, weights
         self.design = one_hot(codes, sizes)
-        self.weighted = csr_array((self.design * weights[:, None]).T)
+        self.weighted = csr_array(self.design.T)
+        self.weighted.data *= weights[self.weighted.indices]
         self.gram = (self.weighted @ self.design).toarray()
         self.inverse, self.rank = gram_inverse(self.gram)
 
@@ -29,7 +30,9 @@ class PairSums:
 
     def __init__(self, design: WeightedDesign, pair: tuple[int, int], dimension: int) -> None:
         table = PairTable.of(design.codes, design.sizes, pair)
-        self._design, self._cell_of, self._count = design, table.cell_of, len(table.cells)
+        self._design, self._count = design, len(table.cells)
+        # Every pair keeps one of these for all points, so it gets the smallest type that fits.
+        self._cell_of = table.cell_of.astype(np.min_scalar_type(self._count))
         self._sums = np.zeros((self._count, dimension))
 
     def add(self, weighted_residuals: Floats, rows: Integers) -> None:
