@@ -19,7 +19,7 @@ from composcope.evaluation.interactions import measure_interactions
 from composcope.evaluation.sample import Sample
 from composcope.results import Results, combine
 
-METRICS = ["pair_transfer", "parallelism", "accuracy"]
+METRICS = ["pair_transfer", "pair_transfer_seen", "parallelism", "accuracy"]
 DIMENSION = 24
 
 
@@ -34,6 +34,7 @@ class Design:
 DESIGNS = {
     "4 × 4 × 3, 4 images each": Design((4, 4, 3), 4),
     "2 × 2, 30 images each": Design((2, 2), 30),
+    "6 × 5, 8 images each": Design((6, 5), 8),
     "4 × 4, unequal counts": Design((4, 4), 12, unequal=True),
     "4 × 4 × 3, 16 scenes that show many combinations": Design((4, 4, 3), 6, "scenes"),
     "4 × 4, 32 objects in 4 poses, twice": Design((4, 4), 16, "objects"),
@@ -81,6 +82,9 @@ def simulate(design, runs, seed):
         own = overall[overall["metric"] == metric]
         truth = own["value"].mean()
         row[f"{metric}: mean"] = truth
+        row[f"{metric}: half-width in standard deviations"] = (
+            (own["high"] - own["low"]).mean() / 2 / own["value"].std()
+        )
         row[f"{metric}: covered"] = ((own["low"] <= truth) & (truth <= own["high"])).mean()
 
     # Sets of equal models are drawn from those runs, so they overlap.

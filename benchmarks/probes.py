@@ -104,10 +104,7 @@ def compare(name: str, points: np.ndarray, codes: np.ndarray, quick: bool) -> No
     chosen = rng.random(len(points)) >= 0.1
 
     def fit() -> Probe:
-        sample = Sample(points, space, codes)
-        mask = np.zeros(len(sample.combinations), bool)
-        mask[sample.combination_of] = chosen
-        return train(sample, "logistic", sample.combinations, mask, rng)
+        return train(Sample(points, space, codes), "logistic", chosen)
 
     def accuracy(probe: Probe) -> str:
         return f"held-out accuracy {(probe.predict(points[~chosen]) == codes[~chosen]).mean():.4f}"

@@ -1,4 +1,4 @@
-"""The default audit on the shapes that real data has, beside release 0.1.0.
+"""The default audit on the shapes that real data has, beside release 0.2.0.
 
 Each measurement runs in a process of its own. The release is taken from git, and is stopped once it
 has taken `--patience` seconds.
@@ -19,18 +19,18 @@ import numpy as np
 import pandas as pd
 
 ROOT = Path(__file__).parents[1]
-RELEASE = "d99e44a"
+RELEASE = "cf545a5"
 # The concepts' sizes, the combinations that occur, the rows and the dimension.
 SHAPES = {
     "reference": ((4, 3, 3, 4, 4, 4), 2304, 2304, 384),
     "30x70": ((30, 70), 400, 800, 512),
     "300x700": ((300, 700), 4000, 8000, 512),
+    "20-binary": ((2,) * 20, 500, 500, 32),
     "40-binary": ((2,) * 40, 6000, 6000, 256),
     "1000x1000": ((1000, 1000), 400_000, 500_000, 16),
     "50-models": ((4, 3, 3, 4, 3, 3), 1296, 1296, 32),
 }
 CASES = [*SHAPES, "headline"]
-WITH_BASELINE = ("reference", "30x70", "300x700")
 
 
 def planted(case: str, like: Path | None) -> tuple[np.ndarray, pd.DataFrame]:
@@ -39,8 +39,8 @@ def planted(case: str, like: Path | None) -> tuple[np.ndarray, pd.DataFrame]:
         with np.load(like) as file:
             return file["embeddings"], pd.DataFrame(file["labels"]).add_prefix("c")
     (sizes, cells, rows, dimension), rng = SHAPES[case], np.random.default_rng(0)
-    if len(sizes) == 40:
-        codes = rng.integers(2, size=(rows, 40))
+    if case.endswith("binary"):
+        codes = rng.integers(2, size=(rows, len(sizes)))
     else:
         chosen = rng.choice(np.prod(sizes), cells, replace=False)
         codes = np.transpose(np.unravel_index(np.resize(chosen, rows), sizes))
@@ -100,9 +100,9 @@ def main() -> None:
         unpack_release(release := Path(folder))
         for case in arguments.cases:
             print(f"{case}: {timed(case, arguments.like, ROOT)}", flush=True)
-            if case in WITH_BASELINE and arguments.patience:
+            if arguments.patience:
                 baseline = timed(case, arguments.like, release, arguments.patience)
-                print(f"{case}, release 0.1.0: {baseline}", flush=True)
+                print(f"{case}, release 0.2.0: {baseline}", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from composcope import ConceptModel
 from composcope.commands.reading import labels_of, opened
 from composcope.concepts.groups import halves
 from composcope.concepts.roles import group_codes
+from composcope.evaluation.pairs import measure_pairs
 from composcope.evaluation.sample import Sample
 from composcope.probes.logistic import PENALTY
 from composcope.readouts.baselines import crm
@@ -32,7 +33,11 @@ def logistic(points, codes, queries, weights=None):
 
 
 def unseen_pairs(sample, seed):
-    table = measure_benchmark(sample, seed).tables["benchmark"].query("world == 'open'")
+    table = (
+        measure_benchmark(sample, measure_pairs(sample, seed, quick=True), seed)
+        .tables["benchmark"]
+        .query("world == 'open'")
+    )
     wide = table.pivot(index="method", columns="metric", values="value")
     return wide[["seen", "unseen", "harmonic_mean"]]
 

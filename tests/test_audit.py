@@ -17,7 +17,7 @@ audit = partial(composcope.audit, supports=[], experiments=["interactions"], rep
 R2 = ["r2_whitened", "r2_projected", "r2_raw", "r2_logit"]
 WITHOUT_GEOMETRY = {
     *("accuracy", "accuracy_joint", "accuracy_balanced", "error"),
-    *("pair_transfer", "pair_transfer_logistic", "parallelism"),
+    *("pair_transfer", "pair_transfer_seen", "pair_transfer_logistic", "parallelism"),
 }
 FIGURES = ["value", "low", "high", "chance"]
 convex_probes = pytest.mark.parametrize("probe", ["logistic", "lda", "additive"])
@@ -115,6 +115,7 @@ def test_every_container_and_block_size_gives_the_same_figures(probe, tmp_path, 
     points = additive(labels, noise=1).astype(np.float32)
     expected = audit(points, labels, probe, shuffles=1).metrics
     monkeypatch.setattr(sample, "_BLOCK_ELEMENTS", 24 * 17)
+    monkeypatch.setattr(sample, "_PAGE_ELEMENTS", 24 * 101)
     np.save(tmp_path / "x.npy", points)
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file["x"] = points
@@ -132,7 +133,8 @@ def test_a_small_grid_gives_accuracy_and_raw_r2_only(sizes, tmp_path):
     assert "so is this whole grid" in result.warnings[0]
     result.save(tmp_path)
     given = result.metrics.dropna(subset="value")
-    assert set(given["metric"]) == {*WITHOUT_GEOMETRY, "r2_raw"}
+    # With one image in each cell, no seen pair can be tested.
+    assert set(given["metric"]) == {*WITHOUT_GEOMETRY, "r2_raw"} - {"pair_transfer_seen"}
     assert result.value("r2_raw") == pytest.approx(1)
 
 

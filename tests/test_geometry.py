@@ -6,7 +6,7 @@ from scipy import stats
 
 from composcope.concepts.design import design_rank, full_rank, one_hot
 from composcope.evaluation.uncertainty import Estimate
-from composcope.geometry.additive import fit_additive, fit_points, probe_span
+from composcope.geometry.additive import AdditiveFit, Moments, fit_points, probe_span
 from composcope.geometry.rank import principal_components, rank95
 from planted import additive, grid, random_factors, summed
 
@@ -24,12 +24,32 @@ def test_incomplete_grids_give_the_true_factors(seed, count):
     assert np.allclose(fit.intercept, 3)
 
 
+def test_moments_subtract_and_weights_stand_for_repeated_rows():
+    codes = grid(*SIZES).to_numpy()
+    points, weights = np.random.default_rng(0).normal(size=(60, 5)), np.arange(60) % 3 + 1
+    repeated = Moments.of([(points.repeat(weights, 0), codes.repeat(weights, 0))], SIZES)
+    repeated -= Moments.of([(points, codes, weights - 1.0)], SIZES)
+    fit, design = AdditiveFit(repeated), one_hot(codes, SIZES).toarray()
+    residuals = points - design @ np.linalg.lstsq(design, points)[0]
+    assert np.allclose(fit.residual(), residuals.T @ residuals)
+    assert np.allclose(fit.predict(codes), points - residuals)
+
+
+def test_the_interval_of_a_plain_mean_is_students():
+    scores = np.random.default_rng(0).normal(size=12)
+    found = Estimate.of_mean(scores, np.arange(12), np.zeros(12, int)).row((None, None))
+    assert found[1:] == pytest.approx(stats.ttest_1samp(scores, 0).confidence_interval())
+    # Each unit twice is no more evidence.
+    twice = Estimate.of_mean(scores.repeat(2), np.arange(12).repeat(2), np.zeros(24, int))
+    assert twice.row((None, None)) == pytest.approx(found)
+
+
 def test_every_r2_equals_a_naive_computation_in_any_blocks():
     labels = grid(*SIZES).sample(45, random_state=0)
     points, codes = additive(labels, noise=1.5) + 2, labels.to_numpy()
     heads = [np.random.default_rng(size).normal(size=(size, 24)) for size in SIZES]
     blocks = zip(np.array_split(points, 4), np.array_split(codes, 4), strict=True)
-    fit = fit_additive(blocks, SIZES, probe_span(heads))
+    fit = AdditiveFit(Moments.of(blocks, SIZES, probe_span(heads)))
 
     def r2(values):
         design = one_hot(codes, SIZES).toarray()

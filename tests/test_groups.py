@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 
 from composcope import AuditWarning, audit, cli
 from composcope.concepts.groups import halves
+from composcope.concepts.pairs import PairTable
 from composcope.concepts.space import encode_labels
 from composcope.datasets import digits
-from composcope.evaluation import desiderata, protocol, retrieval, training
-from composcope.evaluation.rows import Rows
+from composcope.evaluation import desiderata, protocol, retrieval
+from composcope.evaluation.folds import image_folds, pair_folds
 from composcope.evaluation.sample import Sample
-from composcope.evaluation.transfer import pair_folds
 from planted import additive, grid
 from workflows import Project
 
@@ -46,26 +47,35 @@ def test_no_probe_is_trained_on_a_group_that_it_is_scored_on(monkeypatch):
     sample = Sample(additive(labels, noise=1), *encode_labels(labels), groups=groups)
     tested = []
     for split in protocol.plan_splits(sample, protocol.Protocol(shuffles=0)):
-        tested.append(sample.tested_in(split).rows_of(split.held_out))
-        assert not {*groups[tested[-1]]} & {
-            *groups[sample.trained_in(split).rows_of(~split.held_out)]
-        }
-    assert sorted(np.concatenate(tested)) == [*range(len(labels))]
+        fold = protocol.as_fold(sample, split)[1]
+        tested.append(fold.test)
+        assert not {*groups[fold.test]} & {*groups[fold.train]}
+    assert (np.sum(tested, axis=0) == 1).all()
 
-    rows = Rows.drawn(sample, 1000, [], 0)
-    folds = [*pair_folds(rows, rows.table((0, 1)), sample.halves(0))]
-    assert len(folds) == 8
-    assert not any({*groups[fold.trained]} & {*groups[fold.tested]} for fold in folds)
+    table = PairTable.of(sample.codes, sample.space.sizes, (0, 1))
+    folds = pair_folds(sample, table, 0)
+    assert len(folds) == 2 * 24
+    for fold in folds + image_folds(sample, 0):
+        assert not {*groups[fold.train]} & {*groups[fold.test]}
 
-    taught, train = set(), training.train_logistic
-    monkeypatch.setattr(
-        training, "train_logistic", lambda lesson: taught.update(lesson.rows) or train(lesson)
-    )
-    retrieval.measure_retrieval(sample, 0)
     study = desiderata._Study(sample, "logistic", 0)
-    train_rows = study.sample.rows_of(sample.images_each > 0)
-    assert taught and taught <= {*train_rows}
-    assert not {*groups[train_rows]} & {*groups[study._rows]}
+    assert not {*groups[study.trainable]} & {*groups[study.scored]}
+
+    shared, scorers = [], retrieval._scorers
+
+    def spy(drawn, trained, wanted):
+        for method, score in scorers(drawn, trained, wanted):
+
+            def checked(points, score=score):
+                rows = cdist(points, drawn.take(np.arange(drawn.count))).argmin(axis=1)
+                shared.append({*drawn.groups[rows]} & {*drawn.groups[trained]})
+                return score(points)
+
+            yield method, checked
+
+    monkeypatch.setattr(retrieval, "_scorers", spy)
+    retrieval.measure_retrieval(sample, 0)
+    assert shared and not any(shared)
 
 
 @given(st.integers(0, 10**6), st.integers(2, 5))

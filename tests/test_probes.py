@@ -81,7 +81,7 @@ def test_logistic_converges_on_tiny_separable_data():
 def test_lda_equals_the_textbook_formula_at_the_best_ridge():
     points, codes = problem()
     design = one_hot(codes, SIZES)
-    probe = lda.fit_lda(Spread.from_rows(points), design.T @ points, design.sum(axis=0), SIZES)
+    probe = lda.fit_lda(Spread.from_rows(points), design.T @ points, design.sum(axis=0), SIZES, 20)
     count, dimension = points.shape
     for rows, column in zip(concept_slices(SIZES), codes.T, strict=True):
         targets = design.toarray()[:, rows]

@@ -20,6 +20,7 @@ from sklearn.model_selection import KFold, cross_val_score
 
 from composcope import ConceptModel, audit, cli
 from composcope.readouts import baselines
+from composcope.readouts import benchmark as benchmark_module
 from composcope.readouts.curves import Outcome
 from composcope.readouts.gates import Contest, best_cells
 from planted import additive, grid
@@ -167,13 +168,27 @@ def test_the_table_is_that_of_the_model_and_the_repair_beats_a_plain_probe():
     assert any("the repaired readout gains 0." in sentence for sentence in result.findings)
 
 
-def test_no_method_sees_a_test_row():
+def test_no_method_sees_a_test_row(monkeypatch):
+    """Whatever the other test rows are, each method gives one test row the same scores."""
     points, labels, split = entangled(12)
-    changed = points.copy()
-    changed[labels["a"] == labels["b"]] = 9 * np.random.default_rng(0).normal(size=(48, 16))
-    before, after = (benchmark(each, labels, split=split)[1] for each in (points, changed))
-    assert np.allclose(before.xs("seen", level="metric"), after.xs("seen", level="metric"))
-    assert not np.allclose(before.xs("unseen", level="metric"), after.xs("unseen", level="metric"))
+    changed, kept = points.copy(), np.flatnonzero(split == "test")[::2]
+    others = np.setdiff1d(np.flatnonzero(split == "test"), kept)
+    changed[others] = np.random.default_rng(0).permutation(points[others], axis=1) + 1
+
+    def margins(points):
+        found, outcome = [], benchmark_module.Outcome
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                benchmark_module,
+                "Outcome",
+                lambda contest, *rest: found.append(contest.margin) or outcome(contest, *rest),
+            )
+            benchmark(points, labels, split=split)
+        return found
+
+    for before, after in zip(margins(points), margins(changed), strict=True):
+        unchanged = np.isclose(before[:, None], after, rtol=0, atol=1e-4 * before.std()).any(axis=1)
+        assert unchanged.sum() >= len(kept)
 
 
 def test_without_a_split_additive_data_needs_no_repair_and_noise_gets_none():
@@ -315,4 +330,4 @@ def test_a_perfect_score_keeps_an_interval():
         "benchmark"
     ]
     row = table.query("method == 'additive' and world == 'open' and metric == 'seen'").iloc[0]
-    assert (row.value, row.low) == pytest.approx((1, 1 - 3 / 90))
+    assert (row.value, row.low) == pytest.approx((1, 0.05 ** (1 / 90)), abs=0.001)

@@ -1,7 +1,5 @@
 """Each fast path against the slow, plain way, and the limits on size."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,12 +8,16 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from composcope import audit, headline
+from composcope.api import named_results
 from composcope.concepts.design import design_gram, design_rank, full_grid, gram_inverse, one_hot
-from composcope.concepts.space import ConceptSpace
-from composcope.evaluation import retrieval, sample, training
+from composcope.concepts.pairs import PairTable
+from composcope.concepts.space import encode_labels
+from composcope.evaluation import pairs, retrieval, sample, training
+from composcope.evaluation.folds import pair_folds
 from composcope.evaluation.retrieval import auroc
 from composcope.geometry import divisibility
 from composcope.readouts import benchmark
+from composcope.report.methods import methods_paragraph
 from planted import additive, grid
 
 seeds = st.integers(0, 2**16)
@@ -89,16 +91,40 @@ def test_the_advice_at_the_limits_works(monkeypatch):
     assert result.value("pair_transfer") == 1
 
 
-def test_retrieval_does_not_hold_the_rows_that_it_looks_for(monkeypatch):
-    monkeypatch.setattr(sample, "_BLOCK_ELEMENTS", 2**16)
-    monkeypatch.setattr(retrieval, "_MOST_IMAGES", 300)
-    labels = grid(*(sizes := (2, 2, 140, 140)))
-    points = additive(labels, 400, noise=1).astype(np.float32)
-    space = ConceptSpace(tuple(labels), tuple((*map(str, range(n)),) for n in sizes))
-    large = sample.Sample(points, space, labels.to_numpy())
-    tracemalloc.start()
-    table = retrieval.measure_retrieval(large, 0).tables["retrieval"]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert {"a", "b"} in [{*pair} for pair in zip(table["concept"], table["other"], strict=True)]
-    assert peak < points.nbytes / 4
+@pytest.mark.parametrize("repeats", [2, 60])
+def test_the_folds_sums_are_those_of_their_training_rows(repeats):
+    labels = grid(3, 4, repeats=repeats)
+    data = sample.Sample(additive(labels, 6, noise=1), *encode_labels(labels))
+    folds = pair_folds(data, PairTable.of(data.codes, (3, 4), (0, 1)), 0)
+    predictions = training.additive_predictions(data, folds, [1, 0])
+    found = zip(folds, training.training_moments(data, folds), predictions, strict=True)
+    for fold, moments, predicted in found:
+        points = data.take(np.flatnonzero(fold.train))
+        assert np.allclose(moments.scatter, points.T @ points)
+        probe = training.train(data, "additive", fold.train, [1, 0])
+        assert np.array_equal(predicted, data.predict(probe, np.flatnonzero(fold.test)))
+
+
+def test_few_combinations_of_many_rows_are_retrieved_and_samples_are_stated(monkeypatch):
+    monkeypatch.setattr(retrieval, "_MOST_IMAGES", 100)
+    monkeypatch.setattr(pairs, "ROWS_FOR_LOGISTIC", 200)
+    labels = grid(4, 4, 3, repeats=100)
+    result = audit(
+        additive(labels, noise=0.2), labels, "lda", shuffles=0, supports=[], repair=False
+    )
+    assert result.tables["retrieval"].query("method == 'linear probe'")["auroc"].min() > 0.99
+    used = result.tables["evaluations"].iloc[0]
+    assert used["rows"] == 4800
+    assert used[["rows_retrieval", "rows_pair_transfer_logistic"]].tolist() == pytest.approx(
+        [100, 200], abs=10
+    )
+    text = methods_paragraph(named_results({"model": result}, "data").tables)
+    assert f"{used['rows_retrieval']} for retrieval" in text
+
+
+def test_an_analysis_that_cannot_run_says_why():
+    with pytest.warns(UserWarning):
+        result = audit(additive(grid(2, 2)), grid(2, 2), "lda", shuffles=0, supports=[])
+    assert any(
+        note.startswith("Retrieval is left out, as") for note in result.tables["notes"]["note"]
+    )

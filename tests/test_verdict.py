@@ -1,10 +1,12 @@
 """Pair transfer and parallelism, on planted answers and against naive loops."""
 
-from itertools import product
+from collections import defaultdict
+from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import ortho_group
 from scipy.stats.contingency import association
@@ -15,6 +17,7 @@ from composcope.api import named_results
 from composcope.concepts.design import design_rank, full_grid, one_hot
 from composcope.concepts.pairs import PairTable
 from composcope.concepts.space import encode_labels
+from composcope.evaluation.folds import cell_folds
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import train
 from composcope.geometry.interactions import rotation_p_value
@@ -24,6 +27,7 @@ from planted import additive, grid
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
 HEADLINES = ("pair_transfer", "parallelism")
+VERDICT = [*HEADLINES, "pair_transfer_seen", "pair_transfer_gap", "cosine"]
 
 
 def audit(points, labels, probe="additive", **options):
@@ -77,11 +81,15 @@ def test_ideal_circles_score_one_where_lda_over_shrinks():
     assert min(*headlines(result), result.value("accuracy", "b")) > 0.95
 
 
-def test_forty_binary_concepts_are_each_in_a_tested_pair():
-    codes = np.random.default_rng(0).integers(2, size=(500, 40))
-    result = audit(codes @ noise(40, 64) + 0.1 * noise(500, 64, seed=3), codes, folds=2)
+def test_twenty_binary_concepts_are_tested_in_every_pair():
+    codes = np.random.default_rng(0).integers(2, size=(500, 20))
+    result = audit(codes @ noise(20, 64) + 0.1 * noise(500, 64, seed=3), codes, folds=2)
     tested = result.tables["pairs"].query("metric == 'pair_transfer'")
-    assert (tested["concept"].nunique(), len(tested) <= 2 * 48) == (40, True)
+    assert len(tested) == 20 * 19
+    assert (
+        result.tables["pairs"].query("metric == 'pair_transfer_logistic'")["concept"].nunique()
+        == 20
+    )
     assert min(headlines(result)) > 0.95
 
 
@@ -150,23 +158,126 @@ def naive_probe(points, codes, sizes, concept):
 
 @pytest.mark.parametrize("dimension", [6, 90])
 def test_the_probe_and_pair_transfer_agree_with_a_naive_loop(dimension):
-    labels = grid(3, 5, 2, repeats=3).sample(80, random_state=0)
+    labels = grid(3, 4, 2, repeats=4).sample(80, random_state=0)
     points = additive(labels, dimension, noise=dimension**0.5 / 2) + lookup(labels, dimension) + 7
-    codes, sizes = labels.to_numpy(), [3, 5, 2]
+    codes, sizes = labels.to_numpy(), [3, 4, 2]
     sample = Sample(points, *encode_labels(labels))
-    probe = train(sample, "additive", sample.combinations, sample.images_each > 0, None)
+    probe = train(sample, "additive", np.ones(80, bool))
     gaps = probe.logits(points)[:, :3] - naive_probe(points, codes, sizes, 0)(points)
     assert np.ptp(gaps, axis=1).max() < 1e-6
 
-    recalls = []
-    for a, b in product(range(3), range(5)):
-        trained = (codes[:, 0] - codes[:, 1]) % 4 != (a - b) % 4
-        read = naive_probe(points[trained], codes[trained], sizes, 0)
-        recalls.append(
-            (read(points[(codes[:, :2] == (a, b)).all(axis=1)]).argmax(axis=1) == a).mean()
-        )
-    entry = audit(points, labels).tables["pairs"].set_index(["concept", "other", "metric"])["value"]
-    assert entry["a", "b", "pair_transfer"] == pytest.approx((np.mean(recalls) - 1 / 3) * 1.5)
+    recalls = defaultdict(list)
+    for partners in permutations(range(4), 3):
+        held = np.take(partners, codes[:, 0]) == codes[:, 1]
+        read = naive_probe(points[~held], codes[~held], sizes, 0)
+        for a, b in enumerate(partners):
+            cell = points[(codes[:, :2] == (a, b)).all(axis=1)]
+            recalls[str(a), str(b)].append((read(cell).argmax(axis=1) == a).mean())
+    recalls = {cell: np.mean(values) for cell, values in recalls.items()}
+    tables = audit(points, labels).tables
+    entry = tables["pairs"].set_index(["concept", "other", "metric"])["value"]
+    assert entry["a", "b", "pair_transfer"] == pytest.approx(
+        (np.mean([*recalls.values()]) - 1 / 3) * 1.5
+    )
+    cells = tables["cells"].query("concept == 'a' and other == 'b'")
+    cells = cells.set_index(["concept_value", "other_value"])
+    assert cells["recall_unseen"].to_dict() == pytest.approx(recalls)
+    assert cells["n"].tolist() == labels.groupby(["a", "b"]).size().tolist()
+
+
+@settings(max_examples=8)
+@given(
+    st.integers(0, 10**6), st.sampled_from([(2, 2), (4, 3, 2), (7, 5), (3, 6, 2)]), st.booleans()
+)
+def test_the_verdict_ignores_names_row_order_rotation_scale_and_offset(seed, sizes, grouped):
+    rng = np.random.default_rng(seed)
+    labels = grid(*sizes, repeats=9).sample(frac=0.8, random_state=seed, ignore_index=True)
+    points = additive(labels, 12, noise=1.5, seed=seed) + lookup(labels, 12)
+    if grouped:
+        labels["group"] = rng.permutation(len(labels)) % 8
+    order = rng.permutation(len(labels))
+    renamed = labels.apply(lambda column: rng.permutation(column.max() + 1)[column]).iloc[order]
+    moved = (points @ ortho_group.rvs(12, random_state=seed) * 10 ** rng.uniform(-3, 3))[order]
+    before, after = (
+        audit(*data, groups="group" if grouped else None)
+        for data in ((points, labels), (moved + 20 * moved.std(), renamed))
+    )
+    for table in ("pairs", "metrics"):
+        first, second = (result.tables[table] for result in (before, after))
+        for metrics, tolerance in ((VERDICT, 1e-5), (["pair_transfer_logistic"], 0.03)):
+            rows = first["metric"].isin(metrics)
+            pd.testing.assert_frame_equal(first[rows], second[rows], atol=tolerance, rtol=0)
+    first, second = (result.tables["weakest_pairs"] for result in (before, after))
+    assert np.allclose(first[["n", "recall"]], second[["n", "recall"]])
+
+
+def test_the_interval_covers_the_choice_of_folds():
+    labels = grid(6, 7, repeats=150)
+    points = additive(labels, 8, noise=0.3) + lookup(labels, 8)
+    results = [audit(points, labels, seed=seed).metrics.query("concept == ''") for seed in range(8)]
+    for metric in ("pair_transfer", "pair_transfer_logistic"):
+        rows = pd.concat(results).set_index("metric").loc[metric]
+        assert rows["value"].std() > 0.005
+        assert (
+            (rows["low"] < rows["value"].mean()) & (rows["value"].mean() < rows["high"])
+        ).sum() >= 7
+
+
+def test_a_weak_concept_is_called_hard_to_read_and_not_blamed_on_composition():
+    labels = grid(4, 4, repeats=100)
+    points = np.hstack([2.2 * np.eye(4)[labels["a"]], 8 * np.eye(4)[labels["b"]]]) + noise(1600, 8)
+    bayes = ((points[:, :4].argmax(axis=1) == labels["a"]).mean() - 1 / 4) / (3 / 4)
+    result = audit(points, labels)
+    scores = [result.value(metric, "a") for metric in ("pair_transfer", "pair_transfer_seen")]
+    assert scores == pytest.approx([bayes] * 2, abs=0.02)
+    text = " ".join(result.findings)
+    assert "a is hard to read even on seen pairs" in text
+    assert "at fault" not in text and "For example" not in text
+
+
+def test_the_named_cell_is_the_planted_one_with_its_counts():
+    labels = grid(4, 4, repeats=20)
+    points = np.hstack([np.eye(4)[labels[name]] for name in "ab"] + [np.zeros((320, 1))])
+    odd = ((labels["a"] == 2) & (labels["b"] == 1)).to_numpy()
+    points[odd] += [0, 0, -0.7, 0.7, 0, 0, 0, 0, 0]
+    result = audit(points + 0.03 * noise(320, 9), labels)
+    row = result.tables["cells"].query("concept == 'a'").sort_values("recall_unseen").iloc[0]
+    assert row[["concept_value", "other_value", "n", "mistaken_for"]].tolist() == [
+        "2",
+        "1",
+        20,
+        "3",
+    ]
+
+    points[odd, -1] = 3  # Now training can learn the cell.
+    findings = audit(points + 0.03 * noise(320, 9), labels).findings
+    assert any("a = 2 with b = 1, 0 of 20 such images" in sentence for sentence in findings)
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_no_cell_is_named_from_a_handful_of_images(repeats):
+    labels = grid(4, 8, repeats=repeats)
+    text = " ".join(audit(lookup(labels) + 0.1 * noise(len(labels), 64), labels).findings)
+    assert "For example" not in text
+    assert ("cannot be told from one that fails to compose" in text) == (repeats == 1)
+
+
+@pytest.mark.parametrize(("count", "scale"), [(1, 100), (1, 1e4), (5, 300)])
+def test_noisy_dimensions_do_not_hide_parallelism(count, scale):
+    labels = grid(4, 4, repeats=40)
+    points = additive(labels, 64, noise=1) + 0.5 * lookup(labels)
+    noisy = np.hstack([points, scale * noise(640, count, seed=3)])
+    clean, result = audit(points, labels), audit(noisy, labels)
+    assert result.value("parallelism") == pytest.approx(clean.value("parallelism"), abs=0.07)
+    assert "not encoded" not in " ".join(result.findings)
+
+
+@pytest.mark.parametrize("sizes", [(2, 2), (2, 3), (3, 3)])
+def test_chance_on_a_small_grid_is_no_better_than_guessing(sizes):
+    labels = grid(*sizes, repeats=40)
+    for seed in range(3):
+        metrics = audit(additive(labels, noise=0.3), labels, shuffles=3, seed=seed).metrics
+        assert metrics.query("metric == 'accuracy'")["chance"].max() < 0.62
 
 
 def test_the_shrinkage_agrees_with_scikit_learn():
@@ -178,8 +289,9 @@ def test_the_shrinkage_agrees_with_scikit_learn():
 def test_pair_folds_keep_the_fewest_cells_that_link_the_values(seed, count):
     cells = np.random.default_rng(seed).permutation(full_grid([5, 6]))[:count]
     table, rank = PairTable.of(cells, [5, 6], (0, 1)), design_rank(cells, [5, 6])
-    assert (sum(table.folds()) == 1).all()
-    for fold in table.folds():
+    folds = [fold for fold, draw in cell_folds(table, seed) if draw == 0]
+    assert (sum(folds) == 1).all()
+    for fold in folds:
         held = table.hold_out(fold, np.ones(count, bool))
         without = design_rank(table.cells[~fold], [5, 6]) if (~fold).any() else 0
         assert design_rank(table.cells[~held], [5, 6]) == rank
@@ -228,8 +340,8 @@ def test_intervals_stay_in_range_and_widen_with_the_number_of_models():
         row = table.query("metric == 'pair_transfer' and model == '0' and other == '1'")
         return (row["high"] - row["low"]).item()
 
-    # The quantiles of t with 63 degrees of freedom, at 0.05 / 6 and at 0.05.
-    assert width("0123") / width("01") == pytest.approx(2.724 / 1.998, abs=0.01)
+    # The quantiles of t with 101 degrees of freedom, at 0.05 / 6 and at 0.05.
+    assert width("0123") / width("01") == pytest.approx(2.692 / 1.984, abs=0.01)
 
 
 def test_the_interactions_p_is_that_of_random_rotations():

@@ -20,7 +20,7 @@ from composcope.datasets.describe import describe_labels
 from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, Analysis, chosen
 from composcope.declarations.entries import load
 from composcope.declarations.settings import ModelFacts, Support
-from composcope.evaluation.pairs import measure_headline
+from composcope.evaluation.pairs import measure_pairs
 from composcope.evaluation.protocol import run_trials
 from composcope.evaluation.running import Evaluation
 from composcope.evaluation.sample import Sample
@@ -162,7 +162,7 @@ def audit(
     supports : list
         The training supports on which transfer, stability and divisibility are measured: "cross",
         "binary", {"diagonal": k}, {"fraction": f}, {"size": n} or {"combinations": [...]}.
-        An empty list skips them, which more than halves the time.
+        An empty list skips them.
     experiments : list
         The optional analyses to run, among "desiderata", "interactions", "shapes" and "retrieval".
     drop : mapping from a concept to a list of values
@@ -193,7 +193,10 @@ def headline(
     sample = Sample(
         given.matrix, given.space, given.codes, False, given.rows, group_codes(given.roles)
     )
-    scores, doubts = measure_headline(sample, Protocol(seed=seed).seed)
+    results = measure_pairs(sample, Protocol(seed=seed).seed, quick=True)
+    overall = results.tables["metrics"].query("concept == ''").set_index("metric")["value"]
+    scores = {metric: float(overall[metric]) for metric in ("pair_transfer", "parallelism")}
+    doubts = results.warnings
     if sample.groups is not None:
         doubts += group_warnings(sample.space, sample.codes, sample.groups)
     for warning in given.label_warnings + given.matching_warnings + doubts:
@@ -226,13 +229,11 @@ def audit_inputs(
     facts = {**given.facts, "evaluation": asdict(protocol)}
     settings = asdict(protocol) | {"supports": supports, "circular": circular}
 
+    inputs: dict[str, Any] = {"text_embeddings": text_embeddings}
+
     def settings_of(analysis: Analysis) -> dict[str, Any]:
         wanted = inspect.signature(load(analysis.run)).parameters
-        return {
-            name: value
-            for name, value in (settings | {"text_embeddings": text_embeddings}).items()
-            if name in wanted
-        }
+        return {name: value for name, value in (settings | inputs).items() if name in wanted}
 
     sample = (
         Sample(given.matrix, given.space, given.codes, True, given.rows, groups)
@@ -251,6 +252,8 @@ def audit_inputs(
                 parts.append(evaluation.measure(analysis, **settings_of(analysis)))
             else:
                 parts.append(load(analysis.run)(plain, **settings_of(analysis)))
+            if analysis.name == "pairs":
+                inputs["verdict"] = parts[-1]
 
     main = {"probe": protocol.probe, "scoring": protocol.scoring}
     return Audit(combine(described), assembly.of_one_model(parts, main, facts), settings)

@@ -36,6 +36,9 @@ def of_one_model(
     results = combine(map(listed, parts))
     evaluations = results.tables["evaluations"]
     evaluations["main"] = (evaluations[list(main)] == pd.Series(main)).all(axis=1)
+    if (sampled := results.tables.pop("rows_used", None)) is not None:
+        for analysis, count in sampled.to_numpy():
+            evaluations[f"rows_{analysis}"] = count
     known = {"composcope": __version__, **facts, "analysis_versions": versions(_RECORDED_LIBRARIES)}
     return combine([results, Results({"provenance": provenance_table(known)})])
 

@@ -1,6 +1,6 @@
 """Many small fits, side by side. One such fit gains little from BLAS's own threads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -17,12 +17,13 @@ _MOST_WORKERS = 4
 
 def in_parallel(
     work: Callable[[Item], Result], items: Sequence[Item], label: str, bytes_each: float
-) -> list[Result]:
+) -> Iterator[Result]:
     """The results in order. It uses no more threads than BLAS may, and fewer for large items."""
     blas = ThreadpoolController().select(user_api="blas")
-    threads = min((each["num_threads"] for each in blas.info()), default=1)
+    threads = min((library["num_threads"] for library in blas.info()), default=1)
     workers = max(1, min(threads, len(items), _MOST_WORKERS, int(_MOST_BYTES / bytes_each)))
     if workers == 1:
-        return [*map(work, tqdm(items, label, delay=5, leave=False))]
+        yield from map(work, tqdm(items, label, delay=5, leave=False))
+        return
     with blas.limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:
-        return [*tqdm(pool.map(work, items), label, len(items), delay=5, leave=False)]
+        yield from tqdm(pool.map(work, items), label, len(items), delay=5, leave=False)

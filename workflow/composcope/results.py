@@ -43,6 +43,16 @@ def combine(parts: Iterable[Results]) -> Results:
     return Results(stacked, list(warnings))
 
 
+def note(text: str) -> Results:
+    """Why an analysis left something out. The report adds the names of the models."""
+    return Results({"notes": pd.DataFrame({"note": [text]})})
+
+
+def rows_used(analysis: str, count: int) -> Results:
+    """For an analysis that may sample. It becomes the column `rows_{analysis}` of `evaluations`."""
+    return Results({"rows_used": pd.DataFrame({"analysis": [analysis], "rows": count})})
+
+
 def main_rows(tables: Mapping[str, pd.DataFrame], name: str) -> pd.DataFrame:
     """A table's rows for the run's main probe and scoring. There may be none."""
     if name not in tables or tables[name].empty:

@@ -116,8 +116,6 @@ use rule stage as interactions with:
         main="results/.state/measured/{dataset}/{model}/interactions.json",
     log:
         "results/logs/interactions/{dataset}/{model}.log",
-    params:
-        seed=EVALUATION["seed"],
 
 
 # The repair: each readout's accuracy on seen and unseen pairs, and how well editing works.
@@ -127,6 +125,7 @@ use rule stage as repair with:
         dataset="results/data/{dataset}.h5",
         text=prompt_embeddings,
         embeddings=EMBEDDINGS,
+        verdict="results/.state/measured/{dataset}/{model}/pairs.json",
     output:
         main="results/.state/measured/{dataset}/{model}/benchmark.json",
     log:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
@@ -14,7 +15,7 @@ from composcope.arrays import Floats, Integers
 
 # Gram matrices of counts are exact, so anything this small is round-off.
 GRAM_TOLERANCE = 1e-10
-_DENSE_UP_TO, _BLOCK_ROWS = 8, 50_000
+_DENSE_UP_TO, _MOST_DENSE = 8, 2**22
 
 
 def concept_slices(sizes: Sequence[int]) -> list[slice]:
@@ -40,33 +41,28 @@ def one_hot(codes: Integers, sizes: Sequence[int]) -> csr_array:
     return csr_array((np.ones(codes.size), columns.ravel(), starts), shape=(rows, sum(sizes)))
 
 
-def _is_dense(sizes: Sequence[int]) -> bool:
-    """Whether dense products with the design beat sparse ones."""
-    return sum(sizes) <= _DENSE_UP_TO * len(sizes)
-
-
-def _dense_one_hot(codes: Integers, sizes: Sequence[int]) -> Floats:
+def design_matrix(codes: Integers, sizes: Sequence[int]) -> Any:
+    """`one_hot`, but as a dense array where products with that are faster."""
+    if sum(sizes) > _DENSE_UP_TO * len(sizes) or len(codes) * sum(sizes) > _MOST_DENSE:
+        return one_hot(codes, sizes)
     design = np.zeros((len(codes), sum(sizes)))
     np.put_along_axis(design, codes + np.cumsum([0, *sizes[:-1]]), 1, axis=1)
     return design
 
 
+def dense(matrix: Any) -> Floats:
+    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
+
+
 def sums_by_value(points: Floats, codes: Integers, sizes: Sequence[int]) -> Floats:
     """AᵀX: the sum of each value's points."""
-    small = _is_dense(sizes) and len(codes) <= _BLOCK_ROWS
-    return np.asarray((_dense_one_hot if small else one_hot)(codes, sizes).T @ points)
+    return np.asarray(design_matrix(codes, sizes).T @ points)
 
 
 def design_gram(codes: Integers, sizes: Sequence[int]) -> Floats:
     """AᵀA: how often each two values occur together."""
-    if _is_dense(sizes) and len(codes) <= _BLOCK_ROWS:
-        dense = _dense_one_hot(codes, sizes)
-        return dense.T @ dense
-    gram = csr_array((sum(sizes), sum(sizes)))
-    for block in np.array_split(codes, 1 + len(codes) // _BLOCK_ROWS):
-        design = one_hot(block, sizes)
-        gram += design.T @ design
-    return np.asarray(gram.toarray())
+    design = design_matrix(codes, sizes)
+    return dense(design.T @ design)
 
 
 def _pivoted_cholesky(gram: Floats, scale: float | None = None) -> tuple[Floats, Integers, int]:
@@ -175,3 +171,11 @@ def means_by(points: Floats, index: Integers) -> Floats:
     counts = np.bincount(index)
     members = one_hot(index[:, None], [len(counts)]).T.astype(points.dtype)
     return np.asarray(members @ points / counts[:, None])
+
+
+def places_within(index: Integers) -> Integers:
+    """For each entry, how many earlier ones have the same index."""
+    order, counts = np.argsort(index, kind="stable"), np.bincount(index)
+    places = np.empty(len(index), dtype=np.intp)
+    places[order] = np.arange(len(index)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return places

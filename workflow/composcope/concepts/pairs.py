@@ -1,14 +1,14 @@
-"""The two-way table of two concepts, and folds that hold out its cells."""
+"""The two-way table of two concepts. Its cells are pairs of values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from composcope.arrays import Integers, Mask
-
-MOST_FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -29,29 +29,22 @@ class PairTable:
         cells = np.column_stack(np.divmod(present, sizes[second]))
         return cls(pair, (sizes[first], sizes[second]), cells, cell_of)
 
-    def folds(self) -> list[Mask]:
-        """The cell (a, b) is in fold (a − b) mod k. A 2 × 2 table has one cell in each fold."""
-        if self.sizes == (2, 2):
-            fold_of = self.cells @ [2, 1]
-        else:
-            fold_of = (self.cells @ [1, -1]) % min(MOST_FOLDS, max(self.sizes))
-        return [fold_of == fold for fold in np.unique(fold_of)]
-
-    def hold_out(self, fold: Mask, available: Mask) -> Mask:
-        """The cells of a fold that can be tested when training has only the `available` ones.
+    def hold_out(self, wanted: Mask, available: Mask) -> Mask:
+        """Those of the `wanted` cells that can be tested when training has the `available` ones.
 
         Two values must be linked through training cells, or nothing says how they add up. So the
-        fewest cells of the fold that link all that can be linked stay in training.
+        fewest wanted cells that link all that can be linked stay in training.
         """
-        nodes = (self.cells + np.array([0, self.sizes[0]])).tolist()
-        linked = DisjointSet(range(sum(self.sizes)))
-        for cell in np.flatnonzero(available & ~fold):
-            linked.merge(*nodes[cell])
-        held = fold.copy()
-        for cell in np.flatnonzero(available & fold):
-            held[cell] = not linked.merge(*nodes[cell])
-        for cell in np.flatnonzero(fold & ~available):
-            held[cell] = linked.connected(*nodes[cell])
+        nodes, count = self.cells + np.array([0, self.sizes[0]]), sum(self.sizes)
+        trained = nodes[available & ~wanted]
+        graph = csr_array((np.ones(len(trained)), tuple(trained.T)), shape=(count, count))
+        component_count, component_of = connected_components(graph, directed=False)
+        ends, linked = component_of[nodes], DisjointSet(range(component_count))
+        held, bridges = wanted.copy(), wanted & (ends[:, 0] != ends[:, 1])
+        for cell in np.flatnonzero(bridges & available):
+            held[cell] = not linked.merge(*ends[cell])
+        for cell in np.flatnonzero(bridges & ~available):
+            held[cell] = linked.connected(*ends[cell])
         return held
 
     def association(self) -> float:

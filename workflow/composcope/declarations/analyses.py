@@ -62,6 +62,12 @@ ANALYSES = (
                 "together. 0 is chance, and 1 is always right.",
             ),
             Metric(
+                "pair_transfer_seen",
+                "score on seen pairs",
+                meaning="The same probe's score on new images of pairs that training did show. "
+                "Only the gap between the two is a failure to compose.",
+            ),
+            Metric(
                 "pair_transfer_logistic",
                 "pair transfer, logistic probe",
                 meaning="Pair transfer with an ordinary logistic probe, which learns which values "
@@ -74,7 +80,7 @@ ANALYSES = (
                 "concept's value. 1 is a perfect sum.",
             ),
         ),
-        tables=("pairs", "weakest_pairs", "pair_examples"),
+        tables=("pairs", "cells", "weakest_pairs", "pair_examples"),
         charts="figures.pairs:charts",
     ),
     Analysis(

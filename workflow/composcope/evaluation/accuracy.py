@@ -1,24 +1,25 @@
 """Accuracy on held-out combinations."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from composcope.arrays import Floats, Integers
 from composcope.concepts.quantities import Quantity, quantities
-from composcope.concepts.splits import Split, count_folds
+from composcope.concepts.splits import count_folds
+from composcope.evaluation.folds import leverage
+from composcope.evaluation.protocol import as_fold
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Key, Score, metric_results
-from composcope.evaluation.uncertainty import Estimate, leverage, training_factor
+from composcope.evaluation.uncertainty import Estimate, training_inflation
 from composcope.messages import listing
 from composcope.probes.trials import Trial
 from composcope.results import Results
 
 Hits = dict[tuple[str, str], tuple[Floats, Floats]]
 """For each metric and concept: each tested row's score, and its weight."""
-
-_FEW_COMBINATIONS = 12
 
 
 def measure_accuracy(
@@ -27,21 +28,20 @@ def measure_accuracy(
     numeric = quantities(sample.space, circular)
     splits = [trial.split for trial in trials]
     scores: list[list[Score]] = []
-    real = []
+    real, leverages = [], []
     for trial in trials:
-        rows, hits = _hits(sample, trial, numeric)
-        scores.append(
-            [
-                (*key, float(np.average(right, weights=weights)))
-                for key, (right, weights) in hits.items()
-            ]
-        )
+        labelled, fold = as_fold(sample, trial.split)
+        rows = np.flatnonzero(fold.test)
+        hits = _hits(labelled, rows, labelled.predict(trial.probe, rows), numeric)
+        scores.append([(*key, float(right @ weights)) for key, (right, weights) in hits.items()])
         if not trial.split.shuffled:
             real.append((rows, hits))
-    folds = count_folds(splits)
-    resampled = _estimates(sample, real, splits) if folds > 1 else None
+            sizes = sample.space.sizes
+            leverages.append(leverage(sample.combinations, sizes, sample.combination_of, fold))
+    folds, inflation = count_folds(splits), training_inflation(float(np.mean(leverages)))
+    resampled = _estimates(sample, real, inflation) if folds > 1 else None
     tables = metric_results(splits, scores, resampled).tables
-    tables["evaluations"] = pd.DataFrame({"folds": [folds]})
+    tables["evaluations"] = pd.DataFrame({"folds": [folds], "rows": sample.count})
 
     unconverged = sorted({concept for trial in trials for concept in trial.probe.unconverged})
     if not unconverged:
@@ -51,16 +51,13 @@ def measure_accuracy(
     return Results(tables, [f"{warning} The additive probe needs no iterations."])
 
 
-def _hits(sample: Sample, trial: Trial, numeric: Mapping[int, Quantity]) -> tuple[Integers, Hits]:
-    tested, on_centred = sample.tested_in(trial.split), trial.probe.shifted(-sample.mean)
-    rows = tested.rows_of(trial.split.held_out)
-    combination_of = tested.combination_of[rows]
-    predicted = np.vstack([on_centred.predict(block) for block, _ in tested.blocks(rows)])
-    truth = trial.split.labels[combination_of]
+def _hits(
+    sample: Sample, rows: Integers, predicted: Integers, numeric: Mapping[int, Quantity]
+) -> Hits:
+    truth, combination_of = sample.codes[rows], sample.combination_of[rows]
     right = predicted == truth
-
     by_image = np.full(len(rows), 1 / len(rows))
-    by_combination = 1 / tested.images_each[combination_of]
+    by_combination = 1 / np.bincount(combination_of)[combination_of]
     by_combination /= by_combination.sum()
     columns = {"": right.mean(axis=1), **dict(zip(sample.space.names, right.T, strict=True))}
     hits: Hits = {("accuracy", name): (column, by_image) for name, column in columns.items()}
@@ -68,32 +65,22 @@ def _hits(sample: Sample, trial: Trial, numeric: Mapping[int, Quantity]) -> tupl
     for name, column in columns.items():
         hits["accuracy_balanced", name] = column, by_combination
     for concept, quantity in numeric.items():
-        errors = quantity.gaps(*(quantity.numbers[each[:, concept]] for each in (predicted, truth)))
-        hits["error", sample.space.names[concept]] = errors, by_image
-    return rows, hits
+        numbers = (quantity.numbers[codes[:, concept]] for codes in (predicted, truth))
+        hits["error", sample.space.names[concept]] = quantity.gaps(*numbers), by_image
+    return hits
 
 
 def _estimates(
-    sample: Sample, real: list[tuple[Integers, Hits]], splits: Sequence[Split]
+    sample: Sample, real: Sequence[tuple[Integers, Hits]], inflation: float
 ) -> dict[Key, Estimate]:
-    """By resampling groups; or else combinations; or, if those are very few, images."""
-    units = sample.groups
-    if units is None:
-        few = len(sample.combinations) < _FEW_COMBINATIONS
-        units = np.arange(sample.count) if few else sample.combination_of
-    count, tested = int(units.max()) + 1, sum(len(rows) for rows, _ in real)
-    leverages = [
-        leverage(split.labels[~split.held_out], split.labels[split.held_out], sample.space.sizes)
-        for split in splits
-        if not split.shuffled
-    ]
-    scale = training_factor(leverages) * np.sqrt(count / (count - 1)) / len(real)
+    """The mean over the folds, which between them test each row once at most."""
     estimates: dict[Key, Estimate] = {}
     for key in real[0][1]:
-        value = float(np.mean([np.average(hits[key][0], weights=hits[key][1]) for _, hits in real]))
-        sums = np.zeros(count)
+        scores, weights = np.full((2, sample.count), np.nan)
         for rows, hits in real:
-            right, weights = hits[key]
-            sums += np.bincount(units[rows], (right - value) * weights, count)
-        estimates[key] = Estimate(value, scale * sums, count - 1, 3 / tested * (key[0] != "error"))
+            scores[rows], weights[rows] = hits[key]
+        estimate = Estimate.of_mean(scores, sample.units, sample.combination_of, weights)
+        # An error is no share of trials.
+        resolution = 0 if key[0] == "error" else estimate.resolution
+        estimates[key] = replace(estimate.widened(inflation), resolution=resolution)
     return estimates

@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -10,23 +11,25 @@ import numpy as np
 import pandas as pd
 
 from composcope.arrays import Integers, Mask
-from composcope.concepts.design import concept_slices, design_rank, full_rank, sampled_grid
+from composcope.concepts.design import concept_slices, design_rank, full_rank, one_hot, sampled_grid
 from composcope.concepts.supports import DEFAULT_SUPPORTS, Rule, make_rules
 from composcope.declarations.probes import PROBES
 from composcope.declarations.settings import Support
+from composcope.evaluation.folds import group_folds, sampled_rows
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import bytes_to_train, train
-from composcope.evaluation.views import fit_means
 from composcope.geometry.divisibility import divisibility
 from composcope.parallel import in_parallel
 from composcope.probes.probe import NEVER, Probe, decide, softmax
-from composcope.results import Results, combine
+from composcope.results import Results, combine, note, rows_used
 
 # Small supports vary the most and cost the least, so they are drawn more often.
 DRAWS_IF_SMALL, DRAWS_IF_LARGE, SMALL_IMAGES = 8, 3, 500
 MOST_SCORED = 20_000
 MOST_SYNTHESISED = 2_000
 _BLOCK_LOGITS = 2**19
+# Looser than the geometry needs, but the posteriors are compared too.
+_TOLERANCE = 1e-5
 _COLUMNS = ["support", "coverage", "metric", "value", "low", "high", "random"]
 _SUPPORT_COLUMNS = [
     "support",
@@ -51,8 +54,9 @@ def measure_desiderata(
     probe = probe if PROBES[probe].streams else "logistic"
     parts = []
     if rules:
-        size = bytes_to_train(sample, probe)
-        parts = in_parallel(_Study(sample, probe, seed).measure, rules, "Supports", size)
+        size, study = bytes_to_train(sample, probe), _Study(sample.compact, probe, seed)
+        parts = [*in_parallel(study.measure, rules, "Supports", size)]
+        parts.append(rows_used("desiderata", len(study.scored)))
     sizes = sample.space.sizes
     headroom = {
         "dimension": sample.dimension,
@@ -73,21 +77,25 @@ def _results(estimates: list[Any], synthesis: list[Any], supports: list[Any]) ->
 
 class _Study:
     def __init__(self, sample: Sample, probe: str, seed: int) -> None:
+        self.sample, self.probe, self.seed = sample, probe, seed
         # With groups, one half of them is trained on and the other is scored.
-        self.sample, self.probe, self.seed = sample.half(0, seed), probe, seed
-        # Drawn in the order of the labels, so that the order of the rows does not matter.
-        scored = sample.half(1, seed).rows_of(sample.images_each > 0)
-        by_label = scored[np.argsort(sample.combination_of[scored], kind="stable")]
-        self._rows = np.sort(np.random.default_rng([seed, 4]).permutation(by_label)[:MOST_SCORED])
-        self._points = sample.matrix(self._rows)
+        sides = group_folds(sample, sample.combination_of, seed)[-1]
+        drawn = sampled_rows(sample, sample.combination_of, MOST_SCORED, seed)
+        self.trainable, self.scored = sides.train, np.sort(drawn[sides.test[drawn]])
+        self._images_each = np.bincount(sample.combination_of, self.trainable)
+        self._points = sample.take(self.scored, np.float32)
 
     def measure(self, rule: Rule) -> Results:
         sample, sizes = self.sample, self.sample.space.sizes
         rng = np.random.default_rng([self.seed, 5, zlib.crc32(rule.name.encode())])
         if not (masks := self._draws(rule, rng)):
-            return Results()
+            return note(
+                f"The support {rule.name!r} is left out, as no draw of it both holds two "
+                "combinations and leaves one unseen"
+            )
         probes = [
-            train(sample, self.probe, sample.combinations, mask, rng, rough=True) for mask in masks
+            train(sample, self.probe, rows, tolerance=_TOLERANCE)
+            for rows in (mask[sample.combination_of] & self.trainable for mask in masks)
         ]
         decisions, distances = self._compare(probes)
         accuracies = [
@@ -142,10 +150,10 @@ class _Study:
         found: dict[bytes, Mask] = {}
         for _ in range(1 if rule.fixed else 4 * DRAWS_IF_SMALL):
             mask = rule.draw(rng)
-            shown = np.count_nonzero(self.sample.images_each[mask])
-            if shown > 1 and not mask[self.sample.combination_of[self._rows]].all():
+            shown = np.count_nonzero(self._images_each[mask])
+            if shown > 1 and not mask[self.sample.combination_of[self.scored]].all():
                 found[np.packbits(mask).tobytes()] = mask
-            small = self.sample.images_each[mask].sum() <= SMALL_IMAGES
+            small = self._images_each[mask].sum() <= SMALL_IMAGES
             if len(found) >= (DRAWS_IF_SMALL if small else DRAWS_IF_LARGE):
                 break
         return list(found.values())
@@ -176,25 +184,22 @@ class _Study:
         ).tolist()
 
     def _accuracy(self, decisions: Integers, support: Mask) -> float:
-        unseen = ~support[self.sample.combination_of[self._rows]]
-        return float((decisions == self.sample.codes[self._rows])[unseen].mean())
+        unseen = ~support[self.sample.combination_of[self.scored]]
+        return float((decisions == self.sample.codes[self.scored])[unseen].mean())
 
     def _synthesised_accuracy(self, support: Mask, rng: np.random.Generator) -> float:
         """Appendix C: recover the factors, train on their sums, and score on the real images."""
         sample = self.sample
-        fit = fit_means(sample, sample.combinations, support, np.empty((sample.dimension, 0)))
+        fit = sample.fit_means(np.flatnonzero(support[sample.combination_of] & self.trainable))
         grid = sampled_grid(sample.space.sizes, MOST_SYNTHESISED, rng)
-        if not (fit.identified and np.isfinite(fit.factors).all() and fit.factors.any()):
+        if not (fit.identified and fit.present.all() and fit.factors.any()):
             return np.nan
-        made = Sample(fit.predict(grid) + sample.mean, sample.space, grid)
-        probe = train(
-            made,
-            self.probe,
-            made.combinations,
-            np.ones(len(made.combinations), dtype=bool),
-            rng,
-            rough=True,
-        )
+        # The sums lie in the factors' span, so the probe is fitted there.
+        span = np.linalg.qr(fit.factors.T)[0]
+        made = Sample(one_hot(grid, fit.sizes) @ (fit.factors @ span), sample.space, grid)
+        made.features = sample.features
+        probe = train(made, self.probe, np.ones(len(grid), dtype=bool), tolerance=_TOLERANCE)
+        probe = replace(probe, weights=probe.weights @ span.T).shifted(fit.intercept + sample.mean)
         return self._accuracy(self._compare([probe])[0][0], support)
 
 

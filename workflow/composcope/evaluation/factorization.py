@@ -4,32 +4,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from composcope.concepts.design import means_by
 from composcope.concepts.splits import testable
-from composcope.evaluation.protocol import combinations_needed
+from composcope.evaluation.protocol import as_fold, combinations_needed
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Score, metric_results
-from composcope.evaluation.views import View, fit_means, is_identified
+from composcope.evaluation.views import View, is_identified, measured_rows
 from composcope.results import Results
 
 
 def measure_factorization(sample: Sample, views: Sequence[View]) -> Results:
     too_small = views[0].fit is None and is_identified(sample)
-    scores = []
+    scores: list[list[Score]] = []
     for index, view in enumerate(views):
-        own = _r2_scores(sample, view)
+        found = _r2_scores(sample, view)
         # Over all combinations every fold would give the same figure, and a false interval.
         if too_small and (index == 0 or view.split.shuffled):
-            everything, no_span = np.ones_like(view.measured), np.empty((sample.dimension, 0))
-            fit = fit_means(
-                sample.seen_by(view.split, None), view.split.labels, everything, no_span
-            )
-            own["r2_raw", ""] = fit.adjust(fit.r2_raw())
+            fit = as_fold(sample, view.split)[0].fit_means()
+            found["r2_raw", ""] = fit.adjust(fit.r2_raw())
         if sample.has_repeats:
-            own["variance_within", ""] = _variance_within(view.sample, view)
-            if view.sample is not sample:
-                view.sample.forget_means()
-        rows: list[Score] = [(metric, concept, value) for (metric, concept), value in own.items()]
-        scores.append(rows)
+            found["variance_within", ""] = _variance_within(sample, view)
+        scores.append([(metric, concept, value) for (metric, concept), value in found.items()])
     tables = metric_results([view.split for view in views], scores).tables
     return Results(tables, [_too_small_warning(sample)] if too_small else [])
 
@@ -42,24 +37,17 @@ def _r2_scores(sample: Sample, view: View) -> dict[tuple[str, str], float]:
         return dict.fromkeys(keys, np.nan)
     logits = [fit.r2_logit(head) for head in view.heads]
     values = [fit.r2_whitened(), fit.r2_projected(), fit.r2_raw(), float(np.mean(logits)), *logits]
-    return dict(zip(keys, map(fit.adjust, values) if view.adjusted else values, strict=True))
+    return dict(zip(keys, map(fit.adjust, values) if view.held_out else values, strict=True))
 
 
 def _variance_within(sample: Sample, view: View) -> float:
     if view.fit is None:
         return np.nan
-    span, rows = view.fit.span, sample.rows_of(view.measured)
-    total, squares = np.zeros(span.shape[1]), 0.0
-    for block, _ in sample.blocks(rows):
-        projected = block @ span
-        total += projected.sum(axis=0)
-        squares += float((projected**2).sum())
-    of_means = sum(
-        float(sample.images_each[indices] @ ((means @ span) ** 2).sum(axis=1))
-        for means, indices in sample.mean_blocks(view.measured)
-    )
-    variance = squares - float(total @ total) / len(rows)
-    return max(squares - of_means, 0) / variance if variance > 0 else np.nan
+    labelled, rows = measured_rows(sample, view.split, view.held_out)
+    points = np.vstack([view.fit.in_span(block) for block, _ in labelled.blocks(rows)])
+    index = np.unique_inverse(labelled.combination_of[rows])[1]
+    within, variance = points - means_by(points, index)[index], points.var(axis=0).sum()
+    return float((within**2).sum() / len(rows) / variance) if variance > 0 else np.nan
 
 
 def _too_small_warning(sample: Sample) -> str:
@@ -73,4 +61,4 @@ def _too_small_warning(sample: Sample) -> str:
         f"{testable(sample.combinations).sum()} combinations are too few for the paper's held-out "
         f"geometry; {remedy}. Of its figures, only r2_raw (over all combinations) is given. "
         "Accuracy, pair transfer and parallelism do not need a large grid."
-    )
+    ) + ("" if sample.has_repeats else " With so few images, the chance levels are rough.")

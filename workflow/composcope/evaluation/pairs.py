@@ -1,256 +1,251 @@
 """The verdict's measures, for each two concepts: pair transfer, parallelism and the cosine."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Integers, Mask
+from composcope.arrays import Integers
 from composcope.concepts.design import concept_slices
-from composcope.concepts.groups import halves
-from composcope.evaluation.rows import Rows
+from composcope.concepts.pairs import PairTable
+from composcope.evaluation.cells import Cells, cell_tables
+from composcope.evaluation.folds import (
+    SHUFFLES,
+    Fold,
+    image_folds,
+    leverage,
+    pair_folds,
+    sampled_rows,
+)
+from composcope.evaluation.residuals import Residuals
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Key, estimate_results
-from composcope.evaluation.transfer import UNTESTED, PairFold, Transfer, pair_folds, score_transfer
-from composcope.evaluation.uncertainty import Estimate, mean_of
-from composcope.geometry.additive import AdditiveFit, fit_additive
+from composcope.evaluation.training import DECISIONS_ONLY, additive_predictions, train
+from composcope.evaluation.transfer import Reading, in_trained_cells
+from composcope.evaluation.uncertainty import Estimate, mean_of, training_inflation
+from composcope.geometry.additive import AdditiveFit
 from composcope.geometry.orthogonality import cosine_between_halves
-from composcope.geometry.parallelism import Parallelism, TwoWay
+from composcope.geometry.parallelism import TwoWay, damping
 from composcope.messages import listing
 from composcope.parallel import in_parallel
-from composcope.results import Results, combine
+from composcope.results import Results, combine, rows_used
 
-MOST_ROWS_FOR_PARALLELISM = 20_000
-MOST_ROWS_FOR_TRANSFER = 4_000
-MOST_PAIRS = 28
-_MOST_CORRELATED = 8
-_PROBES = {"pair_transfer": Rows.additive, "pair_transfer_logistic": Rows.logistic}
+ROWS_FOR_LOGISTIC = 4_000
+MOST_PAIRS_FOR_LOGISTIC = 28
+_METRICS = ("pair_transfer", "pair_transfer_seen", "pair_transfer_logistic", "parallelism")
 
 Pair = tuple[int, int]
-Entries = dict[Pair, Estimate]
 
 
-def measure_pairs(sample: Sample, seed: int) -> Results:
+@dataclass(frozen=True)
+class Entry:
+    """One metric of the concept `pair[0]`, read across `pair[1]`. Where the metric is pair
+    transfer, it has its `cells` too."""
+
+    metric: str
+    pair: Pair
+    estimate: Estimate
+    chance: float = 0.0
+    cells: Cells | None = None
+
+
+def measure_pairs(sample: Sample, seed: int, quick: bool = False) -> Results:
+    """If `quick`, only the overall figures that need no logistic probe."""
+    study = _Study(sample.canonical.compact, seed, quick)
     names = sample.space.names
     pairs = [*combinations(range(len(names)), 2)]
-    rows = Rows.drawn(sample, MOST_ROWS_FOR_PARALLELISM, pairs, seed)
-    parallelism, encoded, warnings = _parallelism(rows, pairs)
-    cosines = _cosines(rows, pairs, seed)
-
-    chosen = choose_pairs(rows, pairs, parallelism)
-    rows = Rows.drawn(sample, MOST_ROWS_FOR_TRANSFER, chosen, seed)
-    transfers = _transfers(sample, rows, chosen, seed)
-
-    entries = {
-        metric: {pair: each.kappa for pair, each in found.items()}
-        for metric, found in transfers.items()
-    }
-    estimates: dict[Key, tuple[Estimate, float]] = {}
-    for metric, found in transfers.items():
-        chances = {pair: each.chance for pair, each in found.items()}
-        estimates |= _scores(metric, names, entries[metric], chances)
-    # Noise has no main effect, so its parallelism is 0 by definition.
-    estimates |= _scores("parallelism", names, parallelism, dict.fromkeys(parallelism, 0.0))
-
-    records = [
-        (names[i], names[j], metric, *estimate.row((-1 / (rows.sizes[i] - 1), 1)))
-        for metric, own in entries.items()
-        for (i, j), estimate in sorted(own.items())
-    ]
-    records += [
-        (names[i], names[j], "parallelism", *estimate.row((0, 1)))
-        for (i, j), estimate in sorted(parallelism.items())
-    ]
-    records += [
-        (names[i], names[j], "cosine", each, np.nan, np.nan) for (i, j), each in cosines.items()
-    ]
-    tables = {
-        "pairs": pd.DataFrame(
-            records, columns=["concept", "other", "metric", "value", "low", "high"]
-        ),
-        "weakest_pairs": _weakest(sample, rows, transfers["pair_transfer"], encoded),
-        "pair_examples": _examples(sample, rows, transfers["pair_transfer"], seed),
-    }
-    tested = {i for i, _ in transfers["pair_transfer"]}
-    if untested := [name for i, name in enumerate(names) if i not in tested]:
-        warnings.append(
+    scores = _Scores(sample)
+    for entries in in_parallel(study.entries, pairs, "Pairs", study.bytes_for_a_pair):
+        scores.add(entries)
+    parts = [Results({}, study.warnings)]
+    if untested := [
+        name for i, name in enumerate(names) if i not in scores.lowest["pair_transfer"]
+    ]:
+        parts[0].warnings.append(
             f"No pair of values of {listing(untested)} can be held out: each is needed to link the "
             "values in training. So pair_transfer leaves that out."
         )
-    return combine([estimate_results(estimates), Results(tables, warnings)])
+    if not quick:
+        lowest = scores.lowest["pair_transfer"].values()
+        weakest = {entry.pair: entry.estimate.value for entry in lowest}
+        if len(pairs) > MOST_PAIRS_FOR_LOGISTIC:
+            pairs = sorted({(min(pair), max(pair)) for pair in weakest})
+        for entries in in_parallel(study.logistic, pairs, "Logistic", study.bytes_for_a_pair):
+            scores.add(entries)
+        scores.add(study.cosines())
+        cells = cell_tables(sample.space, study.sample, scores.cells, weakest, study.encoded)
+        parts += [cells, rows_used("pair_transfer_logistic", min(study.logistic_rows, default=0))]
+    return combine([scores.results(), *parts])
 
 
-def measure_headline(sample: Sample, seed: int) -> tuple[dict[str, float], list[str]]:
-    """Only the overall pair transfer and parallelism of `measure_pairs`, and their warnings."""
-    names = sample.space.names
-    pairs = [*combinations(range(len(names)), 2)]
-    rows = Rows.drawn(sample, MOST_ROWS_FOR_PARALLELISM, pairs, seed)
-    parallelism, _, warnings = _parallelism(rows, pairs)
-    chosen = choose_pairs(rows, pairs, parallelism)
-    rows = Rows.drawn(sample, MOST_ROWS_FOR_TRANSFER, chosen, seed)
-    (found,) = _transfers(sample, rows, chosen, seed, ["pair_transfer"]).values()
-    entries = {
-        "pair_transfer": {pair: each.kappa for pair, each in found.items()},
-        "parallelism": parallelism,
-    }
-    scores = {
-        metric: _scores(metric, names, own, dict.fromkeys(own, 0.0))[metric, ""][0].row((0, 1))[0]
-        for metric, own in entries.items()
-    }
-    return scores, warnings
+class _Study:
+    """Computes the entries of one pair of concepts at a time."""
 
+    def __init__(self, sample: Sample, seed: int, quick: bool) -> None:
+        self.sample, self._seed, self._quick = sample, seed, quick
+        self.warnings: list[str] = []
+        self.logistic_rows: list[int] = []
+        self.bytes_for_a_pair = 400 * sample.count + 240 * sample.dimension**2
+        self._residuals, concepts = Residuals(sample), range(len(sample.space.names))
+        # One probe per fold serves all pairs of concepts, as every cell is in training.
+        self._folds = image_folds(sample, seed)
+        self._seen = np.zeros(sample.codes.shape, dtype=np.int16)
+        predictions = additive_predictions(sample, self._folds, concepts) if self._folds else []
+        for fold, predicted in zip(self._folds, predictions, strict=True):
+            self._seen[fold.test] = predicted
+        self.encoded = [self._is_encoded(concept) for concept in concepts]
 
-def choose_pairs(rows: Rows, pairs: list[Pair], parallelism: Entries) -> list[Pair]:
-    """All of few pairs. Of many: each concept's least parallel pair, and the most correlated."""
-    if len(pairs) <= MOST_PAIRS:
-        return pairs
-    chosen = set(sorted(pairs, key=lambda pair: -rows.table(pair).association())[:_MOST_CORRELATED])
-    chosen |= {(min(pair), max(pair)) for pair in _lowest(parallelism).values()}
-    return sorted(chosen)
+    def _is_encoded(self, concept: int) -> bool:
+        """False if the probe reads it no better than chance, in cells that it was trained on."""
+        sizes, kappas = self.sample.space.sizes, []
+        for other in set(range(len(sizes))) - {concept}:
+            table = PairTable.of(self.sample.codes, sizes, (concept, other))
+            if (kappa := self._seen_reading(table, 0).kappa()).value > kappa.half_width():
+                return True
+            kappas.append(kappa)
+        # With too few trials even a perfect score would not be significant.
+        return not any(kappa.half_width() < 1 for kappa in kappas)
 
+    def _seen_reading(self, table: PairTable, side: int) -> Reading:
+        folds = [replace(fold, test=in_trained_cells(fold, table.cell_of)) for fold in self._folds]
+        predicted = [self._seen[fold.test, table.pair[side]] for fold in folds]
+        return Reading(table, side, self.sample.units, folds, predicted, training_inflation())
 
-def _fit(rows: Rows, chosen: slice | Mask = slice(None)) -> AdditiveFit:
-    no_span = np.empty((rows.points.shape[1], 0))
-    return fit_additive([(rows.points[chosen], rows.codes[chosen])], rows.sizes, no_span)
-
-
-def _parallelism(rows: Rows, pairs: list[Pair]) -> tuple[Entries, set[int], list[str]]:
-    fit = _fit(rows)
-    fit = replace(fit, factors=np.nan_to_num(fit.factors))
-    residuals = (rows.points - fit.predict(rows.codes)).astype(np.float32)
-    factors = [fit.factors[own] for own in concept_slices(rows.sizes)]
-
-    def analyse(pair: Pair) -> tuple[list[Parallelism] | None, bool]:
-        table = rows.table(pair)
-        fitted = factors[pair[0]][table.cells[:, 0]] + factors[pair[1]][table.cells[:, 1]]
-        analysis = TwoWay(table, residuals, fitted, rows.units, fit.raw_total / fit.count)
-        return analysis.both(), analysis.has_repeats
-
-    entries, encoded, warnings = {}, set(), []
-    analysed = in_parallel(analyse, pairs, "Parallelism", 8 * residuals.nbytes)
-    for (i, j), (found, has_repeats) in zip(pairs, analysed, strict=True):
-        for pair, each in zip([(i, j), (j, i)], found or [], strict=False):
-            entries[pair] = Estimate(each.value, each.deviations, rows.unit_count - 1)
-            encoded |= {pair[0]} if each.encoded else set()
-        if found and not has_repeats:
-            warnings = [
-                f"No pair of values has two {'groups' if rows.grouped else 'images'}, so image "
-                "noise cannot be told from an interaction, and lowers parallelism. Add repeated "
-                "images."
-            ]
-    return entries, encoded, warnings
-
-
-def _cosines(rows: Rows, pairs: list[Pair], seed: int) -> dict[Pair, float]:
-    cell_of = np.unique(rows.codes, axis=0, return_inverse=True)[1]
-    codes = np.column_stack([rows.codes, cell_of])
-    half_of = halves(rows.units, codes, np.random.default_rng([seed, 7]))
-    fits = [_fit(rows, half_of == half) for half in (0, 1)]
-    if not all(fit.identified for fit in fits):
-        return {}
-    factors = [[fit.factors[own] for fit in fits] for own in concept_slices(rows.sizes)]
-    cosines = {(i, j): cosine_between_halves(factors[i], factors[j]) for i, j in pairs}
-    return dict(sorted((cosines | {(j, i): each for (i, j), each in cosines.items()}).items()))
-
-
-def _transfers(
-    sample: Sample, rows: Rows, pairs: list[Pair], seed: int, metrics: Sequence[str] = (*_PROBES,)
-) -> dict[str, dict[Pair, Transfer]]:
-    half_of = sample.halves(seed)[rows.numbers] if rows.grouped else None
-    tables = {pair: rows.table(pair) for pair in pairs}
-    folds = {pair: [*pair_folds(rows, table, half_of)] for pair, table in tables.items()}
-    tasks = [(metric, pair, fold) for metric in metrics for pair in pairs for fold in folds[pair]]
-
-    def predict(task: tuple[str, Pair, PairFold]) -> Integers:
-        metric, pair, fold = task
-        return _PROBES[metric](rows, fold.trained, pair).predict(rows.reduced[fold.tested])
-
-    # Each row is predicted by the probe that never saw its cell.
-    predicted: dict[tuple[str, Pair], Integers] = defaultdict(
-        lambda: np.full((len(rows.codes), 2), UNTESTED)
-    )
-    outcomes = in_parallel(predict, tasks, "Pair transfer", max(map(rows.bytes_for, pairs)))
-    for (metric, pair, fold), codes in zip(tasks, outcomes, strict=True):
-        predicted[metric, pair][fold.tested] = codes
-    found: dict[str, dict[Pair, Transfer]] = {metric: {} for metric in metrics}
-    for (metric, pair), codes in predicted.items():
-        for side, key in enumerate([pair, (pair[1], pair[0])]):
-            found[metric][key] = score_transfer(
-                rows, tables[pair], folds[pair], side, codes[:, side]
-            )
-    return found
-
-
-def _lowest(entries: Entries) -> dict[int, Pair]:
-    """Each concept's lowest entry. Of equal ones, the first is taken, whatever their round-off."""
-    ordered = sorted(entries, key=lambda pair: (-round(entries[pair].value, 5), -pair[1]))
-    return dict(sorted({pair[0]: pair for pair in ordered}.items()))
-
-
-def _scores(
-    metric: str, names: tuple[str, ...], entries: Entries, chances: Mapping[Pair, float]
-) -> dict[Key, tuple[Estimate, float]]:
-    """A concept's score is its lowest entry, floored at 0. The overall score is their mean."""
-    scores = {}
-    for concept, pair in _lowest(entries).items():
-        entry = entries[pair]
-        if entry.value + entry.half_width() < 0:
-            entry = replace(entry, deviations=0 * entry.deviations)
-        scores[names[concept]] = (
-            replace(entry, value=max(entry.value, 0.0)),
-            max(chances[pair], 0.0),
-        )
-    overall = mean_of([estimate for estimate, _ in scores.values()])
-    chance = float(np.mean([each for _, each in scores.values()])) if scores else np.nan
-    unknown = (mean_of([]), np.nan)
-    return {(metric, ""): (overall, chance)} | {
-        (metric, name): scores.get(name, unknown) for name in names
-    }
-
-
-def _weakest(
-    sample: Sample, rows: Rows, transfers: dict[Pair, Transfer], encoded: set[int]
-) -> pd.DataFrame:
-    """For each concept, the held-out pair of values in which it is read worst."""
-    space, records = sample.space, []
-    for i, j in _lowest({pair: each.kappa for pair, each in transfers.items()}).values():
-        found = transfers[i, j]
-        codes, row = rows.codes[found.worst_row], int(rows.numbers[found.worst_row])
-        labels = [
-            text for each in (i, j) for text in (space.names[each], space.values[each][codes[each]])
+    def _readings(
+        self, table: PairTable, folds: list[Fold], predictions: list[Integers]
+    ) -> list[Reading]:
+        # All folds are alike in size, so one draw's leverage stands for all.
+        leverages = [leverage(table.cells, table.sizes, table.cell_of, fold) for fold in folds[:4]]
+        inflation, units = training_inflation(float(np.mean(leverages))), self.sample.units
+        return [
+            Reading(table, side, units, folds, [codes[:, side] for codes in predictions], inflation)
+            for side in (0, 1)
         ]
-        records.append((*labels, found.worst_recall, i in encoded, row))
-    columns = ["concept", "label", "other", "other_label", "recall", "encoded", "row"]
-    return pd.DataFrame(records, columns=columns)
+
+    def entries(self, pair: Pair) -> list[Entry]:
+        table = PairTable.of(self.sample.codes, self.sample.space.sizes, pair)
+        found, folds = [*self._parallelism(table)], pair_folds(self.sample, table, self._seed)
+        unseen = folds and self._readings(
+            table, folds, additive_predictions(self.sample, folds, pair)
+        )
+        for side, ordered in enumerate([pair, (pair[1], pair[0])]):
+            seen = self._seen_reading(table, side)
+            if has_seen := not np.isnan(seen.right).all():
+                found.append(Entry("pair_transfer_seen", ordered, seen.kappa(), seen.chance()))
+            if unseen:
+                reading = unseen[side]
+                cells = None if self._quick else Cells.of(reading, seen)
+                found.append(
+                    Entry("pair_transfer", ordered, reading.kappa(), reading.chance(), cells)
+                )
+                if has_seen and not self._quick:
+                    found.append(Entry("pair_transfer_gap", ordered, reading.gap_below(seen)))
+        return found
+
+    def _parallelism(self, table: PairTable) -> Iterator[Entry]:
+        residuals, grouped = self._residuals, self.sample.groups is not None
+        visits, (means, within) = residuals.visits(table), residuals.within_cells(table.cell_of)
+        means = visits.means_by(visits.cell_of) if grouped else means
+        damp = damping(within, residuals.fit.total)
+        analysis = TwoWay(table, visits, means, residuals.fitted(table), damp)
+        negligible = 1e-10 * residuals.fit.raw_total / self.sample.count
+        found = analysis.both(negligible, [self.encoded[concept] for concept in table.pair])
+        for pair, (value, deviations) in zip([table.pair, table.pair[::-1]], found, strict=False):
+            estimate = Estimate(value, deviations, len(deviations) - 1)
+            yield Entry("parallelism", pair, estimate.with_draws([], SHUFFLES))
+        if found and not analysis.has_repeats:
+            self.warnings = [
+                f"No pair of values has two {'groups' if grouped else 'images'}, so image noise "
+                "cannot be told from an interaction, and lowers parallelism. Add repeated images."
+            ]
+
+    def logistic(self, pair: Pair) -> list[Entry]:
+        """On a sample of the rows, and with fewer folds."""
+        table = PairTable.of(self.sample.codes, self.sample.space.sizes, pair)
+        rows = sampled_rows(self.sample, table.cell_of, ROWS_FOR_LOGISTIC, self._seed)
+        drawn, chosen = self.sample.subset(rows), np.isin(np.arange(self.sample.count), rows)
+        folds, predictions = [], []
+        for fold in pair_folds(self.sample, table, self._seed, every=False):
+            if (test := fold.test & chosen).any() and fold.train[rows].any():
+                probe = train(drawn, "logistic", fold.train[rows], pair, tolerance=DECISIONS_ONLY)
+                places = np.flatnonzero(test[rows])
+                predictions.append(drawn.predict(probe, places[np.argsort(rows[places])]))
+                folds.append(replace(fold, test=test))
+        self.logistic_rows.append(len(rows))
+        readings = self._readings(table, folds, predictions) if folds else []
+        return [
+            Entry("pair_transfer_logistic", ordered, reading.kappa(), reading.chance())
+            for ordered, reading in zip([pair, (pair[1], pair[0])], readings, strict=False)
+        ]
+
+    def cosines(self) -> list[Entry]:
+        sample, no_span = self.sample, np.empty((self.sample.dimension, 0))
+        half = np.any([fold.test for fold in self._folds[::2]], axis=0)
+        halves = [np.flatnonzero(rows) for rows in (half, ~half) if rows.any()]
+        fits = [AdditiveFit(sample.moments_of(sample.blocks(rows), no_span)) for rows in halves]
+        if len(fits) < 2 or not all(fit.identified for fit in fits):
+            return []
+        factors = [[fit.factors[head] for fit in fits] for head in concept_slices(fits[0].sizes)]
+        return [
+            Entry("cosine", pair, Estimate.unknown(cosine_between_halves(factors[i], factors[j])))
+            for i, j in combinations(range(len(factors)), 2)
+            for pair in ((i, j), (j, i))
+        ]
 
 
-def _examples(
-    sample: Sample, rows: Rows, transfers: dict[Pair, Transfer], seed: int
-) -> pd.DataFrame:
-    """Images of the worst held-out pair of values, and of each value as training showed it."""
-    space, records = sample.space, []
-    if transfers:
-        pair = min(sorted(transfers), key=lambda each: round(transfers[each].kappa.value, 5))
-        worst, codes = transfers[pair].worst_row, rows.codes[:, pair]
-        half_of = sample.halves(seed)[rows.numbers] if rows.grouped else None
-        folds = pair_folds(rows, rows.table((min(pair), max(pair))), half_of)
-        fold = next(each for each in folds if worst in each.tested)
-        alike = codes == codes[worst]
-        for role, candidates in (
-            ("trained", fold.trained[alike[fold.trained, 0]]),
-            ("trained", fold.trained[alike[fold.trained, 1]]),
-            ("held out", fold.tested[alike[fold.tested].all(axis=1)]),
-        ):
-            for row in np.unique([*candidates[:1], *candidates[-1:]]):
-                labels = [
-                    text
-                    for each, code in zip(pair, codes[row], strict=True)
-                    for text in (space.names[each], space.values[each][code])
-                ]
-                records.append((role, *labels, int(rows.numbers[row])))
-    return pd.DataFrame(
-        records, columns=["role", "concept", "label", "other", "other_label", "row"]
-    )
+class _Scores:
+    """Collects the entries. An estimate has a number for every row, so it keeps only each concept's
+    lowest."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._space = sample.space
+        self._rows: dict[str, dict[Pair, tuple[float, ...]]] = defaultdict(dict)
+        self.lowest: dict[str, dict[int, Entry]] = {metric: {} for metric in _METRICS}
+        self.cells: dict[Pair, Cells] = {}
+
+    def add(self, entries: list[Entry]) -> None:
+        sizes = self._space.sizes
+        for entry in entries:
+            concept, estimate = entry.pair[0], entry.estimate
+            bounds, comparisons = (-1 / (sizes[concept] - 1), 1), 1
+            if entry.metric == "pair_transfer_gap":
+                # The findings look at every gap, so the intervals must hold together.
+                bounds, comparisons = (-2, 2), len(sizes) * (len(sizes) - 1)
+            bounds = (0, 1) if entry.metric == "parallelism" else bounds
+            self._rows[entry.metric][entry.pair] = estimate.row(bounds, comparisons)
+            if entry.cells:
+                self.cells[entry.pair] = entry.cells
+            # Of equal entries the first is kept, whatever their round-off.
+            lowest = self.lowest.get(entry.metric, {})
+            if concept not in lowest or estimate.value < lowest[concept].estimate.value - 1e-6:
+                lowest[concept] = entry
+
+    def results(self) -> Results:
+        """A concept's score is its lowest entry, floored at 0. The overall score is their mean."""
+        names = self._space.names
+        estimates: dict[Key, tuple[Estimate, float]] = {}
+        for metric, lowest in self.lowest.items():
+            scores = {names[concept]: _floored(entry) for concept, entry in lowest.items()}
+            chances = [chance for _, chance in scores.values()]
+            overall = mean_of([estimate for estimate, _ in scores.values()])
+            estimates[metric, ""] = overall, float(np.mean(chances)) if chances else np.nan
+            for name in names:
+                estimates[metric, name] = scores.get(name, (Estimate.unknown(), np.nan))
+        records = [
+            (names[i], names[j], metric, *row)
+            for metric in (*_METRICS, "pair_transfer_gap", "cosine")
+            for (i, j), row in sorted(self._rows[metric].items())
+        ]
+        columns = ["concept", "other", "metric", "value", "low", "high"]
+        table = pd.DataFrame(records, columns=columns)
+        return combine([estimate_results(estimates), Results({"pairs": table})])
+
+
+def _floored(entry: Entry) -> tuple[Estimate, float]:
+    estimate = entry.estimate
+    if estimate.value + estimate.half_width() < 0:
+        estimate = estimate.widened(0)
+    return replace(estimate, value=max(estimate.value, 0.0)), max(entry.chance, 0.0)

@@ -10,6 +10,7 @@ from composcope.arrays import Integers
 from composcope.concepts.design import full_rank
 from composcope.concepts.space import ConceptSpace
 from composcope.concepts.splits import Split, fold_splits, single_split, testable
+from composcope.evaluation.folds import Fold
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import bytes_to_train, train
 from composcope.parallel import in_parallel
@@ -61,15 +62,33 @@ def plan_splits(sample: Sample, protocol: Protocol) -> list[Split]:
 
 
 def _has_both_sides(sample: Sample, split: Split) -> bool:
-    trained = sample.trained_in(split).images_each[~split.held_out]
-    return bool(trained.any() and sample.tested_in(split).images_each[split.held_out].any())
+    fold = as_fold(sample, split)[1]
+    return bool(fold.train.any() and fold.test.any())
 
 
 def _shuffled(sample: Sample, split: Split, index: int) -> Split:
     """Each label keeps its number of images, so that chance is what noise would score."""
-    if split.half is None and np.ptp(sample.images_each) == 0:
+    # Among a few combinations, a permutation often leaves a concept's values as they were.
+    few = geometry_folds(sample.space, sample.combinations) < 2 and sample.has_repeats
+    if split.half is None and np.ptp(sample.images_each) == 0 and not few:
         return split.shuffle(np.random.default_rng([split.seed, 1, index]))
     return replace(split, shuffled=True, image_shuffle=index)
+
+
+def as_fold(sample: Sample, split: Split) -> tuple[Sample, Fold]:
+    """The sample with the split's labels, which may be shuffled, and the split's rows."""
+    donors = np.arange(sample.count)  # Row i gets the labels of row donors[i].
+    if split.image_shuffle is not None:
+        rng = np.random.default_rng([split.seed, 9, split.image_shuffle])
+        donors[sample.order] = rng.permutation(sample.order)
+    combination_of = sample.combination_of[donors]
+    test = split.held_out[combination_of]
+    train = ~test
+    if split.half is not None:
+        in_half = (sample.halves(split.seed) == split.half)[donors]
+        train, test = train & ~in_half, test & in_half
+    labelled = sample.relabelled(split.labels[combination_of]) if split.shuffled else sample
+    return labelled, Fold(train, test)
 
 
 def run_trials(
@@ -85,7 +104,7 @@ def run_trials(
 
     def trial(index: int) -> Trial:
         split, rng = splits[index], np.random.default_rng([protocol.seed, 2, index])
-        trained = sample.trained_in(split)
-        return Trial(split, train(trained, protocol.probe, split.labels, ~split.held_out, rng))
+        labelled, fold = as_fold(sample, split)
+        return Trial(split, train(labelled, protocol.probe, fold.train, rng=rng))
 
-    return in_parallel(trial, range(len(splits)), f"{protocol.probe} probes", size)
+    return [*in_parallel(trial, range(len(splits)), f"{protocol.probe} probes", size)]

@@ -9,7 +9,7 @@ from composcope.arrays import Floats
 from composcope.concepts.design import concept_slices
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import metric_results, summarise
-from composcope.evaluation.views import View
+from composcope.evaluation.views import View, measured_rows
 from composcope.geometry.additive import AdditiveFit
 from composcope.geometry.rank import principal_components, rank95
 from composcope.results import Results
@@ -34,21 +34,21 @@ def measure_rank(sample: Sample, views: Sequence[View]) -> Results:
     tables = metric_results(splits, scores).tables
     tables["spectra"] = summarise(splits, spectra, keys, (0, 1))
     if views[0].fit and views[0].fit.identified:
-        tables["components"] = _components(views[0].sample, views[0], views[0].fit)
+        tables["components"] = _components(sample, views[0], views[0].fit)
     return Results(tables)
 
 
 def _components(sample: Sample, view: View, fit: AdditiveFit) -> pd.DataFrame:
     """Factors and some measured images, in the first three components of each concept's factors."""
-    rows = sample.rows_of(view.measured)
+    rows = measured_rows(sample, view.split, view.held_out)[1]
     # Not evenly spaced: a stride would alias with the grid and show only some values.
     shown = np.sort(np.random.default_rng(0).permutation(rows)[:_POINTS_SHOWN])
-    points = (sample.matrix(shown) - fit.intercept) @ fit.span
+    points = fit.in_span(sample.take(shown) - fit.intercept)
     space, records = sample.space, []
     blocks = zip(fit.factors_in_span(), concept_slices(space.sizes), strict=True)
-    for concept, (factors, own_rows) in enumerate(blocks):
+    for concept, (factors, head) in enumerate(blocks):
         _, axes = principal_components(factors)
-        present = np.flatnonzero(~np.isnan(fit.factors[own_rows, 0]))
+        present = np.flatnonzero(fit.present[head])
         for kind, codes, vectors in (
             ("factor", present, factors),
             ("image", sample.codes[shown, concept], points),

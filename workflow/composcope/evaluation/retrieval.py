@@ -9,49 +9,50 @@ from scipy.special import log_softmax
 
 from composcope.arrays import Floats, Mask
 from composcope.concepts.design import concept_slices
+from composcope.concepts.pairs import PairTable
+from composcope.evaluation.folds import image_folds, sampled_rows
 from composcope.evaluation.sample import Sample
-from composcope.evaluation.training import train
+from composcope.evaluation.training import DECISIONS_ONLY, train
 from composcope.geometry.additive import probe_span
 from composcope.geometry.rank import principal_components
-from composcope.results import Results
+from composcope.results import Results, combine, note, rows_used
 from composcope.signatures import Signature
 
 _PAIRS = 6
-_TEST_SHARE = 0.3
-_MOST_IMAGES = 5000
+_MOST_IMAGES = 4000
 _SHARED_DIMENSIONS = 10
 
 
 def measure_retrieval(sample: Sample, seed: int) -> Results:
     """For some pairs of concepts, withhold every image of one pair of values, and find them
-    among other images that were withheld at random."""
-    rng, space, labels = np.random.default_rng([seed, 3]), sample.space, sample.combinations
-    training_side, test_side = sample.half(0, seed), sample.half(1, seed)
-    records = []
-    for first, second in rng.permutation([*combinations(range(len(space.names)), 2)])[:_PAIRS]:
-        pair = [first, second]
-        wanted = labels[rng.integers(len(labels))]
-        target = (labels[:, pair] == wanted[pair]).all(axis=1)
-        draw, share = rng.random(len(labels)), min(1, _MOST_IMAGES / sample.count)
-        tested = target | (draw < _TEST_SHARE * share)
-        trained = ~tested & (draw < share)
-        images = [
-            training_side.images_each[trained & (labels[:, i] == wanted[i])].sum() for i in pair
-        ]
-        scored = [test_side.images_each[each].any() for each in (target, tested & ~target)]
-        if min(images) < 2 or not all(scored):
+    among other images that were withheld."""
+    sample, rng = sample.canonical.compact, np.random.default_rng([seed, 3])
+    space, records, counts = sample.space, [], []
+    pairs = rng.permutation([*combinations(range(len(space.names)), 2)])[:_PAIRS]
+    for first, second in pairs.tolist():
+        table = PairTable.of(sample.codes, space.sizes, (first, second))
+        cell = rng.integers(len(table.cells))
+        wanted = dict(zip(table.pair, table.cells[cell].tolist(), strict=True))
+        rows = sampled_rows(sample, table.cell_of, _MOST_IMAGES, seed)
+        drawn, target = sample.subset(rows), table.cell_of[rows] == cell
+        fold = image_folds(sample, seed)[0]
+        # A group lies on one side only, so only without groups can all the wanted rows be tested.
+        trained = fold.train[rows] & ~target
+        tested = ~trained if sample.groups is None else fold.test[rows]
+        examples = [(drawn.codes[trained, i] == code).sum() for i, code in wanted.items()]
+        if min(examples) < 2 or len(np.unique(target[tested])) < 2:
             continue
-        rows = test_side.rows_of(tested)
-        described = [text for i in pair for text in (space.names[i], space.values[i][wanted[i]])]
-        scorers = dict(_scorers(training_side, trained, {i: wanted[i] for i in pair}, rng))
-        # One pair of values can hold a quarter of all rows, so they are scored block by block.
-        scores = np.hstack(
-            [[score(block) for score in scorers.values()] for block, _ in sample.blocks(rows)]
-        )
-        for method, own in zip(scorers, scores, strict=True):
-            records.append((*described, method, auroc(target[sample.combination_of[rows]], own)))
+        described = [text for i in wanted for text in (space.names[i], space.values[i][wanted[i]])]
+        points = drawn.take(np.flatnonzero(tested))
+        for method, score in _scorers(drawn, trained, wanted):
+            records.append((*described, method, auroc(target[tested], score(points))))
+        counts.append(len(rows))
     columns = ["concept", "label", "other", "other_label", "method", "auroc"]
-    return Results({"retrieval": pd.DataFrame(records, columns=columns)})
+    found = Results({"retrieval": pd.DataFrame(records, columns=columns)})
+    if not records:
+        reason = "without the withheld pair, its values had under two training images each"
+        return combine([found, note(f"Retrieval is left out, as {reason}")])
+    return combine([found, rows_used("retrieval", min(counts))])
 
 
 def auroc(wanted: Mask, scores: Floats) -> float:
@@ -62,12 +63,12 @@ def auroc(wanted: Mask, scores: Floats) -> float:
 
 
 def _scorers(
-    sample: Sample, trained: Mask, wanted: dict[int, int], rng: np.random.Generator
+    sample: Sample, trained: Mask, wanted: dict[int, int]
 ) -> Iterator[tuple[str, Callable[[Floats], Floats]]]:
     """Each scores centred points, higher if they are more likely to have both wanted values."""
-    probe = train(sample, "logistic", sample.combinations, trained, rng).shifted(-sample.mean)
-    rows = sample.rows_of(trained)
-    known = sample.matrix(rows).astype(np.float64)
+    probe = train(sample, "logistic", trained, tolerance=DECISIONS_ONLY).shifted(-sample.mean)
+    rows = np.flatnonzero(trained)
+    known = sample.take(rows)
     examples = {
         concept: known[sample.codes[rows, concept] == code] for concept, code in wanted.items()
     }

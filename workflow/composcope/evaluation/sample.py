@@ -1,7 +1,8 @@
 """Embeddings with their labels, checked once and then read block by block."""
 
-from collections.abc import Iterator
-from copy import copy
+from collections.abc import Iterator, Sequence
+from copy import copy, deepcopy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,17 +12,19 @@ from composcope.arrays import Floats, Integers, Mask
 from composcope.concepts.design import distinct_combinations, one_hot
 from composcope.concepts.groups import halves, span_cells
 from composcope.concepts.space import ConceptSpace
-from composcope.concepts.splits import Split
-from composcope.matrices import as_matrix, take_rows
+from composcope.geometry.additive import AdditiveFit, Moments
+from composcope.matrices import as_matrix
 from composcope.messages import listing
+from composcope.probes.probe import Probe
 from composcope.probes.spread import Spread
 
 MOST_SPAN = 20_000
-_BLOCK_ELEMENTS = 2**21
+# A page is read from disk at once, and a block is computed with at once.
+_PAGE_ELEMENTS, _BLOCK_ELEMENTS = 2**26, 2**20
 
 
 class Sample:
-    """(N, d) embeddings and (N, c) codes. The embeddings may stay on disk.
+    """(N, d) embeddings and (N, c) codes. Large embeddings stay on disk.
 
     With `normalise`, every row is scaled to unit length as it is read. All blocks come with the
     overall `mean` removed, so that sums of squares keep their digits. Errors call the rows by
@@ -39,18 +42,14 @@ class Sample:
         groups: Integers | None = None,
         split: Integers | None = None,
     ) -> None:
-        self._embeddings = as_matrix(embeddings)
-        self._normalise = normalise
-        self.space, self.codes, self.groups = space, codes, groups
-        self.split = split
-        self._present: Mask | None = None
-        # Filled on demand, and shared with the relabelled copies.
-        self._all_sums: list[Floats] = []
-        self._halves: dict[int, Integers] = {}
-        self.count, self.dimension = map(int, self._embeddings.shape)
-        if self.count != len(codes):
+        self._embeddings, self._normalise = as_matrix(embeddings), normalise
+        self.space, self.codes, self.groups, self.split = space, codes, groups, split
+        # The encoder's own dimension, which stays when the sample is made `compact`.
+        self.features = self.dimension
+        if len(self._embeddings) != len(codes):
             raise ValueError(
-                f"Unequal lengths: {self.count:,} embeddings but {len(codes):,} rows of labels."
+                f"Unequal lengths: {len(self._embeddings):,} embeddings but {len(codes):,} rows of "
+                "labels."
             )
         if min(self.count, self.dimension) > MOST_SPAN:
             raise ValueError(
@@ -58,20 +57,38 @@ class Sample:
                 f"two must be {MOST_SPAN:,} at most. Pool the embeddings, or use a sample of the "
                 "images."
             )
+        if self.fits_in_memory:
+            self._embeddings = np.asarray(self._embeddings[:])
         self.combinations, self.combination_of = distinct_combinations(codes)
-        self.images_each = np.bincount(self.combination_of)
-        self._block_rows = max(1, _BLOCK_ELEMENTS // self.dimension)
         self.mean = self._checked_mean(row_numbers)
+        # What depends on the embeddings alone, shared with relabelled copies.
+        self._shared: dict[str, Any] = {}
+
+    @property
+    def count(self) -> int:
+        return len(self.codes)
+
+    @property
+    def dimension(self) -> int:
+        return int(self._embeddings.shape[1])
+
+    @property
+    def fits_in_memory(self) -> bool:
+        return self.count * self.dimension <= _PAGE_ELEMENTS
+
+    @cached_property
+    def images_each(self) -> Integers:
+        return np.bincount(self.combination_of)
 
     @property
     def has_repeats(self) -> bool:
         """Whether some combination has several images."""
         return len(self.combinations) < self.count
 
-    def rows_of(self, chosen: Mask) -> Integers:
-        """The rows whose combinations a (K,) mask chooses."""
-        of_chosen = chosen[self.combination_of]
-        return np.flatnonzero(of_chosen if self._present is None else of_chosen & self._present)
+    @cached_property
+    def units(self) -> Integers:
+        """Numbers the parts that are independent of each other: the groups, or else the rows."""
+        return np.arange(self.count) if self.groups is None else self.groups
 
     @cached_property
     def groups_span_combinations(self) -> bool:
@@ -86,149 +103,210 @@ class Sample:
             self._halves[seed] = halves(self.groups, codes, np.random.default_rng([seed, 8]))
         return self._halves[seed]
 
-    def half(self, half: int, seed: int) -> "Sample":
-        """The same combinations, with only one half's images if groups span them."""
-        if not self.groups_span_combinations:
+    @cached_property
+    def _halves(self) -> dict[int, Integers]:
+        return {}
+
+    @cached_property
+    def order(self) -> Integers:
+        """The rows by label, then by distance from the mean. Their own order does not count."""
+        return np.lexsort([self._squared_distances(), self.combination_of])
+
+    @cached_property
+    def canonical(self) -> "Sample":
+        """With values and groups numbered by their images' distance from the mean, not by name.
+
+        That order survives renaming, and rotating, scaling or shifting the embeddings. So does
+        every fold that is drawn from it.
+        """
+        distances = self._squared_distances() / self._squared_distances().mean()
+
+        def by_distance(index: Integers) -> Integers:
+            means = np.bincount(index, distances) / np.bincount(index)
+            return np.argsort(means.round(9), kind="stable")
+
+        orders = [by_distance(column) for column in self.codes.T]
+        columns = [*zip(self.space.values, orders, self.codes.T, strict=True)]
+        values = tuple(tuple(names[code] for code in order) for names, order, _ in columns)
+        codes = np.column_stack([order.argsort()[column] for _, order, column in columns])
+        groups = None if self.groups is None else by_distance(self.groups).argsort()[self.groups]
+        space = replace(self.space, values=values)
+        return self.relabelled(codes.astype(self.codes.dtype), space=space, groups=groups)
+
+    @cached_property
+    def compact(self) -> "Sample":
+        """With fewer rows than dimensions: the centred rows, in the coordinates of their span.
+
+        That is only a rotation, so a probe that is fitted to some rows learns nothing of others.
+        """
+        if self.count >= self.dimension:
             return self
-        return self._relabelled(np.arange(self.count), self.halves(seed) == half)
-
-    def tested_in(self, split: Split) -> "Sample":
-        """The sample as a split's test sees it."""
-        return self.seen_by(split, split.half)
-
-    def trained_in(self, split: Split) -> "Sample":
-        return self.seen_by(split, None if split.half is None else 1 - split.half)
-
-    def seen_by(self, split: Split, half: int | None) -> "Sample":
-        """With the split's shuffle of the images, if it has one, and only one half's images."""
-        if split.image_shuffle is None and half is None:
-            return self
-        donors = np.arange(self.count)
-        if split.image_shuffle is not None:
-            rng = np.random.default_rng([split.seed, 9, split.image_shuffle])
-            donors[self._canonical_order] = rng.permutation(self._canonical_order)
-        present = None if half is None else (self.halves(split.seed) == half)[donors]
-        return self._relabelled(donors, present)
-
-    def _relabelled(self, donors: Integers, present: Mask | None) -> "Sample":
-        """Row i gets the labels of row `donors[i]`."""
-        other = copy(self)
-        other.forget_means()
-        other.codes, other.combination_of = self.codes[donors], self.combination_of[donors]
-        other._present = present
-        other.images_each = np.bincount(
-            other.combination_of[slice(None) if present is None else present],
-            minlength=len(self.combinations),
+        if "basis" not in self._shared:
+            basis, coordinates = np.linalg.qr(self.take(np.arange(self.count)).T)
+            self._shared |= {"basis": basis, "coordinates": np.ascontiguousarray(coordinates.T)}
+        shared = self._shared.setdefault("compact", {"distances": self._squared_distances()})
+        return self._changed(
+            _embeddings=self._shared["coordinates"],
+            _normalise=False,
+            _shared=shared,
+            mean=np.zeros(self.count),
         )
+
+    def from_compact(self, vectors: Floats) -> Floats:
+        """Directions in the `compact` coordinates, in the embeddings' own."""
+        return vectors if self.compact is self else vectors @ self._shared["basis"].T
+
+    def relabelled(self, codes: Integers, **others: Any) -> "Sample":
+        combinations, combination_of = distinct_combinations(codes)
+        return self._changed(
+            codes=codes, combinations=combinations, combination_of=combination_of, **others
+        )
+
+    def subset(self, rows: Integers, share_axes: bool = True) -> "Sample":
+        """Some rows, in this order and in memory. They may borrow the `spread` of all rows."""
+        groups = None if self.groups is None else np.unique_inverse(self.groups[rows])[1]
+        embeddings = np.empty((len(rows), self.dimension), self._embeddings.dtype)
+        for _, block, places in self._read([rows]):
+            embeddings[places] = block
+        split = None if self.split is None else self.split[rows]
+        shared: dict[str, Any] = {"distances": self._squared_distances()[rows]}
+        if share_axes and len(rows) >= self.dimension:
+            shared["spread"] = self.spread
+        return self.relabelled(
+            self.codes[rows], _embeddings=embeddings, _shared=shared, groups=groups, split=split
+        )
+
+    def _changed(self, **attributes: Any) -> "Sample":
+        """A copy without what was cached, which may not hold for it."""
+        other = copy(self)
+        for name, member in vars(Sample).items():
+            if isinstance(member, cached_property):
+                vars(other).pop(name, None)
+        vars(other).update(attributes)
         return other
 
-    @cached_property
-    def _canonical_order(self) -> Integers:
-        """By label, then by distance from the mean, so that the rows' own order does not count."""
-        squares = np.concatenate(
-            [np.einsum("ij,ij->i", block, block) for block, _ in self.blocks()]
-        )
-        return np.lexsort([squares, self.combination_of])
-
     def blocks(self, rows: Integers | None = None) -> Iterator[tuple[Floats, Integers]]:
-        """Centred float64 blocks of the sorted `rows`, each with its row numbers."""
-        for block, numbers in self._read(np.arange(self.count) if rows is None else rows):
-            yield np.subtract(block, self.mean, dtype=np.float64), numbers
+        """Centred float64 blocks of the `rows`, each with its row numbers."""
+        rows = np.arange(self.count) if rows is None else rows
+        return ((block, numbers) for _, block, numbers in self.blocks_of([rows]))
 
-    def matrix(self, rows: Integers) -> Floats:
-        """The sorted `rows`, centred, as one float32 array."""
-        result = np.empty((len(rows), self.dimension), dtype=np.float32)
-        start = 0
-        rounded = self.mean.astype(np.float32)
-        for block, _ in self._read(rows):
-            own = result[start : start + len(block)]
-            if block.dtype == np.float32:
-                # In two float32 steps, which is as exact as one in float64, and much faster.
-                np.subtract(block, rounded, out=own)
-                own -= (self.mean - rounded).astype(np.float32)
-            else:
-                own[:] = block - self.mean
-            start += len(block)
+    def blocks_of(self, row_sets: Sequence[Integers]) -> Iterator[tuple[int, Floats, Integers]]:
+        """The `blocks` of several sets of rows, each after its set's index, in one pass on disk."""
+        for index, block, places in self._read(row_sets):
+            centred = self._scaled(block)
+            centred -= self.mean
+            yield index, centred, row_sets[index][places]
+
+    def take(self, rows: Integers, dtype: type = np.float64) -> Floats:
+        """The centred `rows` as one array."""
+        result: Floats = np.empty((len(rows), self.dimension), dtype)
+        for _, block, places in self._read([rows]):
+            result[places] = self._scaled(block) - self.mean
         return result
 
-    def mean_blocks(self, chosen: Mask) -> Iterator[tuple[Floats, Integers]]:
-        """Blocks of the chosen combinations' mean embeddings, each with their indices."""
-        if not self.has_repeats:
-            for block, rows in self.blocks(self.rows_of(chosen)):
-                yield block, self.combination_of[rows]
+    def mean_blocks(self, rows: Integers | None = None) -> Iterator[tuple[Floats, Integers]]:
+        """Blocks of the mean of each combination's `rows`, each with the combinations' indices."""
+        rows = np.arange(self.count) if rows is None else rows
+        present, counts = np.unique_counts(self.combination_of[rows])
+        if len(present) == len(rows):
+            yield from ((block, self.combination_of[found]) for block, found in self.blocks(rows))
             return
-        indices = np.flatnonzero(chosen & (self.images_each > 0))
-        for start in range(0, len(indices), self._block_rows):
-            some = indices[start : start + self._block_rows]
-            yield self._combination_means[some].astype(np.float64), some
+        sums = np.zeros((len(present), self.dimension))
+        for block, found in self.blocks(rows):
+            touched, index = np.unique_inverse(np.searchsorted(present, self.combination_of[found]))
+            sums[touched] += one_hot(index[:, None], [len(touched)]).T @ block
+        sums /= counts[:, None]
+        for places in self._in_blocks(np.arange(len(present))):
+            yield sums[places], present[places]
 
-    def forget_means(self) -> None:
-        """Free the combinations' means, which are kept once they have been asked for."""
-        self.__dict__.pop("_combination_means", None)
-
-    def spread(self, rows: Integers) -> Spread:
-        """The mean and principal axes of the sorted `rows`, relative to the overall mean."""
-        if len(rows) < self.dimension:
-            return Spread.from_rows(np.vstack([block for block, _ in self.blocks(rows)]))
-        return Spread.from_sums(len(rows), *self.sums(rows))
-
-    @cached_property
-    def axes(self) -> Spread:
-        """The principal axes of a few thousand rows, which speed up the fit to any of them."""
-        drawn = np.random.default_rng(0).permutation(self.count)[: 8 * self.dimension]
-        return Spread.from_rows(self.matrix(np.sort(drawn)))
-
-    def sums(self, rows: Integers) -> tuple[Floats, Floats]:
-        """Σx and Σxxᵀ of the sorted, centred `rows`. For most rows, by subtracting the others."""
-        if 2 * len(rows) <= self.count:
-            return self._sums(rows)
-        if not self._all_sums:
-            self._all_sums.extend(self._sums(np.arange(self.count)))
-        others = np.ones(self.count, dtype=bool)
-        others[rows] = False
-        total, scatter = self._sums(np.flatnonzero(others))
-        return self._all_sums[0] - total, self._all_sums[1] - scatter
-
-    def _sums(self, rows: Integers) -> tuple[Floats, Floats]:
-        total, scatter = np.zeros(self.dimension), np.zeros((self.dimension, self.dimension))
-        for block, _ in self.blocks(rows):
-            total += block.sum(axis=0)
-            scatter += block.T @ block
-        return total, scatter
+    def predict(self, probe: Probe, rows: Integers) -> Integers:
+        """The codes that a probe for these embeddings gives the `rows`."""
+        codes, centred = np.empty((len(rows), len(probe.sizes)), int), probe.shifted(-self.mean)
+        for _, block, places in self._read([rows]):
+            codes[places] = centred.predict(self._scaled(block) - self.mean)
+        return codes
 
     @cached_property
-    def _combination_means(self) -> Floats:
-        means = np.zeros((len(self.combinations), self.dimension), dtype=np.float32)
-        for block, rows in self.blocks(self.rows_of(self.images_each > 0)):
-            present, local = np.unique(self.combination_of[rows], return_inverse=True)
-            sums = one_hot(local[:, None], [len(present)]).T @ block
-            means[present] += sums / self.images_each[present, None]
-        return means
+    def total(self) -> Moments:
+        return self.moments_of(self.blocks())
 
-    def _read(self, rows: Integers) -> Iterator[tuple[Floats, Integers]]:
-        for start in range(0, len(rows), self._block_rows):
-            numbers = rows[start : start + self._block_rows]
-            block = self._take(numbers)
-            if self._normalise:
-                lengths = np.linalg.norm(block.astype(np.float64), axis=1, keepdims=True)
-                block = block / np.where(lengths > 0, lengths, 1)
-            yield block, numbers
+    def moments(self, chosen: Mask) -> Moments:
+        """Of the chosen rows. If they are most, the others are subtracted from the total."""
+        if 2 * chosen.sum() <= self.count:
+            return self.moments_of(self.blocks(np.flatnonzero(chosen)))
+        moments = deepcopy(self.total)
+        if not chosen.all():
+            moments -= self.moments(~chosen)
+        return moments
 
-    def _take(self, rows: Integers) -> Floats:
-        if rows[-1] - rows[0] + 1 == len(rows):
-            return np.asarray(self._embeddings[rows[0] : rows[-1] + 1])
-        return np.asarray(take_rows(self._embeddings, rows))
+    def moments_of(
+        self, blocks: Iterator[tuple[Floats, Integers]], span: Floats | None = None
+    ) -> Moments:
+        labelled = ((block, self.codes[rows]) for block, rows in blocks)
+        return Moments.of(labelled, self.space.sizes, span)
+
+    def fit_means(self, rows: Integers | None = None, span: Floats | None = None) -> AdditiveFit:
+        """The additive fit to the combinations' means over the `rows`. Its scatter matrices are
+        those within the `span`, which by default is empty."""
+        blocks = ((means, self.combinations[index]) for means, index in self.mean_blocks(rows))
+        span = np.empty((self.dimension, 0)) if span is None else span
+        return AdditiveFit(Moments.of(blocks, self.space.sizes, span))
+
+    @property
+    def spread(self) -> Spread:
+        """The principal axes of all rows, which speed up a logistic fit to any of them."""
+        if "spread" not in self._shared:
+            total = self.total
+            self._shared["spread"] = Spread.from_sums(
+                self.count, self.count * total.mean, total.scatter
+            )
+        spread: Spread = self._shared["spread"]
+        return spread
+
+    def _squared_distances(self) -> Floats:
+        if "distances" not in self._shared:
+            squares = [np.einsum("ij,ij->i", block, block) for block, _ in self.blocks()]
+            self._shared["distances"] = np.concatenate(squares)
+        return np.asarray(self._shared["distances"])
+
+    def _scaled(self, block: Floats) -> Floats:
+        """A new float64 array."""
+        points = block.astype(np.float64)
+        if self._normalise:
+            lengths = np.linalg.norm(points, axis=1, keepdims=True)
+            points /= np.where(lengths > 0, lengths, 1)
+        return points
+
+    def _in_blocks(self, places: Integers) -> Iterator[Integers]:
+        step = max(1, _BLOCK_ELEMENTS // self.dimension)
+        return (places[start : start + step] for start in range(0, len(places), step))
+
+    def _read(self, row_sets: Sequence[Integers]) -> Iterator[tuple[int, Floats, Integers]]:
+        """Blocks as they are stored, each with its set's index and its places in that set.
+
+        HDF5 reads a range far faster than a list of rows, so whole pages are read.
+        """
+        step = max(1, _PAGE_ELEMENTS // self.dimension)
+        for start in range(0, self.count, step):
+            places = [np.flatnonzero((rows >= start) & (rows < start + step)) for rows in row_sets]
+            if any(map(len, places)):
+                page = np.asarray(self._embeddings[start : start + step])
+                for index, (rows, in_page) in enumerate(zip(row_sets, places, strict=True)):
+                    for some in self._in_blocks(in_page):
+                        yield index, page[rows[some] - start], some
+                del page
 
     def _checked_mean(self, row_numbers: Integers | None) -> Floats:
         total = np.zeros(self.dimension)
         broken: list[int] = []
         first, varies = None, False
-        for block, rows in self._read(np.arange(self.count)):
+        for _, block, rows in self._read([np.arange(self.count)]):
             broken += rows[~np.isfinite(block).all(axis=1)].tolist()
-            first = block[0] if first is None else first
-            varies = varies or bool((block != first).any())
             if not broken:
-                total += block.sum(axis=0, dtype=np.float64)
+                points = self._scaled(block)
+                first = points[0] if first is None else first
+                varies = varies or bool((points != first).any())
+                total += points.sum(axis=0)
         if broken:
             broken = broken if row_numbers is None else row_numbers[broken].tolist()
             raise ValueError(

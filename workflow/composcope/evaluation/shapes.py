@@ -16,7 +16,6 @@ from composcope.arrays import Floats
 from composcope.concepts.design import concept_slices
 from composcope.concepts.quantities import Quantity, quantities
 from composcope.evaluation.sample import Sample
-from composcope.evaluation.views import fit_means
 from composcope.geometry.rank import principal_components
 from composcope.results import Results
 from composcope.signatures import Signature
@@ -52,8 +51,7 @@ def measure_shapes(sample: Sample, seed: int, circular: Mapping[str, float] | No
         if all(map(_BIN.fullmatch, values))
     } | quantities(space, circular)
     if ordered := {i: each for i, each in ordered.items() if len(each.numbers) >= LEAST_VALUES}:
-        everything = np.ones(len(sample.combinations), dtype=bool)
-        fit = fit_means(sample, sample.combinations, everything, np.empty((sample.dimension, 0)))
+        fit = sample.fit_means()
         for index, quantity in sorted(ordered.items()) if fit.identified else []:
             order = np.argsort(quantity.numbers, kind="stable")
             factors = fit.factors[concept_slices(space.sizes)[index]][order]

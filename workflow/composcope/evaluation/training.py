@@ -1,45 +1,58 @@
-"""Fit any probe on some of a sample's combinations."""
+"""Fit any probe on some of a sample's rows."""
 
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from composcope.arrays import Floats, Integers, Mask
-from composcope.concepts.design import design_gram, one_hot, renumbered, sums_by_value
+from composcope.concepts.design import concept_slices, renumbered
 from composcope.declarations.entries import load
 from composcope.declarations.probes import PROBES
+from composcope.evaluation.folds import Fold
 from composcope.evaluation.sample import Sample
+from composcope.geometry.additive import AdditiveFit, Moments
 from composcope.messages import unknown
 from composcope.probes.adam import fit_adam
-from composcope.probes.additive import additive_probe, fit_gaussian
+from composcope.probes.additive import additive_probe
 from composcope.probes.lda import fit_lda
-from composcope.probes.logistic import TOLERANCE, fit_logistic
+from composcope.probes.logistic import fit_logistic
 from composcope.probes.probe import Probe
+from composcope.probes.spread import Spread
 
 MOST_LOGITS = 500_000_000
+DECISIONS_ONLY = 1e-3
+"""A tolerance for logistic probes of which only the decisions are used."""
+
+# Adding one piece's sums to several folds' costs about as much as summing this many rows.
+_ROWS_PER_PIECE = 50
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What a probe is trained on: sorted rows, and their codes, in which every value occurs.
-
-    A `rough` probe is one of many, of which only the predictions are used.
-    """
+class TrainingSet:
+    """The rows that some concepts' heads are trained on. Probes that iterate may stop at the
+    `tolerance`, if there is one."""
 
     sample: Sample
-    rows: Integers
-    codes: Integers
-    sizes: list[int]
+    rows: Mask
+    concepts: list[int]
     rng: np.random.Generator
-    rough: bool = False
+    tolerance: float | None
 
-    def value_sums(self) -> Floats:
-        """The (Σnᵢ, d) sum of each value's centred rows."""
-        sums, start = np.zeros((sum(self.sizes), self.sample.dimension)), 0
-        for block, _ in self.sample.blocks(self.rows):
-            sums += sums_by_value(block, self.codes[start : start + len(block)], self.sizes)
-            start += len(block)
-        return sums
+    def labels(self) -> tuple[list[Integers], Integers, list[int]]:
+        """Each concept's values that occur, the rows' codes among those, and their numbers."""
+        present, codes = renumbered(self.sample.codes[self.rows][:, self.concepts])
+        return present, codes, [*map(len, present)]
+
+    def completed(self, probe: Probe, present: list[Integers]) -> Probe:
+        """With rows for the values that training lacks."""
+        sizes = self.sample.space.sizes
+        return probe.with_unseen_values(present, tuple(sizes[index] for index in self.concepts))
+
+    def from_compact(self, probe: Probe) -> Probe:
+        weights = self.sample.from_compact(probe.weights)
+        return replace(probe, weights=weights).shifted(self.sample.mean)
 
 
 def bytes_to_train(sample: Sample, probe: str) -> int:
@@ -57,56 +70,107 @@ def bytes_to_train(sample: Sample, probe: str) -> int:
 def train(
     sample: Sample,
     probe: str,
-    labels: Integers,
-    chosen: Mask,
-    rng: np.random.Generator,
-    rough: bool = False,
+    rows: Mask,
+    concepts: Sequence[int] | None = None,
+    rng: np.random.Generator | None = None,
+    tolerance: float | None = None,
 ) -> Probe:
-    """Fit on the images of the `chosen` combinations, under the (K, c) `labels`.
-
-    The result reads embeddings as they are, not centred.
-    """
+    """Some concepts' heads, by default all. They read embeddings as they are, not centred."""
     trained = {name: kind.fit for name, kind in PROBES.items() if kind.fit}
     if probe not in trained:
         raise unknown("trained probe", probe, trained)
-    rows = sample.rows_of(chosen)
-    seen, codes = renumbered(labels[sample.combination_of[rows]])
-    fitted: Probe = load(trained[probe])(Lesson(sample, rows, codes, [*map(len, seen)], rng, rough))
-    return fitted.with_unseen_values(seen, sample.space.sizes)
+    concepts = range(len(sample.space.names)) if concepts is None else concepts
+    given = TrainingSet(sample, rows, [*concepts], rng or np.random.default_rng(0), tolerance)
+    fitted: Probe = load(trained[probe])(given)
+    return fitted
 
 
-def train_adam(lesson: Lesson) -> Probe:
-    raw = lesson.sample.matrix(lesson.rows)
-    raw += lesson.sample.mean
-    return fit_adam(raw, lesson.codes, lesson.sizes, lesson.rng)
+def train_adam(given: TrainingSet) -> Probe:
+    present, codes, sizes = given.labels()
+    raw = given.sample.take(np.flatnonzero(given.rows), np.float32)
+    raw += given.sample.mean
+    return given.completed(fit_adam(raw, codes, sizes, given.rng), present)
 
 
-def train_logistic(lesson: Lesson) -> Probe:
-    sample = lesson.sample
-    tolerance = 10 * TOLERANCE if lesson.rough else None
-    shared = sample.axes if lesson.rough and len(lesson.rows) >= sample.dimension else None
-    probe = fit_logistic(
-        sample.matrix(lesson.rows), lesson.codes, lesson.sizes, None, tolerance, shared
+def train_logistic(given: TrainingSet) -> Probe:
+    sample, (present, codes, sizes) = given.sample.compact, given.labels()
+    points = sample.take(np.flatnonzero(given.rows), np.float32)
+    # Rough fits come in dozens, so they share their axes.
+    spread = sample.spread if given.tolerance and len(points) >= sample.dimension else None
+    probe = fit_logistic(points, codes, sizes, sample.features, given.tolerance, spread)
+    return given.from_compact(given.completed(probe, present))
+
+
+def train_lda(given: TrainingSet) -> Probe:
+    sample, (present, _, sizes) = given.sample.compact, given.labels()
+    moments, heads = sample.moments(given.rows), concept_slices(sample.space.sizes)
+    starts = (heads[concept].start for concept in given.concepts)
+    values = np.concatenate([start + codes for start, codes in zip(starts, present, strict=True)])
+    spread = Spread.from_sums(moments.count, moments.count * moments.mean, moments.scatter)
+    counts = moments.gram.diagonal()[values]
+    probe = fit_lda(spread, moments.sums[values], counts, sizes, sample.features)
+    return given.from_compact(given.completed(probe, present))
+
+
+def train_additive(given: TrainingSet) -> Probe:
+    fit = AdditiveFit(given.sample.compact.moments(given.rows))
+    return given.from_compact(additive_probe(fit, given.sample.features, given.concepts))
+
+
+def additive_predictions(
+    sample: Sample, folds: Sequence[Fold], concepts: Sequence[int]
+) -> list[Integers]:
+    """For each fold, the codes that its additive probe gives its test rows."""
+    sample = sample.compact
+    probes = [
+        additive_probe(AdditiveFit(moments), sample.features, concepts)
+        for moments in training_moments(sample, folds)
+    ]
+    predicted = np.zeros((len(folds), sample.count, len(concepts)), dtype=np.int16)
+    pieces, users = _pieces([fold.test for fold in folds]) or (
+        [np.flatnonzero(fold.test) for fold in folds],
+        [[index] for index in range(len(folds))],
     )
-    return probe.shifted(sample.mean)
+    for piece, block, rows in sample.blocks_of(pieces):
+        together = Probe.stacked([probes[index] for index in users[piece]]).predict(block)
+        for index, codes in zip(users[piece], np.hsplit(together, len(users[piece])), strict=True):
+            predicted[index, rows] = codes
+    return [codes[fold.test] for codes, fold in zip(predicted, folds, strict=True)]
 
 
-def train_lda(lesson: Lesson) -> Probe:
-    counts = one_hot(lesson.codes, lesson.sizes).sum(axis=0)
-    spread = lesson.sample.spread(lesson.rows)
-    return fit_lda(spread, lesson.value_sums(), counts, lesson.sizes).shifted(lesson.sample.mean)
+def training_moments(sample: Sample, folds: Sequence[Fold]) -> Iterator[Moments]:
+    """Each fold's. A row is left out of several folds, so where it can be it is summed only once.
+
+    That holds all folds' sums at once, which is worth it only if the rows are larger still.
+    """
+    total = sample.total
+    small = (
+        len(folds) * (total.scatter.size + total.gram.size) <= 8 * sample.count * sample.dimension
+    )
+    if not (small and (found := _pieces([~fold.train for fold in folds]))):
+        yield from (sample.moments(fold.train) for fold in folds)
+        return
+    (pieces, users), moments = found, [deepcopy(total) for _ in folds]
+    for piece, block, rows in sample.blocks_of(pieces):
+        left_out = sample.moments_of(iter([(block, rows)]))
+        for index in users[piece]:
+            moments[index] -= left_out
+    yield from moments
 
 
-def train_additive(lesson: Lesson) -> Probe:
-    sample, gram, sums = lesson.sample, design_gram(lesson.codes, lesson.sizes), lesson.value_sums()
-    if len(lesson.rows) >= sample.dimension:
-        model = fit_gaussian(
-            gram, sums, sample.sums(lesson.rows)[1], lesson.sizes, sample.dimension
-        )
-        return additive_probe(model).shifted(sample.mean)
-    # With few rows, work in their span.
-    points = np.vstack([block for block, _ in sample.blocks(lesson.rows)])
-    basis, reduced = np.linalg.qr(points.T)
-    model = fit_gaussian(gram, sums @ basis, reduced @ reduced.T, lesson.sizes, sample.dimension)
-    probe = additive_probe(model)
-    return replace(probe, weights=probe.weights @ basis.T).shifted(sample.mean)
+def _pieces(masks: Sequence[Mask]) -> tuple[list[Integers], list[list[int]]] | None:
+    """The sets of rows that lie in the same masks, each with those masks' indices; or None if the
+    sets are too small to be worth a call each."""
+    patterns = sum(mask * np.int64(1 << index) for index, mask in enumerate(masks))
+    distinct, counts = np.unique_counts(patterns)
+    if counts.mean() < _ROWS_PER_PIECE:
+        return None
+    order = np.argsort(patterns, kind="stable")
+    pieces: list[Integers] = [*np.split(order, np.cumsum(counts)[:-1])]
+    users = [[index for index in range(len(masks)) if bits >> index & 1] for bits in distinct]
+    return pieces[int(distinct[0] == 0) :], users[int(distinct[0] == 0) :]
+
+
+def raw_points(sample: Sample, rows: Integers) -> Floats:
+    """The `rows` as a probe from `train` reads them."""
+    return sample.take(rows) + sample.mean

@@ -1,97 +1,80 @@
 """Pair transfer: is a concept still read rightly in pairs of values that training never showed?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from composcope.arrays import Integers, Mask
-from composcope.concepts.groups import span_cells
+from composcope.arrays import Floats, Integers, Mask
 from composcope.concepts.pairs import PairTable
-from composcope.evaluation.rows import Rows
-from composcope.evaluation.uncertainty import Estimate, leverage, training_factor
-
-UNTESTED = -1
+from composcope.evaluation.folds import SHUFFLES, Fold
+from composcope.evaluation.uncertainty import Estimate
 
 
 @dataclass(frozen=True)
-class PairFold:
-    """Rows to train on, and rows of the held-out cells. `test_side` is their half of the groups."""
+class Reading:
+    """What probes said of the table's first concept (`side` 0) or its second.
 
-    trained: Integers
-    tested: Integers
-    test_side: Mask
-    leverage: float
-    index: int
-    half: int
-
-
-def pair_folds(
-    rows: Rows, table: PairTable, half_of: Integers | None, always_halve: bool = False
-) -> Iterator[PairFold]:
-    """Where groups span cells, each half of the groups is tested with probes from the other."""
-    everything = np.ones(len(table.cell_of), dtype=bool)
-    sides = [(everything, everything)]
-    if half_of is not None and (always_halve or span_cells(rows.units, table.cell_of)):
-        sides = [(half_of != half, half_of == half) for half in (0, 1)]
-    for index, fold in enumerate(table.folds()):
-        for half, (training_side, test_side) in enumerate(sides):
-            available = np.bincount(table.cell_of[training_side], minlength=len(table.cells)) > 0
-            held = table.hold_out(fold, available)[table.cell_of]
-            if (held & test_side).any():
-                trained, tested = training_side & ~held, test_side & held
-                known, new = (
-                    table.cells[np.unique(table.cell_of[each])] for each in (trained, tested)
-                )
-                own = leverage(known, new, table.sizes)
-                yield PairFold(
-                    np.flatnonzero(trained), np.flatnonzero(tested), test_side, own, index, half
-                )
-
-
-@dataclass(frozen=True)
-class Transfer:
-    """κ = (recall − 1/n)/(1 − 1/n), with recall averaged over the held-out cells.
-
-    `chance` is κ for the same predictions dealt out at random. `worst_row` is a row of the cell
-    with the lowest recall, which is `worst_recall`.
+    `predicted` has each fold's answers for its test rows. `inflation` widens the intervals.
     """
 
-    kappa: Estimate
-    chance: float
-    worst_row: int
-    worst_recall: float
+    table: PairTable
+    side: int
+    units: Integers
+    folds: Sequence[Fold]
+    predicted: Sequence[Integers]
+    inflation: float
+
+    @cached_property
+    def truth(self) -> Integers:
+        return np.asarray(self.table.cells[self.table.cell_of, self.side])
+
+    @cached_property
+    def right(self) -> Floats:
+        """For each row, the share of its tests that it passed; or NaN if it had none."""
+        return self._right(range(len(self.folds)))
+
+    def _right(self, folds: Sequence[int]) -> Floats:
+        passed, tests = np.zeros((2, len(self.units)))
+        for index in folds:
+            rows = self.folds[index].test
+            passed[rows] += self.predicted[index] == self.truth[rows]
+            tests += rows
+        return np.asarray(passed / np.where(tests > 0, tests, np.nan))
+
+    def kappa(self) -> Estimate:
+        """κ = (recall − 1/n)/(1 − 1/n), with recall averaged over the tested cells."""
+        return self._estimate(0).rescaled(1 / self.table.sizes[self.side], 1)
+
+    def gap_below(self, seen: "Reading") -> Estimate:
+        """The κ of `seen` minus this one's, on the rows that both have tested."""
+        return self._estimate(seen.right).rescaled(0, 1 / self.table.sizes[self.side] - 1)
+
+    def _estimate(self, baseline: Floats | float) -> Estimate:
+        cell_of, draws = self.table.cell_of, np.array([fold.draw for fold in self.folds])
+        estimate = Estimate.of_mean(self.right - baseline, self.units, cell_of)
+        of_draws = []
+        for draw in np.unique(draws) if draws.any() else []:
+            right = self._right(np.flatnonzero(draws == draw).tolist())
+            if not np.isnan(means := cell_means(right - baseline, cell_of)).all():
+                of_draws.append(float(np.nanmean(means)))
+        return estimate.widened(self.inflation).with_draws(of_draws, SHUFFLES)
+
+    def chance(self) -> float:
+        """κ for the same answers, given to the tested cells at random."""
+        size, answers = self.table.sizes[self.side], np.concatenate(self.predicted)
+        shares = np.bincount(answers, minlength=size) / len(answers)
+        tested = np.bincount(self.table.cell_of, ~np.isnan(self.right)) > 0
+        return float((shares[self.table.cells[tested, self.side]].mean() * size - 1) / (size - 1))
 
 
-def score_transfer(
-    rows: Rows, table: PairTable, folds: Sequence[PairFold], side: int, predicted: Integers
-) -> Transfer:
-    """Of the table's first concept (`side` 0) or its second, from that concept's predictions."""
-    tested = np.flatnonzero(predicted != UNTESTED)
-    cells, cell_of = np.unique(table.cell_of[tested], return_inverse=True)
-    truth, size = table.cells[cells, side], table.sizes[side]
-    right = predicted[tested] == truth[cell_of]
-    images = np.bincount(cell_of)
-    recalls = np.bincount(cell_of, right) / images
+def in_trained_cells(fold: Fold, cell_of: Integers) -> Mask:
+    """The fold's test rows whose cell has training rows too."""
+    return np.asarray(fold.test & (np.bincount(cell_of, fold.train) > 0)[cell_of])
 
-    # A unit deviates from its cell's recall. Alone in its cell, it deviates from the mean recall.
-    units = rows.units[tested]
-    units_each = np.bincount(np.unique(units * len(cells) + cell_of) % len(cells))
-    centres = np.where(units_each > 1, recalls, recalls.mean())
-    freedom_factor = np.sqrt(units_each / np.maximum(units_each - 1, 1))
-    errors = (right - centres[cell_of]) * (freedom_factor / images)[cell_of] / len(cells)
-    scale = 1 / (1 - 1 / size)
-    kappa = Estimate(
-        float((recalls.mean() - 1 / size) * scale),
-        np.bincount(units, errors, rows.unit_count)
-        * scale
-        * training_factor([fold.leverage for fold in folds]),
-        len(np.unique(units)) - 1,
-        3 * scale / len(tested),
-    )
-    shares = np.bincount(predicted[tested], minlength=size) / len(tested)
-    worst = int(recalls.argmin())
-    of_worst = np.flatnonzero(cell_of == worst)
-    example = tested[of_worst[right[of_worst].argmin()]]
-    chance = float((shares[truth].mean() - 1 / size) * scale)
-    return Transfer(kappa, chance, int(example), float(recalls[worst]))
+
+def cell_means(scores: Floats, cell_of: Integers) -> Floats:
+    counts = np.bincount(cell_of, ~np.isnan(scores))
+    sums = np.bincount(cell_of, np.nan_to_num(scores))
+    return np.asarray(sums / np.where(counts > 0, counts, np.nan))

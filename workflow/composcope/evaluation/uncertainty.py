@@ -1,33 +1,80 @@
-"""An estimate with its uncertainty, in a form that can be averaged and compared between models."""
+"""An estimate with its uncertainty, in a form that can be averaged and compared between models.
+
+Every interval comes from `half_width`. Estimates differ only in what their independent parts are.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
 from composcope.arrays import Floats, Integers
-from composcope.concepts.design import design_gram, gram_inverse
 
 Bounds = tuple[float | None, float | None]
 DEVIATION_COLUMNS = ["metric", "part", "deviation", "freedom"]
-_MOST_VALUES_FOR_LEVERAGE = 400
-_MOST_PARTS = 64
+_MOST_PARTS = 1024
+
+
+def half_width(error: Any, freedom: Any, resolution: Any = 0, comparisons: int = 1) -> Any:
+    """Of a 95% interval, or of one among several that together have 95% (Bonferroni).
+
+    `error` is the standard error, and `resolution` what one trial is worth. Trials that all succeed
+    show no spread, though 3 of them may fail next time (the rule of three).
+    """
+    quantile = stdtrit(np.where(freedom < 1, np.nan, freedom), 1 - 0.025 / comparisons)
+    return np.maximum(quantile * error, resolution * np.log(comparisons / 0.05))
+
+
+def training_inflation(leverage: float = 1) -> float:
+    """By how much a cross-validated score's standard error exceeds that of its test rows alone.
+
+    A row moves the score when it is tested, and again through the probes that it trains. Only the
+    first is observed. The second is as large, or larger where few cells predict the tested ones.
+    """
+    return float(np.sqrt(2 * max(leverage, 1)))
 
 
 @dataclass(frozen=True)
 class Estimate:
     """Each of the `deviations` is what one independent part (a fold, an image or a group) adds to
-    the error. The variance is the sum of their squares, with `freedom` degrees of freedom.
-
-    `resolution` is the least half-width: a share of n trials that all succeed may lack 3/n.
-    """
+    the error. The variance is the sum of their squares, with `freedom` degrees of freedom."""
 
     value: float
     deviations: Floats
     freedom: int
     resolution: float = 0.0
+
+    @classmethod
+    def unknown(cls, value: float = np.nan) -> "Estimate":
+        return cls(value, np.zeros(0), 0)
+
+    @classmethod
+    def of_mean(
+        cls, scores: Floats, units: Integers, strata: Integers, weights: Floats | None = None
+    ) -> "Estimate":
+        """The weighted mean of the rows' scores, leaving out those that are NaN.
+
+        New data would have other `units` in the same `strata`, such as other images of the same
+        cells. So a unit deviates from its stratum's mean, or from the overall mean if it is alone
+        there. By default, all strata weigh alike.
+        """
+        unit_count, scored = int(units.max()) + 1, ~np.isnan(scores)
+        if not scored.any():
+            return cls.unknown()
+        scores, units, strata = scores[scored], units[scored], strata[scored]
+        counts = np.maximum(np.bincount(strata), 1)
+        weights = 1 / counts[strata] if weights is None else weights[scored]
+        weights = weights / weights.sum()
+        value, peers = float(weights @ scores), _units_in(strata, units)[strata]
+        centres = np.where(peers > 1, (np.bincount(strata, scores) / counts)[strata], value)
+        errors = (scores - centres) * weights * np.sqrt(peers / np.maximum(peers - 1, 1))
+        deviations = np.asarray(np.bincount(units, errors, unit_count), float)
+        return cls(
+            value, deviations, int(np.count_nonzero(np.bincount(units))) - 1, 1 / len(scores)
+        )
 
     @classmethod
     def over_folds(cls, values: Floats, folds: int) -> "Estimate":
@@ -38,31 +85,47 @@ class Estimate:
         known = ~np.isnan(values)
         mean = float(values[known].mean()) if known.any() else np.nan
         if known.sum() < 2 or folds < 2:
-            return cls(mean, np.zeros(0), 0)
+            return cls.unknown(mean)
         scale = np.sqrt((1 / folds + 1 / (folds - 1)) / (known.sum() - 1))
         return cls(
             mean, np.where(known, values - mean, 0) * scale, min(int(known.sum()), folds) - 1
         )
 
+    def widened(self, factor: float) -> "Estimate":
+        return replace(self, deviations=self.deviations * factor)
+
+    def rescaled(self, zero: float, one: float) -> "Estimate":
+        """On a scale with these two points."""
+        unit = one - zero
+        value, resolution = (self.value - zero) / unit, self.resolution / abs(unit)
+        return Estimate(value, self.deviations / unit, self.freedom, resolution)
+
+    def with_draws(self, values: Sequence[float], places: int) -> "Estimate":
+        """Add the error of a mean over a few random draws, in the last `places` deviations."""
+        deviations, count = np.zeros(places), len(values)
+        if count > 1 and self.freedom > 0:
+            # So few values give the variance roughly, so they get their own quantile of t.
+            widening = half_width(1, count - 1) / half_width(1, self.freedom)
+            spread = np.subtract(values, np.mean(values)) / np.sqrt(count * (count - 1))
+            deviations[:count] = max(widening, 1) * spread
+        return replace(self, deviations=np.r_[self.deviations, deviations])
+
     def minus(self, other: "Estimate") -> "Estimate":
         """The difference from an estimate that was made from the same parts."""
         if len(self.deviations) != len(other.deviations):
-            return Estimate(self.value - other.value, np.zeros(0), 0)
+            return Estimate.unknown(self.value - other.value)
         freedom = min(self.freedom, other.freedom)
         return Estimate(self.value - other.value, self.deviations - other.deviations, freedom)
 
     def half_width(self, comparisons: int = 1) -> float:
-        """Of a 95% interval, or of one among several that together have 95% (Bonferroni)."""
-        if self.freedom < 1:
-            return np.nan
-        quantile = stdtrit(self.freedom, 1 - 0.025 / comparisons)
-        return max(float(quantile * np.linalg.norm(self.deviations)), self.resolution)
+        error = np.linalg.norm(self.deviations)
+        return float(half_width(error, self.freedom, self.resolution, comparisons))
 
     def row(self, bounds: Bounds, comparisons: int = 1) -> tuple[float, float, float]:
         """The value, and its interval within the metric's bounds."""
         half = self.half_width(comparisons)
-        low, high = np.clip([self.value - half, self.value + half], *bounds).tolist()
-        value = float(np.clip([self.value], *bounds)[0])  # Round-off can pass a bound too.
+        # Round-off can take the value past a bound too.
+        value, low, high = np.clip(self.value + np.array([0, -half, half]), *bounds).tolist()
         return value, low, high
 
     def table(self, metric: str) -> pd.DataFrame:
@@ -71,37 +134,23 @@ class Estimate:
         if len(pooled) > _MOST_PARTS:
             part_of = np.random.default_rng(0).permutation(len(pooled)) % _MOST_PARTS
             pooled = np.asarray(np.bincount(part_of, pooled), float)
-        freedom = min(self.freedom, _MOST_PARTS - 1)
-        records = [(metric, part, each, freedom) for part, each in enumerate(pooled.tolist())]
-        return pd.DataFrame(records, columns=DEVIATION_COLUMNS)
+        columns = metric, np.arange(len(pooled)), pooled, min(self.freedom, _MOST_PARTS - 1)
+        return pd.DataFrame(dict(zip(DEVIATION_COLUMNS, columns, strict=True)))
+
+
+def _units_in(strata: Integers, units: Integers) -> Integers:
+    """How many different units each stratum has."""
+    count = int(strata.max()) + 1
+    return np.bincount(np.unique(units.astype(np.int64) * count + strata) % count)
 
 
 def mean_of(estimates: Sequence[Estimate]) -> Estimate:
     """Of estimates whose deviations belong to the same parts."""
     if not estimates:
-        return Estimate(np.nan, np.zeros(0), 0)
+        return Estimate.unknown()
     return Estimate(
-        float(np.mean([each.value for each in estimates])),
-        np.mean([each.deviations for each in estimates], axis=0),
-        min(each.freedom for each in estimates),
-        max(each.resolution for each in estimates),
+        float(np.mean([estimate.value for estimate in estimates])),
+        np.mean([estimate.deviations for estimate in estimates], axis=0),
+        min(estimate.freedom for estimate in estimates),
+        max(estimate.resolution for estimate in estimates),
     )
-
-
-def leverage(trained: Integers, tested: Integers, sizes: Sequence[int]) -> float:
-    """The variance of the additive model's prediction for a tested cell, on average, in units of
-    that of a cell's own mean. It is 3 on a 2 × 2 table, and under 1 on a large one."""
-    if sum(sizes) > _MOST_VALUES_FOR_LEVERAGE:
-        return 1.0
-    inverse = gram_inverse(design_gram(trained, sizes))[0]
-    return float(np.vdot(inverse, design_gram(tested, sizes))) / len(tested)
-
-
-def training_factor(leverages: Sequence[float]) -> float:
-    """By how much a cross-validated score's standard error exceeds that of its test rows alone.
-
-    A row moves the score when it is tested, and again through the probes that it trains. Only the
-    first is observed. In simulation the variance was about twice that, and more where few cells
-    predict the tested ones. Taking 2.5 times leaves a margin for the tails.
-    """
-    return float(np.sqrt(2.5 * max(1, float(np.mean(leverages)))))

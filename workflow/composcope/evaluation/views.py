@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.arrays import Floats, Integers
 from composcope.concepts.design import design_rank, full_rank
 from composcope.concepts.splits import Split
-from composcope.evaluation.protocol import geometry_folds
+from composcope.evaluation.protocol import as_fold, geometry_folds
 from composcope.evaluation.sample import Sample
-from composcope.geometry.additive import AdditiveFit, fit_additive, probe_span
+from composcope.geometry.additive import AdditiveFit, probe_span
+from composcope.parallel import in_parallel
 from composcope.probes.trials import Trial
 
 
@@ -18,11 +19,9 @@ from composcope.probes.trials import Trial
 class View:
     """One trial as the geometry sees it. `fit` is None where the data are too few to measure."""
 
-    sample: Sample
     split: Split
     heads: list[Floats]
-    measured: Mask
-    adjusted: bool
+    held_out: bool
     fit: AdditiveFit | None
 
     @property
@@ -35,34 +34,25 @@ def is_identified(sample: Sample) -> bool:
     return design_rank(sample.combinations, sample.space.sizes) == full_rank(sample.space.sizes)
 
 
-def is_too_small(sample: Sample, scoring: str) -> bool:
-    return scoring == "held_out" and geometry_folds(sample.space, sample.combinations) < 2
-
-
-def fit_means(sample: Sample, labels: Integers, chosen: Mask, span: Floats) -> AdditiveFit:
-    """The additive fit to the chosen combinations' mean embeddings."""
-    blocks = ((block, labels[indices]) for block, indices in sample.mean_blocks(chosen))
-    return fit_additive(blocks, sample.space.sizes, span)
+def measured_rows(sample: Sample, split: Split, held_out: bool) -> tuple[Sample, Integers]:
+    """The sample under the split's labels, and the rows whose geometry is measured."""
+    labelled, fold = as_fold(sample, split)
+    return labelled, np.flatnonzero(fold.test) if held_out else np.arange(sample.count)
 
 
 def view_trials(sample: Sample, trials: Sequence[Trial], scoring: str) -> list[View]:
-    measurable = is_identified(sample) and not is_too_small(sample, scoring)
-    views = []
-    for trial in trials:
-        split, fit = trial.split, None
-        if scoring == "paper":
-            own = sample.seen_by(split, None)
-            heads, measured = trial.probe.heads, np.ones_like(split.held_out)
-            codes = split.labels[own.combination_of]
-            if measurable:
-                blocks = ((block, codes[rows]) for block, rows in own.blocks())
-                fit = fit_additive(blocks, sample.space.sizes, probe_span(heads))
-        else:
-            own = sample.tested_in(split)
-            heads, measured = trial.probe.centred().heads, split.held_out
-            if measurable:
-                fit = fit_means(own, split.labels, measured, probe_span(heads))
-        views.append(View(own, split, heads, measured, scoring == "held_out", fit))
-        if own is not sample:
-            own.forget_means()
-    return views
+    held_out = scoring == "held_out"
+    too_small = held_out and geometry_folds(sample.space, sample.combinations) < 2
+    measurable = is_identified(sample) and not too_small
+
+    def view(trial: Trial) -> View:
+        heads, fit = (trial.probe.centred() if held_out else trial.probe).heads, None
+        if measurable:
+            (labelled, rows), span = measured_rows(sample, trial.split, held_out), probe_span(heads)
+            if held_out:
+                fit = labelled.fit_means(rows, span)
+            else:
+                fit = AdditiveFit(labelled.moments_of(labelled.blocks(), span))
+        return View(trial.split, heads, held_out, fit)
+
+    return [*in_parallel(view, trials, "Geometry", 2 * sample.count * sample.dimension)]

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from itertools import product
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from composcope.declarations.analyses import BY_NAME
 from composcope.figures.labels import short
@@ -25,11 +27,11 @@ from composcope.results import main_rows
 _METRICS = BY_NAME["pairs"].metrics
 _RANKED_BY = ["pair_transfer", "parallelism"]
 _MOST_CONCEPTS_IN_A_MATRIX = 8
-_PAIRS_LISTED = 10
+_PAIRS_LISTED = _MOST_VALUES = 10
 
 
 def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
-    data = tables["pairs"][tables["pairs"]["metric"] != "cosine"]
+    data = tables["pairs"][tables["pairs"]["metric"].isin([metric.name for metric in _METRICS])]
     if data.empty:
         return
     overall = main_rows(tables, "metrics").query("concept == ''")
@@ -45,6 +47,9 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         bars(ranked, _RANKED_BY, looks, titled=False, width=2.2)[1],
         "verdict",
     )
+
+    controls = set(tables["models"].loc[tables["models"]["control"].astype(bool), "model"])
+    yield from _cells(tables, min(models, key=controls.__contains__))
 
     concepts = list(tables["counts"]["concept"].unique())
     if 2 < len(concepts) <= _MOST_CONCEPTS_IN_A_MATRIX:
@@ -65,6 +70,47 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
     )
 
 
+def _cells(tables: Tables, model: str) -> Iterator[Chart]:
+    """The pair of concepts that the verdict names. Of many values, those read worst."""
+    weakest = tables["weakest_pairs"][tables["weakest_pairs"]["model"] == model]
+    if weakest.empty:
+        return
+    named = weakest.iloc[int(weakest["pair_transfer"].astype(float).round(6).argmin())]
+    concept, other = named["concept"], named["other"]
+    data = tables["cells"].merge(pd.DataFrame([named[["model", "concept", "other"]]]))
+    shown = data.sort_values("high", kind="stable")
+    for column, label in (("concept_value", "label"), ("other_value", "other_label")):
+        worst = pd.unique(np.array([named[label], *shown[column]], dtype=object))
+        shown = shown[shown[column].isin(worst[:_MOST_VALUES])]
+    shown = shown.sort_index()
+    counts = wide(shown, "concept_value", "other_value", "n")
+    size = 1.0 + 0.62 * counts.shape[1], 0.9 + 0.36 * len(counts)
+    figure, axes = panels(2, 2, size)
+    titles = {"recall_seen": "with the cell in training", "recall_unseen": "with it held out"}
+    for panel, (column, title) in zip(axes, titles.items(), strict=True):
+        recalls = wide(shown, "concept_value", "other_value", column).astype(float)
+        texts = np.vectorize("{:.0f}/{:.0f}".format)((recalls * counts).round(), counts)
+        heat_map(panel, recalls, text=texts)
+        panel.set(title=title, xlabel=short(other), ylabel=short(concept))
+    if named["named"]:
+        corner = (
+            [*counts.columns].index(named["other_label"]),
+            [*counts.index].index(named["label"]),
+        )
+        axes[1].add_patch(Rectangle(corner, 1, 1, fill=False, ec="tab:red", lw=2, clip_on=False))
+    colour_bar(figure, axes)
+    yield Chart(
+        "cells",
+        f"In which pairs with {other} does {model} misread {concept}?",
+        f"How many of each cell's images get the right {concept}, from the additive probe."
+        + (" The frame marks the cell that falls most clearly." if named["named"] else "")
+        + (" Only the values that are read worst are drawn." if len(shown) < len(data) else ""),
+        data,
+        figure,
+        "transfer",
+    )
+
+
 def _matrices(data: pd.DataFrame, models: list[str], concepts: list[str]) -> Figure:
     side = 1.1 + 0.33 * len(concepts)
     figure, axes = panels(len(models) * len(_METRICS), len(_METRICS), (side + 0.1, side - 0.3))
@@ -79,7 +125,7 @@ def _matrices(data: pd.DataFrame, models: list[str], concepts: list[str]) -> Fig
 def _lists(data: pd.DataFrame, models: list[str]) -> Figure:
     pairs = data["concept"].map(short) + " with " + data["other"].map(short)
     height = 1.2 + 0.22 * min(pairs.nunique(), _PAIRS_LISTED)
-    figure, axes = panels(len(models), 2, (3.6, height))
+    figure, axes = panels(len(models), 2, (4.0, height))
     labels = {metric.name: metric.label.replace(", ", ",\n") for metric in _METRICS}
     for panel, model in zip(axes, models, strict=True):
         rows = data.assign(pair=pairs)[data["model"] == model]

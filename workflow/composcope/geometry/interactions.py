@@ -1,6 +1,6 @@
 """How much of what the additive model leaves over belongs to one pair of concepts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,76 +9,72 @@ from scipy.special import gammaincc, ndtr
 from composcope.arrays import Floats, Integers
 from composcope.concepts.design import gram_inverse, one_hot, sums_by_value
 from composcope.concepts.pairs import PairTable
+from composcope.geometry.additive import AdditiveFit, Moments
 
 _ROUND_OFF = 1e-10
 
-
-class WeightedDesign:
-    """The one-hot design of weighted points, which all pairs of concepts share."""
-
-    def __init__(self, codes: Integers, sizes: Sequence[int], weights: Floats) -> None:
-        self.codes, self.sizes, self.weights = codes, sizes, weights
-        self.design = one_hot(codes, sizes)
-        self.weighted = csr_array(self.design.T)
-        self.weighted.data *= weights[self.weighted.indices]
-        self.gram = (self.weighted @ self.design).toarray()
-        self.inverse, self.rank = gram_inverse(self.gram)
+Blocks = Callable[[], Iterable[tuple[Floats, Integers]]]
+"""Gives blocks of points, each with the points' indices, as often as it is called."""
 
 
-class PairSums:
-    """Sums of the additive fit's residuals over the cells of one pair of concepts."""
+class Interactions:
+    """The additive fit to some weighted points, and what each pair's interaction would add to it.
 
-    def __init__(self, design: WeightedDesign, pair: tuple[int, int], dimension: int) -> None:
-        table = PairTable.of(design.codes, design.sizes, pair)
-        self._design, self._count = design, len(table.cells)
-        # Every pair keeps one of these for all points, so it gets the smallest type that fits.
-        self._cell_of = table.cell_of.astype(np.min_scalar_type(self._count))
-        self._sums = np.zeros((self._count, dimension))
-
-    def add(self, weighted_residuals: Floats, rows: Integers) -> None:
-        self._sums += sums_by_value(weighted_residuals, self._cell_of[rows, None], [self._count])
-
-    def explained(self) -> tuple[float, int]:
-        """The sum of squares that the pair's interaction adds to the additive model, and its
-        degrees of freedom. The other concepts are refitted too, as an incomplete grid needs."""
-        design, counts = self._design, np.bincount(self._cell_of, self._design.weights)
-        means = self._sums / counts[:, None]
-        crossed = design.weighted @ one_hot(self._cell_of[:, None], [self._count])
-        others = design.gram - (crossed / counts @ crossed.T).toarray()
-        inverse, rank = gram_inverse(others, design.gram.max() * len(others))
-        pulled = crossed @ means
-        explained = np.vdot(self._sums, means) + np.vdot(pulled, inverse @ pulled)
-        return float(explained), self._count + rank - design.rank
-
-
-def interaction_p_values(
-    points: Floats,
-    weights: Floats,
-    codes: Integers,
-    sizes: Sequence[int],
-    pairs: Sequence[tuple[int, int]],
-) -> list[float]:
-    """For each pair, how often additive data would show so large an interaction.
-
-    The points must be independent, with variances in inverse proportion to their weights. Then,
-    without an interaction, every rotation of the residuals is as likely as the one observed.
+    `misfit` has each point's weighted, squared residual. `added` has each pair's sum of squares
+    with its degrees of freedom.
     """
-    design = WeightedDesign(codes, sizes, weights)
-    residuals = points - design.design @ (design.inverse @ (design.weighted @ points))
-    scaled = residuals * np.sqrt(weights[:, None])
-    scatter = scaled @ scaled.T if len(scaled) < scaled.shape[1] else scaled.T @ scaled
-    total, freedom = np.trace(scatter), len(points) - design.rank
-    if total <= _ROUND_OFF * (weights @ (points**2).sum(axis=1)):
-        return [1.0] * len(pairs)
-    scatter /= total
-    moments = float(np.vdot(scatter, scatter)), float(np.vdot(scatter @ scatter, scatter))
-    results, weighted = [], residuals * weights[:, None]
-    for pair in pairs:
-        sums = PairSums(design, pair, points.shape[1])
-        sums.add(weighted, np.arange(len(points)))
-        explained, own_freedom = sums.explained()
-        results.append(rotation_p_value(explained / total, own_freedom, freedom, *moments))
-    return results
+
+    def __init__(
+        self,
+        blocks: Blocks,
+        codes: Integers,
+        sizes: Sequence[int],
+        pairs: Sequence[tuple[int, int]],
+        weights: Floats,
+    ) -> None:
+        labelled = ((points, codes[index], weights[index]) for points, index in blocks())
+        self._moments = Moments.of(labelled, sizes)
+        self.fit, self.misfit = AdditiveFit(self._moments), np.zeros(len(codes))
+        self.freedom = len(codes) - self.fit.rank
+        tables = (PairTable.of(codes, sizes, pair) for pair in pairs)
+        cells = np.column_stack([table.cell_of.astype(np.int32) for table in tables])
+        counts = (cells.max(axis=0) + 1).tolist()
+        sums = np.zeros((sum(counts), self._moments.sums.shape[1]))
+        for points, index in blocks():
+            residuals = points - self.fit.predict(codes[index])
+            self.misfit[index] = weights[index] * np.einsum("ij,ij->i", residuals, residuals)
+            sums += sums_by_value(residuals * weights[index, None], cells[index], counts)
+        design = one_hot(codes, sizes).T * weights
+        self.added = [
+            self._added(design @ one_hot(cell_of[:, None], [len(cell_sums)]), cell_sums)
+            for cell_of, cell_sums in zip(cells.T, np.split(sums, np.cumsum(counts)), strict=False)
+        ]
+
+    def _added(self, crossed: csr_array, residual_sums: Floats) -> tuple[float, int]:
+        """From each value's weight in each cell. The other concepts are refitted too, as an
+        incomplete grid needs."""
+        gram, counts = self._moments.gram, crossed.sum(axis=0) / len(self.fit.sizes)
+        means = residual_sums / counts[:, None]
+        others = gram - (crossed / counts @ crossed.T).toarray()
+        inverse, rank = gram_inverse(others, gram.max() * len(others))
+        pulled = crossed @ means
+        squares = np.vdot(residual_sums, means) + np.vdot(pulled, inverse @ pulled)
+        return float(squares), len(counts) + rank - self.fit.rank
+
+    def p_values(self) -> list[float]:
+        """For each pair, how often additive data would show so large an interaction.
+
+        The points must be independent, with variances in inverse proportion to their weights. Then,
+        without an interaction, every rotation of the residuals is as likely as the one observed.
+        """
+        if (total := self.misfit.sum()) <= _ROUND_OFF * self._moments.squares:
+            return [1.0] * len(self.added)
+        scatter = self.fit.residual() / total
+        powers = float(np.vdot(scatter, scatter)), float(np.vdot(scatter @ scatter, scatter))
+        return [
+            rotation_p_value(squares / total, freedom, self.freedom, *powers)
+            for squares, freedom in self.added
+        ]
 
 
 def rotation_p_value(share: float, q: int, n: int, squares: float, cubes: float) -> float:

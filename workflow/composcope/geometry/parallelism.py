@@ -11,183 +11,154 @@ With MS = rest / (K − rank) and ν the part of MS that is image noise:
     parallelism = effect / (effect + max(MS − ν, 0)).
 """
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.special import fdtrc
 
 from composcope.arrays import Floats, Integers
 from composcope.concepts.design import design_gram, gram_inverse, means_by, one_hot
 from composcope.concepts.pairs import PairTable
 
-ENCODED_LEVEL = 0.001
-"""A main effect counts only if noise would give it less often than this."""
-
-_LEAST_FREEDOM = 10
 _ROUND_OFF = 1e-10
-_MOST_FOR_SPECTRUM = 300
-_FEW_CELLS = 64
+_BLOCK_ELEMENTS = 2**22
+
+Damping = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True)
-class Parallelism:
-    """`deviations` has what each unit adds to the error of `value`."""
+class Visits:
+    """A visit is one unit's images in one cell, averaged. They are sorted by unit.
 
-    value: float
-    deviations: Floats
-    encoded: bool
+    `residuals` has one row for each, without the additive fit, and may be on disk.
+    """
+
+    residuals: Any
+    cell_of: Integers
+    unit_of: Integers
+
+    def blocks(self) -> Iterator[tuple[Floats, Integers]]:
+        count, step = len(self.cell_of), 1 + _BLOCK_ELEMENTS // self.residuals.shape[1]
+        for start in range(0, count, step):
+            yield self.residuals[start : start + step], np.arange(start, min(start + step, count))
+
+    def means_by(self, index: Integers) -> Floats:
+        counts = np.bincount(index)
+        sums = np.zeros((len(counts), self.residuals.shape[1]))
+        for block, rows in self.blocks():
+            touched, local = np.unique_inverse(index[rows])
+            sums[touched] += one_hot(local[:, None], [len(touched)]).T.astype(block.dtype) @ block
+        return sums / counts[:, None]
+
+
+def damping(within: Floats, total: Floats) -> Damping:
+    """Shrinks each direction in which the noise `within` cells exceeds all the signal together.
+
+    Chance differences between cells along one such direction would drown every real one. The signal
+    is the rest of the `total` scatter, and is itself measured after the shrinking.
+    """
+    signal = float(np.trace(total) - np.trace(within))
+    # No direction's noise exceeds this norm, so most embeddings need no eigenvectors.
+    if (largest := float(np.linalg.norm(within))) <= signal:
+        return lambda points: points
+    noises, axes = np.linalg.eigh(within)
+    signals = np.maximum(((total @ axes) * axes).sum(axis=0) - noises, 0)
+    # Without a floor, embeddings with no signal would be shrunk to nothing.
+    ceiling, floor = signal, max(float(np.median(noises)), _ROUND_OFF * largest)
+    for _ in range(50):
+        ceiling = max(float(signals @ (ceiling / np.maximum(noises, ceiling))), floor)
+    loud = noises > ceiling
+    axes, removed = axes[:, loud], 1 - np.sqrt(ceiling / noises[loud])
+    return lambda points: points - (points @ axes * removed) @ axes.T if loud.any() else points
 
 
 class TwoWay:
-    """The analysis of one table. A "visit" is one unit's images in one cell, averaged."""
+    """The analysis of one table. `fitted` is the two concepts' part of the fit, in each cell, and
+    `means` is the rest of the mean of the cell's visits."""
 
     def __init__(
-        self, table: PairTable, residuals: Floats, fitted: Floats, units: Integers, total: float
+        self, table: PairTable, visits: Visits, means: Floats, fitted: Floats, damp: Damping
     ) -> None:
-        """`residuals` are the rows minus the additive fit of all concepts, and `fitted` is that
-        fit's part for these two, in each cell. `total` is the variance of the rows."""
-        self._table, self._floor = table, _ROUND_OFF * total
-        self._unit_count, count = int(units.max()) + 1, len(table.cells)
-        if self._unit_count == len(units):
-            visits, self._unit_of, self._cell_of = residuals, units, table.cell_of
-        else:
-            keys, visit_of = np.unique(units * count + table.cell_of, return_inverse=True)
-            visits = means_by(residuals, visit_of)
-            self._unit_of, self._cell_of = np.divmod(keys, count)
-        self._visits, self._each = visits, np.bincount(self._cell_of)
-        self._cell_residuals = means_by(visits, self._cell_of)
-        self._means = self._cell_residuals + fitted
-
+        self._table, self._visits, self._damp = table, visits, damp
+        self._residual_means, self._means = means, damp(means + fitted)
+        self._counts = np.bincount(visits.cell_of)
         self._inverse, self._rank = gram_inverse(design_gram(table.cells, table.sizes))
-        design = one_hot(table.cells, table.sizes)
-        self._additive = design @ (self._inverse @ (design.T @ self._means))
+        self.has_repeats = len(visits.cell_of) > len(table.cells)
 
-        self._within_freedom = len(visits) - count
-        between = self._each @ _squares(self._cell_residuals)
-        within = max(float(_squares(visits).sum(dtype=np.float64) - between), 0.0)
-        self._variance = within / max(self._within_freedom, 1)
+    def both(self, negligible: float, encoded: Sequence[bool]) -> list[tuple[float, Floats]]:
+        """For each of the two concepts: the value, and what each unit adds to its error.
 
-    @property
-    def has_repeats(self) -> bool:
-        return self._within_freedom > 0
-
-    def both(self) -> list[Parallelism] | None:
-        """For the first concept and for the second. None if the table has no cell to spare."""
-        count = len(self._means)
+        There are none if the table has no cell to spare. An effect may be `negligible` round-off.
+        Unless a concept is known to be `encoded`, its effect must stand out from noise: otherwise
+        the ratio is that of two kinds of noise, and the value is 0.
+        """
+        table, count = self._table, len(self._means)
         if not (freedom := count - self._rank):
-            return None
-        rest = self._means - self._additive
+            return []
+        design = one_hot(table.cells, table.sizes)
+        additive = design @ (self._inverse @ (design.T @ self._means))
+        others = [np.unique_inverse(column)[1] for column in table.cells.T[::-1]]
+        rest = self._means - additive
+        mains = [additive - means_by(self._means, index)[index] for index in others]
+        noise, (rest_deviations, *main_deviations) = self._errors([rest, *mains])
         mean_square = float(np.vdot(rest, rest)) / freedom
-        noises = self._noise()
-        interaction = max(mean_square - noises[2] / freedom, 0.0)
-        rest_deviations = self._deviations(rest) / freedom
-        dimensions = _effective_dimension(self._scatter() if self.has_repeats else rest)
+        interaction = max(mean_square - noise / freedom, 0.0)
 
         results = []
-        for side in (0, 1):
-            others = np.unique(self._table.cells[:, 1 - side], return_inverse=True)[1]
-            main = self._additive - means_by(self._means, others)[others]
-            main_freedom, spare = self._rank - (others.max() + 1), count - (others.max() + 1)
-            square = float(np.vdot(main, main))
-            if self.has_repeats:
-                # Where some cells are far noisier than others, they alone decide the sum.
-                noise, denominator = noises[side], self._within_freedom
-                numerator = self._own_noise(side).sum() * self._each.min()
-            else:
-                noise, numerator, denominator = main_freedom * mean_square, main_freedom, freedom
-            ratio = square / max(noise, self._floor)
-            p = fdtrc(max(numerator, 1) * dimensions, denominator * dimensions, ratio)
-            effect = max(square - main_freedom * mean_square, 0.0) / spare
-            # On a tiny grid without repeats the test has no power, so it must not deny an effect.
-            powerless = not self.has_repeats and freedom * dimensions < _LEAST_FREEDOM
-            encoded = bool(p < ENCODED_LEVEL or (powerless and effect > self._floor))
-            if not (encoded and effect > self._floor):
-                results.append(Parallelism(0.0, np.zeros(self._unit_count), encoded))
+        for main, deviations, index, known in zip(
+            mains, main_deviations, others, encoded, strict=True
+        ):
+            main_freedom, spare = self._rank - (index.max() + 1), count - (index.max() + 1)
+            effect = (float(np.vdot(main, main)) - main_freedom * mean_square) / spare
+            of_rest = rest_deviations / freedom
+            of_effect = (deviations - main_freedom * of_rest) / spare
+            if effect <= (negligible if known else 2 * np.linalg.norm(of_effect)):
+                results.append((0.0, 0 * deviations))
                 continue
-            effect_deviations = (self._deviations(main) - main_freedom * rest_deviations) / spare
             whole = effect + interaction
-            deviations = (interaction * effect_deviations - effect * rest_deviations) / whole**2
-            results.append(Parallelism(effect / whole, deviations, True))
+            results.append(
+                (effect / whole, (interaction * of_effect - effect * of_rest) / whole**2)
+            )
         return results
 
-    def _projections(self, first: Integers, second: Integers) -> Floats:
-        """Entries of H for each of the two concepts, and of I − P, between these cells."""
-        cells = self._table.cells
-        nodes = cells + np.array([0, self._table.sizes[0]])
-        additive = sum(
-            self._inverse[nodes[first, one], nodes[second, other]]
-            for one in (0, 1)
-            for other in (0, 1)
-        )
-        alone = [
-            (column[first] == column[second]) / np.bincount(column)[column[first]]
-            for column in cells.T
-        ]
-        return np.array([additive - alone[1], additive - alone[0], (first == second) - additive])
+    def _errors(self, parts: list[Floats]) -> tuple[float, list[Floats]]:
+        """What image noise adds to the sum of squares `rest`, on average; and for each part of the
+        cell means, what each unit adds to the error of its sum of squares, to first order."""
+        cell_of, unit_of, counts = self._visits.cell_of, self._visits.unit_of, self._counts
+        squares, dots = 0.0, np.zeros((len(parts), len(cell_of)))
+        means, singles = self._residual_means.astype(np.float32), np.array(parts, np.float32)
+        for block, rows in self._visits.blocks():
+            errors = self._damp(block - means[cell_of[rows]])
+            squares += float(np.einsum("ij,ij->i", errors, errors).sum(dtype=np.float64))
+            dots[:, rows] = [np.einsum("ij,ij->i", errors, part[cell_of[rows]]) for part in singles]
+        cells: Integers = np.arange(len(counts))
+        variance = squares / max(len(cell_of) - len(counts), 1)
+        noise = variance * float((self._residual_projection(cells, cells) / counts).sum())
 
-    def _own_noise(self, which: int) -> Floats:
-        everything = np.arange(len(self._means))
-        return np.asarray(self._projections(everything, everything)[which] / self._each)
-
-    def _noise(self) -> Floats:
-        """What image noise adds to each of the three sums of squares, on average."""
-        noises = self._variance * np.array([self._own_noise(which).sum() for which in range(3)])
+        # Turns a visit's distance from its cell's mean into its part in that mean's error.
+        scale = 1 / np.sqrt(counts * np.maximum(counts - 1, 1))
         # One group's visits to different cells share its noise, so they add covariances too.
-        if len(self._visits) > self._unit_count and self.has_repeats:
-            scale = self._error_scale()
-            for own in np.split(
-                np.arange(len(self._visits)), np.flatnonzero(np.diff(self._unit_of)) + 1
-            ):
-                if len(own) > 1:
-                    cells = self._cell_of[own]
-                    errors = (self._visits[own] - self._cell_residuals[cells]) * scale[cells, None]
-                    first, second = np.triu_indices(len(own), 1)
-                    covariances = (errors @ errors.T)[first, second]
-                    noises += 2 * self._projections(cells[first], cells[second]) @ covariances
-        return np.asarray(np.maximum(noises, 0))
+        if len(cell_of) > unit_of.max() + 1:
+            for rows in np.split(np.arange(len(cell_of)), np.flatnonzero(np.diff(unit_of)) + 1):
+                cells, (first, second) = cell_of[rows], np.triu_indices(len(rows), 1)
+                errors = (
+                    self._damp(self._visits.residuals[rows] - means[cells]) * scale[cells, None]
+                )
+                shared = (errors @ errors.T)[first, second]
+                noise += 2 * float(self._residual_projection(cells[first], cells[second]) @ shared)
 
-    def _error_scale(self) -> Floats:
-        """Turns a visit's distance from its cell's mean into its part in that mean's error."""
-        return np.asarray(1 / np.sqrt(self._each * np.maximum(self._each - 1, 1)))
+        deviations = []
+        for part, of_visits in zip(parts, dots, strict=True):
+            # A cell with one visit shows no scatter, so there the cell itself is what could differ.
+            lengths = np.einsum("ij,ij->i", part, part)
+            alone = (lengths - lengths.mean())[cell_of]
+            effects = np.where(counts[cell_of] > 1, 2 * of_visits * scale[cell_of], alone)
+            deviations.append(np.asarray(np.bincount(unit_of, effects), float))
+        return max(noise, 0.0), deviations
 
-    def _deviations(self, projected: Floats) -> Floats:
-        """What each unit adds to the error of ‖projected‖², to first order."""
-        cell_of = self._cell_of
-        if len(projected) <= _FEW_CELLS:
-            dots = (self._visits @ projected.T.astype(self._visits.dtype))[
-                np.arange(len(cell_of)), cell_of
-            ]
-        else:
-            dots = np.einsum(
-                "ij,ij->i", self._visits, projected.astype(self._visits.dtype)[cell_of]
-            )
-        centred = dots - np.einsum("ij,ij->i", self._cell_residuals, projected)[cell_of]
-        # A cell with one visit shows no scatter, so there the cell itself is what could differ.
-        squares = _squares(projected)
-        errors = np.where(
-            self._each[cell_of] > 1,
-            2 * centred * self._error_scale()[cell_of],
-            (squares - squares.mean())[cell_of],
-        )
-        return np.asarray(np.bincount(self._unit_of, errors, self._unit_count), float)
-
-    def _scatter(self) -> Floats:
-        """Some visits minus their cells' means."""
-        some = np.flatnonzero(self._each[self._cell_of] > 1)
-        some = np.random.default_rng(0).permutation(some)[:_MOST_FOR_SPECTRUM]
-        return np.asarray(self._visits[some] - self._cell_residuals[self._cell_of[some]])
-
-
-def _effective_dimension(noise: Floats) -> float:
-    """(Σλ)²/Σλ² of the noise's covariance. Few rows understate it, which errs towards caution."""
-    some = noise[:_MOST_FOR_SPECTRUM]
-    gram = some @ some.T
-    squares = np.diag(gram)
-    crossed = np.vdot(gram, gram) - squares @ squares
-    if crossed <= 0:
-        return 1.0
-    return float(np.clip((squares.sum() ** 2 - squares @ squares) / crossed, 1, noise.shape[1]))
-
-
-def _squares(points: Floats) -> Floats:
-    return np.asarray(np.einsum("ij,ij->i", points, points))
+    def _residual_projection(self, first: Integers, second: Integers) -> Floats:
+        """The entries of I − P between these cells."""
+        nodes = self._table.cells + np.array([0, self._table.sizes[0]])
+        additive = self._inverse[nodes[first, :, None], nodes[second, None, :]].sum(axis=(1, 2))
+        return np.asarray((first == second) - additive)

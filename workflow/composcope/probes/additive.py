@@ -9,27 +9,17 @@ So it ignores which values met in training, which is the shortcut that logistic 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from composcope.arrays import Floats
-from composcope.concepts.design import concept_slices, gram_inverse
-from composcope.probes.probe import Probe
+from composcope.concepts.design import concept_slices
+from composcope.geometry.additive import AdditiveFit
+from composcope.probes.probe import NEVER, Probe
 
 # In units of the mean variance. It keeps S invertible for data without noise.
 _RIDGE = 1e-9
-
-
-@dataclass(frozen=True)
-class Gaussian:
-    """The model above: μ, the (Σnᵢ, d) centred factors U, and the shrunk S."""
-
-    mean: Floats
-    factors: Floats
-    covariance: Floats
-    sizes: tuple[int, ...]
 
 
 def shrunk(covariance: Floats, freedom: float, dimension: int) -> Floats:
@@ -46,43 +36,33 @@ def shrunk(covariance: Floats, freedom: float, dimension: int) -> Floats:
     return np.asarray(result)
 
 
-def fit_gaussian(
-    gram: Floats, sums: Floats, scatter: Floats, sizes: Sequence[int], dimension: int
-) -> Gaussian:
-    """From AᵀA, AᵀX and XᵀX, for the design A and roughly centred rows X."""
-    counts = np.diag(gram)
-    count = counts[: sizes[0]].sum()
-    mean = sums[: sizes[0]].sum(axis=0) / count
-    sums = sums - np.outer(counts, mean)
-    inverse, rank = gram_inverse(gram)
-    factors, freedom = inverse @ sums, count - rank
-    explained = np.vstack([sums, count * mean]).T @ np.vstack([factors, mean])
-    covariance = shrunk((scatter - explained) / max(freedom, 1), freedom, dimension)
-    variance = (np.trace(scatter) / count - mean @ mean) / dimension
+def noise_root(fit: AdditiveFit, dimension: int) -> Floats:
+    """The lower Cholesky factor of S."""
+    freedom, residual = fit.count - fit.rank, fit.residual()
+    residual /= max(freedom, 1)
+    covariance = shrunk(residual, freedom, dimension)
+    variance = fit.raw_total / fit.count / dimension
     covariance[np.diag_indices_from(covariance)] += _RIDGE * (variance if variance > 0 else 1.0)
-    for rows in concept_slices(sizes):
-        mean = mean + factors[rows].mean(axis=0)
-        factors[rows] -= factors[rows].mean(axis=0)
-    return Gaussian(mean, factors, covariance, tuple(sizes))
+    return np.asarray(np.linalg.cholesky(covariance))
 
 
-def additive_probe(model: Gaussian, concepts: Sequence[int] | None = None) -> Probe:
-    """The heads of some concepts, by default of all."""
+def additive_probe(fit: AdditiveFit, dimension: int, concepts: Sequence[int]) -> Probe:
+    """Some concepts' heads. The fit may be in a subspace of the `dimension` features."""
     # Whiten by S, and work in the span of the factors, where each Cᵢ is small.
-    root = np.linalg.cholesky(model.covariance)
+    root = noise_root(fit, dimension)
     basis, coordinates = np.linalg.qr(
-        solve_triangular(root, model.factors.T, lower=True, check_finite=False)
+        solve_triangular(root, fit.factors.T, lower=True, check_finite=False)
     )
-    heads = concept_slices(model.sizes)
-    weighted = coordinates / np.sqrt(np.repeat(model.sizes, model.sizes))
-    concepts = range(len(heads)) if concepts is None else concepts
+    heads = concept_slices(fit.sizes)
+    values_present = np.add.reduceat(fit.present, [head.start for head in heads], dtype=int)
+    weighted = coordinates / np.sqrt(np.repeat(values_present, fit.sizes))
     solved, biases = [], []
-    for concept in concepts:
-        own, others = coordinates[:, heads[concept]], np.delete(weighted, heads[concept], axis=1)
-        solved.append(np.linalg.solve(np.eye(len(own)) + others @ others.T, own))
-        biases.append(-(solved[-1] * own).sum(axis=0) / 2)
+    for head in (heads[concept] for concept in concepts):
+        means, others = coordinates[:, head], np.delete(weighted, head, axis=1)
+        solved.append(np.linalg.solve(np.eye(len(means)) + others @ others.T, means))
+        biases.append(np.where(fit.present[head], -(solved[-1] * means).sum(axis=0) / 2, NEVER))
     weights = solve_triangular(
         root, basis @ np.hstack(solved), lower=True, trans="T", check_finite=False
     ).T
-    sizes = tuple(model.sizes[concept] for concept in concepts)
-    return Probe(weights, np.concatenate(biases), sizes).shifted(model.mean)
+    sizes = tuple(fit.sizes[concept] for concept in concepts)
+    return Probe(weights, np.concatenate(biases), sizes).shifted(fit.intercept)

@@ -23,6 +23,13 @@ class Probe:
     sizes: tuple[int, ...]
     unconverged: tuple[int, ...] = ()
 
+    @classmethod
+    def stacked(cls, probes: Sequence["Probe"]) -> "Probe":
+        """All their heads as one probe."""
+        sizes = tuple(size for probe in probes for size in probe.sizes)
+        weights = np.vstack([probe.weights for probe in probes])
+        return cls(weights, np.concatenate([probe.bias for probe in probes]), sizes)
+
     @property
     def heads(self) -> list[Floats]:
         return [self.weights[rows] for rows in concept_slices(self.sizes)]

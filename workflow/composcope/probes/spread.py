@@ -16,11 +16,6 @@ class Spread:
     variances: Floats
     axes: Floats
 
-    @property
-    def mean_variance(self) -> float:
-        """v, the scale of every penalty. It is 1 for identical rows, which teach nothing."""
-        return float(self.variances.sum()) / len(self.mean) or 1.0
-
     @classmethod
     def from_sums(cls, count: int, total: Floats, scatter: Floats) -> "Spread":
         """From Σx and Σxxᵀ. The rows should be roughly centred, or the subtraction loses digits."""

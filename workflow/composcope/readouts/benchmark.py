@@ -10,15 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.arrays import Floats, Integers
 from composcope.concepts.design import concept_slices
-from composcope.concepts.groups import halves
 from composcope.concepts.pairs import PairTable
 from composcope.concepts.roles import TEST, TRAIN, VALIDATION
-from composcope.evaluation.rows import Rows
+from composcope.evaluation.folds import (
+    Fold,
+    cell_folds,
+    group_folds,
+    image_folds,
+    leverage,
+    sampled_rows,
+    without_cells,
+)
 from composcope.evaluation.sample import Sample
-from composcope.evaluation.transfer import pair_folds
-from composcope.evaluation.uncertainty import Estimate, training_factor
+from composcope.evaluation.training import raw_points
+from composcope.evaluation.uncertainty import Estimate, training_inflation
 from composcope.parallel import in_parallel
 from composcope.probes.probe import Probe
 from composcope.probes.text import text_probe
@@ -27,13 +34,10 @@ from composcope.readouts.calibration import Calibrator
 from composcope.readouts.curves import Outcome, group_figures
 from composcope.readouts.editing import measure_editing
 from composcope.readouts.gates import Contest
-from composcope.results import Results, combine
+from composcope.results import Results, combine, note, rows_used
 
-MOST_TASKS = 18
 MOST_CELLS = 500_000
 MOST_ROWS_FOR_FOLDS = 4_000
-MOST_ROWS_WITH_SPLIT = 100_000
-_MOST_PAIRS_WITH_SPLIT = 3
 _RESAMPLES = 100
 _ESTIMATE = ["value", "low", "high"]
 
@@ -52,35 +56,46 @@ class Task:
 
 
 def measure_benchmark(
-    sample: Sample, seed: int, text_embeddings: Mapping[str, Any] | None = None
+    sample: Sample, verdict: Results, seed: int, text_embeddings: Mapping[str, Any] | None = None
 ) -> Results:
-    pairs = [*combinations(range(len(sample.space.names)), 2)]
+    """For one pair of concepts: the one with the lowest pair transfer in the `verdict`."""
     if (cells := math.prod(sorted(sample.space.sizes)[-2:])) > MOST_CELLS:
         warning = (
             f"The benchmark of readouts is left out: {cells:,} pairs of values would compete, and "
             f"its limit is {MOST_CELLS:,}. Keep fewer values, or turn `repair` off."
         )
         return Results({}, [warning])
+    text = text_probe(text_embeddings, sample.space, sample.dimension) if text_embeddings else None
+    pair = _chosen_pair(sample, verdict)
+    row_numbers: Integers = np.arange(sample.count)
     if sample.split is None:
-        rows = Rows.drawn(sample, MOST_ROWS_FOR_FOLDS, pairs, seed)
-        tasks, sides, spread = _from_folds(sample, rows, pairs, seed)
+        space, sample = sample.space, sample.canonical
+        if text:
+            orders = zip(text.heads, space.values, sample.space.values, strict=True)
+            heads = [head[[*map(values.index, canonical)]] for head, values, canonical in orders]
+            text = replace(text, weights=np.vstack(heads))
+        cell_of = PairTable.of(sample.codes, space.sizes, pair).cell_of
+        row_numbers = sampled_rows(sample, cell_of, MOST_ROWS_FOR_FOLDS, seed)
+        sample = sample.subset(row_numbers, share_axes=False)
+        (tasks, spread), sides = _from_folds(sample, pair, seed), image_folds(sample, seed)[0]
     else:
-        rows = Rows.drawn(sample, MOST_ROWS_WITH_SPLIT, pairs, seed)
-        split = sample.split[rows.numbers]
-        tasks, sides, spread = _from_split(rows, pairs, split), (split == TRAIN, split == TEST), 1.0
-    editing = measure_editing(sample, rows, *sides, seed)
+        parts = (np.flatnonzero(sample.split == part) for part in (TRAIN, TEST, VALIDATION))
+        tasks, spread = [Task(pair, *parts)], 1.0
+        sides = Fold(sample.split == TRAIN, sample.split == TEST)
+    editing = measure_editing(sample, sides, row_numbers, seed)
     if not tasks:
-        return editing
+        reason = "no pair of values can be held out"
+        return combine([editing, note(f"The benchmark of readouts is left out, as {reason}")])
 
     # A Bayesian bootstrap over units. The first row of weights gives the figure itself.
-    weights = np.random.default_rng([seed, 11]).exponential(size=(1 + _RESAMPLES, rows.unit_count))
+    shape = 1 + _RESAMPLES, sample.units.max() + 1
+    weights = np.random.default_rng([seed, 11]).exponential(size=shape)
     weights[0] = 1
-    text = text_probe(text_embeddings, sample.space, sample.dimension) if text_embeddings else None
     figures: Figures = defaultdict(list)
     by_concept: Figures = defaultdict(list)
 
     def run(task: Task) -> list[tuple[Figures, tuple[str, ...], Floats]]:
-        trial, own = _Trial(sample, rows, task), weights[:, rows.units[task.tested]]
+        trial, own = _Trial(sample, task), weights[:, sample.units[task.tested]]
         found: list[tuple[Figures, tuple[str, ...], Floats]] = []
         for method, world, contest in trial.contests(seed, text):
             if world != "closed":
@@ -103,18 +118,18 @@ def measure_benchmark(
                 ]
         return found
 
-    size = max(rows.bytes_for(task.pair) for task in tasks)
+    size = 16 * sample.count * (sample.dimension + 2 * sum(sample.space.sizes))
     for found in in_parallel(run, tasks, "Benchmark", size):
         for target, key, values in found:
             target[key].append(values)
 
     def table(found: Figures, keys: list[str], least: int = 0) -> pd.DataFrame:
         tested = np.unique(np.concatenate([task.tested for task in tasks]))
-        freedom = len(np.unique(rows.units[tested])) - 1
+        freedom = len(np.unique(sample.units[tested])) - 1
         records = []
         for key, each in found.items():
             # Resampling shows no spread where every image is right, or every one is wrong.
-            estimate = replace(_estimate(each, spread, freedom), resolution=3 / len(tested))
+            estimate = replace(_estimate(each, spread, freedom), resolution=1 / len(tested))
             records.append((*key, *estimate.row((least, 1))))
         return pd.DataFrame(records, columns=[*keys, *_ESTIMATE])
 
@@ -138,77 +153,64 @@ def measure_benchmark(
             described, columns=["concept", "other", "trained", "tested"]
         ),
     }
-    return combine([Results(tables), editing])
+    return combine([Results(tables), editing, rows_used("benchmark", sample.count)])
 
 
 def _estimate(of_tasks: list[Floats], spread: float, freedom: int) -> Estimate:
     """The mean over the tasks that have this figure."""
     known = [values for values in of_tasks if not np.isnan(values[0])]
     if not known:
-        return Estimate(np.nan, np.zeros(0), 0)
+        return Estimate.unknown()
     value, *resampled = np.mean(known, axis=0)
     scale = spread * np.sqrt((freedom + 2) / max(freedom, 1) / _RESAMPLES)
     return Estimate(float(value), (np.array(resampled) - np.mean(resampled)) * scale, freedom)
 
 
-def _from_folds(
-    sample: Sample, rows: Rows, pairs: list[tuple[int, int]], seed: int
-) -> tuple[list[Task], tuple[Mask, Mask], float]:
-    """Each task trains on one half of the groups or images, without a pair fold, and tests all
-    cells on the other half. Where there are many, the pairs take turns with their folds."""
-    combination_of = np.unique(sample.combination_of[rows.numbers], return_inverse=True)[1]
-    codes = np.column_stack([rows.codes, combination_of])
-    half_of = halves(rows.units, codes, np.random.default_rng([seed, 12]))
-    if len(pairs) > MOST_TASKS:
-        pairs = sorted(pairs, key=lambda pair: -rows.table(pair).association())[:MOST_TASKS]
-    found, leverages = [], []
-    for place, pair in enumerate(pairs):
-        table = rows.table(pair)
-        # Without repeats, halves would halve the table itself. Then only unseen cells are tested.
-        repeats = len(table.cell_of) >= 2 * len(table.cells)
-        folds = [
-            *pair_folds(
-                rows, table, half_of if repeats or rows.grouped else None, always_halve=repeats
-            )
+def _chosen_pair(sample: Sample, verdict: Results) -> tuple[int, int]:
+    """With the user's split, it must have unseen test cells, or else is the most correlated."""
+    space, entries = sample.space, verdict.tables["pairs"].query("metric == 'pair_transfer'")
+    transfer: dict[tuple[int, int], float] = defaultdict(lambda: np.inf)
+    for concept, other, value in entries[["concept", "other", "value"]].to_numpy():
+        first, second = sorted(map(space.concept_index, (concept, other)))
+        transfer[first, second] = min(transfer[first, second], round(value, 6))
+    pairs = [*combinations(range(len(space.names)), 2)]
+    if sample.split is not None:
+        trained, tested = (sample.codes[sample.split == part] for part in (TRAIN, TEST))
+
+        def has_unseen_cells(pair: tuple[int, int]) -> bool:
+            cells = [codes[:, pair] @ [space.sizes[pair[1]], 1] for codes in (tested, trained)]
+            return not np.isin(*cells).all()
+
+        pairs = [*filter(has_unseen_cells, pairs)] or [
+            max(pairs, key=lambda pair: PairTable.of(trained, space.sizes, pair).association())
         ]
-        if repeats:
-            # One half for each fold, in turn.
-            folds = [each for each in folds if each.half == (each.index + place) % 2] or folds
-        for turn, fold in enumerate(folds):
-            tested = np.setdiff1d(np.flatnonzero(fold.test_side), fold.trained)
-            found.append(((turn + place) % len(folds), Task(pair, fold.trained, tested)))
-            leverages.append(fold.leverage)
-    tasks = [task for _, task in sorted(found, key=lambda each: each[0])[:MOST_TASKS]]
-    return tasks, (half_of == 0, half_of == 1), training_factor(leverages or [1])
+    return min(pairs, key=transfer.__getitem__)
 
 
-def _from_split(rows: Rows, pairs: list[tuple[int, int]], split: Integers) -> list[Task]:
-    """The pairs of concepts with unseen cells among the test rows; or else the most correlated."""
-    trained, validation, tested = (
-        np.flatnonzero(split == each) for each in (TRAIN, VALIDATION, TEST)
-    )
-    unseen = {}
-    for pair in pairs:
-        cell_of = rows.table(pair).cell_of
-        unseen[pair] = np.isin(cell_of[tested], cell_of[trained], invert=True).mean()
-    chosen = sorted((pair for pair in pairs if unseen[pair]), key=lambda pair: -unseen[pair])
-    chosen = chosen or [
-        max(
-            pairs,
-            key=lambda pair: PairTable.of(rows.codes[trained], rows.sizes, pair).association(),
-        )
-    ]
-    return [Task(pair, trained, tested, validation) for pair in chosen[:_MOST_PAIRS_WITH_SPLIT]]
+def _from_folds(sample: Sample, pair: tuple[int, int], seed: int) -> tuple[list[Task], float]:
+    """Each task trains without some cells and without some images of the others, and tests on
+    both. Where cells have one image each, only the unseen ones are tested."""
+    table = PairTable.of(sample.codes, sample.space.sizes, pair)
+    repeats = sample.count >= 2 * len(table.cells)
+    sides = image_folds(sample, seed) if repeats else group_folds(sample, table.cell_of, seed)
+    tasks, leverages = [], []
+    for turn, (cells, _) in enumerate(cell_folds(table, seed, every=False)):
+        side = sides[turn % len(sides)]
+        if (fold := without_cells(table, cells, side)).test.any():
+            tested = ~fold.train & (side.test | (sample.groups is None))
+            tasks.append(Task(pair, np.flatnonzero(fold.train), np.flatnonzero(tested)))
+            leverages.append(leverage(table.cells, table.sizes, table.cell_of, fold))
+    return tasks, training_inflation(float(np.mean(leverages or [1])))
 
 
 class _Trial:
     """Every method on one task. In the closed world only the test rows' own unseen cells
     compete."""
 
-    def __init__(self, sample: Sample, rows: Rows, task: Task) -> None:
-        self._sample, self._rows, self._task = sample, rows, task
-        self.sizes = (rows.sizes[task.pair[0]], rows.sizes[task.pair[1]])
-        self._codes = rows.codes[:, task.pair].astype(np.int64)
+    def __init__(self, sample: Sample, task: Task) -> None:
+        self._sample, self._task = sample, task
+        self.sizes = (sample.space.sizes[task.pair[0]], sample.space.sizes[task.pair[1]])
+        self._codes = sample.codes[:, task.pair].astype(np.int64)
         cells: Integers = self._codes[:, 0] * self.sizes[1] + self._codes[:, 1]
         count = math.prod(self.sizes)
         self.truth, self.counts = (
@@ -222,9 +224,9 @@ class _Trial:
             self._unseen = {"both": ~self.seen}
 
     def contests(self, seed: int, text: Probe | None) -> Iterator[tuple[str, str, Contest]]:
-        rows, task = self._rows, self._task
-        points, codes = rows.reduced[task.tested], self._codes[task.trained]
-        calibrator = Calibrator(rows, task.trained, task.pair, seed, task.validation)
+        sample, task = self._sample, self._task
+        points, codes = raw_points(sample, task.tested), self._codes[task.trained]
+        calibrator = Calibrator(sample, task.trained, task.pair, seed, task.validation)
         yield from self._of_heads("logistic", calibrator.heads.logistic.logits(points))
         yield from self._of_heads("additive", calibrator.heads.additive.logits(points))
 
@@ -235,7 +237,7 @@ class _Trial:
             (
                 "crm",
                 baselines.crm(
-                    rows.reduced[task.trained], codes, self.sizes, self._sample.dimension
+                    raw_points(sample, task.trained), codes, self.sizes, self._sample.dimension
                 ),
                 points,
             ),
@@ -243,7 +245,7 @@ class _Trial:
             for world, unseen in self._unseen.items():
                 yield method, world, scorer.contest(queries, self.seen, unseen)
         if text is not None:
-            heads = concept_slices(rows.sizes)
+            heads = concept_slices(sample.space.sizes)
             yield from self._of_heads(
                 "text", units[1] @ np.vstack([text.weights[heads[each]] for each in task.pair]).T
             )
@@ -258,7 +260,7 @@ class _Trial:
             yield method, world, Contest.of_heads(first, second, self.seen, unseen)
 
     def _units(self, numbers: Integers) -> Floats:
-        points = self._rows.points[numbers] + self._sample.mean
+        points = raw_points(self._sample, numbers)
         return np.asarray(
             points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-300)
         )

@@ -16,7 +16,8 @@ from composcope.arrays import Floats, Integers, Mask
 from composcope.concepts.design import concept_slices, design_gram, gram_inverse, means_by
 from composcope.concepts.groups import halves
 from composcope.concepts.pairs import PairTable
-from composcope.evaluation.rows import Rows
+from composcope.evaluation.sample import Sample
+from composcope.evaluation.training import raw_points, train
 from composcope.probes.probe import NEVER, Probe
 from composcope.readouts.gates import Contest, Gate, Readout, best_cells
 
@@ -52,9 +53,13 @@ class _Heads:
     scales: list[float]
 
     @classmethod
-    def fit(cls, rows: Rows, trained: Integers, concepts: Sequence[int]) -> "_Heads":
-        additive, logistic = rows.additive(trained, concepts), rows.logistic(trained, concepts)
-        some = rows.reduced[trained[:: 1 + len(trained) // 2000]]
+    def fit(cls, rows: Sample, trained: Integers, concepts: Sequence[int]) -> "_Heads":
+        alone = rows.subset(trained, share_axes=False)
+        additive, logistic = (
+            train(alone, probe, np.ones(len(trained), bool), concepts, tolerance=1e-4)
+            for probe in ("additive", "logistic")
+        )
+        some = raw_points(rows, trained[:: 1 + len(trained) // 2000])
         scales = [
             float((some @ theirs.T).std(axis=0).mean() / ((some @ ours.T).std(axis=0).mean() or 1))
             or 1.0
@@ -87,7 +92,7 @@ class Calibrator:
 
     def __init__(
         self,
-        rows: Rows,
+        rows: Sample,
         trained: Integers,
         concepts: Sequence[int],
         seed: int,
@@ -101,7 +106,7 @@ class Calibrator:
         self._rehearsals = {pair: self._rehearse(pair) for pair in self._familiar}
 
     def readout(self, candidates: Mask | None = None) -> Readout:
-        """For `reduced` points. With two concepts, `candidates` may limit the cells that
+        """With two concepts, `candidates` may limit the cells that
         compete."""
         mixes: dict[int, float] = {}
         chosen = {}
@@ -220,7 +225,7 @@ class Calibrator:
             truth = self._rows.codes[rehearsal.scored][:, self._concepts]
             for index, mix in enumerate(MIXES):
                 probe = rehearsal.heads.mixed([mix] * len(self._concepts))
-                right = probe.predict(self._rows.reduced[rehearsal.scored]) == truth
+                right = probe.predict(raw_points(self._rows, rehearsal.scored)) == truth
                 scores[index] += [np.average(*each) for each in _balanced(right, truth)]
         scores[MIXES.index(0.5)] += _NOTABLE_GAIN_WITHOUT_GATE * max(len(rehearsals), 1)
         return [MIXES[index] for index in scores.argmax(axis=0)]
@@ -242,7 +247,9 @@ class Calibrator:
         cells."""
         cells = self._cells(trained, pair)
         present, index = np.unique(cells, return_inverse=True)
-        first, second = self._pair_logits(probe, means_by(self._rows.reduced[trained], index), pair)
+        first, second = self._pair_logits(
+            probe, means_by(raw_points(self._rows, trained), index), pair
+        )
         own, (ones, others) = np.arange(len(present)), np.divmod(present, seen.shape[1])
         found = first[own, ones] + second[own, others] - best_cells(first, second, unseen)[1]
         usable = seen.ravel()[present] & (found > 0) & (found < -NEVER / 2)
@@ -289,7 +296,7 @@ class Calibrator:
             unseen = ~seen & (
                 self._possible(pair, candidates) | (self._counts(rehearsal.scored, pair) > 0)
             )
-            logits = self._pair_logits(probe, self._rows.reduced[rehearsal.scored], pair)
+            logits = self._pair_logits(probe, raw_points(self._rows, rehearsal.scored), pair)
             contest = Contest.of_heads(logits[0], logits[1], seen, unseen)
             usual = self._leads(probe, rehearsal.heads.trained, pair, seen, unseen, even)
             leads = np.clip(contest.margin / usual.ravel()[contest.seen_cell], -100, 100)

@@ -5,55 +5,51 @@ import pandas as pd
 
 from composcope.arrays import Floats, Integers, Mask
 from composcope.concepts.design import concept_slices, distinct_combinations
-from composcope.evaluation.rows import Rows
+from composcope.evaluation.folds import Fold
 from composcope.evaluation.sample import Sample
+from composcope.evaluation.training import raw_points
 from composcope.evaluation.uncertainty import Estimate, mean_of
+from composcope.geometry.additive import AdditiveFit
 from composcope.readouts.calibration import Calibrator
-from composcope.results import Results
+from composcope.results import Results, note
 
 _MOST_QUERIES = 300
 _MOST_EXAMPLES = 6
 
 
-def measure_editing(sample: Sample, rows: Rows, trained: Mask, tested: Mask, seed: int) -> Results:
-    """Fit on the `trained` rows. Edit one concept of a `tested` row, and search the tested rows of
-    other groups. Only edits whose intended combination is among those are tried."""
+def measure_editing(sample: Sample, fold: Fold, row_numbers: Integers, seed: int) -> Results:
+    """Fit on the training rows. Edit one concept of a test row, and search the test rows of other
+    groups. Only edits whose intended combination is among those are tried."""
     rng, names = np.random.default_rng([seed, 13]), sample.space.names
-    training, gallery = np.flatnonzero(trained), np.flatnonzero(tested)
+    training, gallery = np.flatnonzero(fold.train), np.flatnonzero(fold.test)
     if len(training) < 4 or len(gallery) < 2:
-        return Results()
-    model, seen = rows.gaussian(training)
-    factors = [model.factors[own] for own in concept_slices(model.sizes)]
-    readout = Calibrator(rows, training, range(len(names)), seed).readout()
+        return note("Editing is left out, as there are too few images to hold any out")
+    fit, heads = AdditiveFit(sample.moments(fold.train)), concept_slices(sample.space.sizes)
+    readout = Calibrator(sample, training, range(len(names)), seed).readout()
 
-    points, codes, units = rows.reduced[gallery], rows.codes[gallery], rows.units[gallery]
+    points, codes, units = raw_points(sample, gallery), sample.codes[gallery], sample.units[gallery]
     estimates: dict[tuple[str, str], Estimate] = {}
     examples = []
     for concept, name in enumerate(names):
-        queries, partners = _partners(codes, units, concept, seen[concept], rng)
+        known = np.flatnonzero(fit.present[heads[concept]])
+        queries, partners = _partners(codes, units, concept, known, rng)
         if not len(queries):
             continue
         now = readout.predict(points[queries])[:, concept]
-        old, new = (
-            np.searchsorted(seen[concept], each) for each in (now, codes[partners, concept])
-        )
-        edited = points[queries] - factors[concept][old] + factors[concept][new]
+        factors = fit.factors[heads[concept]]
+        edited = points[queries] - factors[now] + factors[codes[partners, concept]]
         nearest = {}
         for metric, vectors in (("edited", edited), ("unedited", points[queries])):
             nearest[metric] = _nearest(vectors, points, units[queries][:, None] == units)
             right = (codes[nearest[metric]] == codes[partners]).all(axis=1)
-            deviations = np.bincount(units[queries], right - right.mean(), rows.unit_count) / len(
-                right
-            )
-            freedom = len(np.unique(units[queries])) - 1
-            estimates[name, metric] = Estimate(
-                float(right.mean()), np.asarray(deviations), freedom, 3 / len(right)
-            )
+            scores = np.full(len(gallery), np.nan)
+            scores[queries] = right
+            estimates[name, metric] = Estimate.of_mean(scores, units, np.zeros_like(units))
         if concept < _MOST_EXAMPLES:
             wanted = sample.space.values[concept][codes[partners[0], concept]]
             for role, row in (("original", queries[0]), ("nearest", nearest["edited"][0])):
                 right = bool((codes[row] == codes[partners[0]]).all())
-                examples.append((name, wanted, role, right, int(rows.numbers[gallery[row]])))
+                examples.append((name, wanted, role, right, int(row_numbers[gallery[row]])))
 
     overall = {
         ("", metric): mean_of([each for (_, own), each in estimates.items() if own == metric])

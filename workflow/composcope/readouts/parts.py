@@ -1,19 +1,18 @@
 """Everything that a `ConceptModel` learns, as arrays, and its file."""
 
 import json
-from dataclasses import dataclass, replace
-from itertools import combinations
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from composcope.arrays import Floats, Integers, Mask
-from composcope.concepts.design import concept_slices, design_gram, one_hot
-from composcope.evaluation.rows import Rows
+from composcope.concepts.design import concept_slices
+from composcope.evaluation.folds import sampled_rows
 from composcope.evaluation.sample import Sample
 from composcope.files.formats import create_hdf5, open_hdf5
-from composcope.geometry.additive import fit_additive
+from composcope.geometry.additive import AdditiveFit
 from composcope.probes.additive import shrunk
 from composcope.probes.probe import Probe
 from composcope.readouts.calibration import Calibrator
@@ -77,24 +76,20 @@ def fit_parts(sample: Sample, seed: int, validation: Mask | None = None) -> Part
     sizes = sample.space.sizes
     trained = np.ones(sample.count, dtype=bool) if validation is None else ~validation
     numbers = np.flatnonzero(trained)
-    blocks = ((block, sample.codes[own]) for block, own in sample.blocks(numbers))
-    fit = fit_additive(blocks, sizes, np.empty((sample.dimension, 0)))
-
-    rows = Rows.drawn(sample, MOST_ROWS, combinations(range(len(sizes)), 2), seed)
-    own = trained[rows.numbers]
+    no_span = np.empty((sample.dimension, 0))
+    fit = AdditiveFit(sample.moments_of(sample.blocks(numbers), no_span))
+    rows = np.sort(sampled_rows(sample, sample.combination_of, MOST_ROWS, seed))
+    fitted, validated = np.flatnonzero(trained[rows]), np.flatnonzero(~trained[rows])
     readout = Calibrator(
-        rows, np.flatnonzero(own), range(len(sizes)), seed, np.flatnonzero(~own)
+        sample.subset(rows, False), fitted, range(len(sizes)), seed, validated
     ).readout()
-    probe = readout.probe
-    if rows.basis is not None:
-        probe = replace(probe, weights=probe.weights @ rows.basis.T)
     centre, readers, writers = _erasers(sample, numbers)
     return Parts(
         list(sample.space.names),
         [list(values) for values in sample.space.values],
         fit.intercept + sample.mean,
         fit.factors,
-        replace(readout, probe=probe.shifted(sample.mean)),
+        readout,
         centre + sample.mean,
         readers,
         writers,
@@ -106,14 +101,13 @@ def _erasers(sample: Sample, numbers: Integers) -> tuple[Floats, Floats, Floats]
     Cᵀ(CΣ⁻¹Cᵀ)⁺CΣ⁻¹(x − μ). Then all values have one mean, so no linear probe can tell them
     apart."""
     sizes, count = sample.space.sizes, len(numbers)
-    total, scatter = sample.sums(numbers)
-    centre = total / count
+    moments = sample.moments_of(sample.blocks(numbers))
+    centre, scatter = moments.mean, moments.scatter
     covariance: Floats = scatter / count - np.outer(centre, centre)
     if count < _ROWS_FOR_EXACT_ERASING * sample.dimension:
         covariance = shrunk(covariance, count - 1, sample.dimension)
     covariance += 1e-9 * np.trace(covariance) / sample.dimension * np.eye(sample.dimension)
-    sums = sum(one_hot(sample.codes[own], sizes).T @ block for block, own in sample.blocks(numbers))
-    offsets = sums / np.diag(design_gram(sample.codes[numbers], sizes))[:, None] - centre
+    offsets = moments.sums / moments.gram.diagonal()[:, None] - centre
     solved = np.linalg.solve(covariance, offsets.T).T
     readers = [
         np.linalg.pinv(solved[own] @ offsets[own].T, rtol=1e-9, hermitian=True) @ solved[own]

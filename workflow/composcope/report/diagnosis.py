@@ -9,6 +9,7 @@ import pandas as pd
 
 SIGNIFICANCE = 0.05
 TRANSFER_GOAL = 0.95
+NOTABLE_GAP = 0.05
 _NOTABLE_SHARE = 0.001
 
 
@@ -82,18 +83,38 @@ class Reading(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """How well `concept` is read in new pairs with `other`, by each of the two probes."""
+    """How well `concept` is read across `other`: in new pairs by each of the two probes, and in
+    seen pairs. `gap` is the paired fall from seen to new pairs, and `gap_low` its lower bound."""
 
     concept: str
     other: str
     additive: float
     logistic: float
+    seen: float
+    gap: float
+    gap_low: float
+
+    @property
+    def fails_to_compose(self) -> bool:
+        return self.gap_low > 0 and self.gap >= NOTABLE_GAP
 
 
 class Example(NamedTuple):
+    """A cell of `n` images, with their recall when it is held out, and when it is not."""
+
     label: str
     other_label: str
+    n: int
     recall: float
+    recall_seen: float
+
+    @property
+    def right(self) -> str:
+        return f"{round(self.recall * self.n):,} of {self.n:,}"
+
+    @property
+    def right_if_seen(self) -> str:
+        return f"{round(self.recall_seen * self.n):,} of {self.n:,}"
 
 
 class Interaction(NamedTuple):
@@ -114,7 +135,8 @@ class Coverage(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`breaks` is the additive probe's lowest entry, and `shortcut` the logistic probe's."""
+    """`breaks` is the additive probe's lowest entry, and `shortcut` the logistic probe's. The
+    `failing` entries, lowest first, are clearly worse in new pairs than in seen ones."""
 
     model: str
     control: bool
@@ -122,6 +144,7 @@ class Diagnosis:
     not_encoded: list[str]
     breaks: Entry | None
     shortcut: Entry | None
+    failing: list[Entry]
     example: Example | None
     interactions_tested: bool
     interaction: Interaction | None
@@ -147,18 +170,16 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
         ),
     )
     entries, weakest = _entries(own("pairs")), own("weakest_pairs")
-    breaks = min(entries, key=lambda each: each.additive, default=None)
-    examples = (
-        [
-            Example(*row)
-            for row in weakest.loc[
-                (weakest["concept"] == breaks.concept) & (weakest["other"] == breaks.other),
-                ["label", "other_label", "recall"],
-            ].to_numpy()
-        ]
-        if breaks
-        else []
+    breaks, failing = (
+        next(iter(entries), None),
+        [entry for entry in entries if entry.fails_to_compose],
     )
+    named = {
+        (row["concept"], row["other"]): Example(*(row[field] for field in Example._fields))
+        for row in weakest.to_dict("records")
+        if row["named"]
+    }
+    with_logistic = [entry for entry in entries if np.isfinite(entry.logistic)]
     interactions = own("interactions")
     return Diagnosis(
         model,
@@ -166,8 +187,9 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
         hardest,
         weakest.loc[~weakest["encoded"].astype(bool), "concept"].tolist(),
         breaks,
-        min(entries, key=lambda each: each.logistic, default=None),
-        examples[0] if examples else None,
+        min(with_logistic, key=lambda entry: entry.logistic, default=None),
+        failing,
+        named.get((breaks.concept, breaks.other)) if breaks else None,
         len(interactions) > 0 and bool(interactions["p"].notna().any()),
         _interaction(interactions),
         _coverage(own("desiderata")),
@@ -175,11 +197,18 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
 
 
 def _entries(pairs: pd.DataFrame) -> list[Entry]:
-    additive, logistic = (
-        pairs[pairs["metric"] == metric] for metric in ("pair_transfer", "pair_transfer_logistic")
-    )
-    both = additive.merge(logistic, on=["concept", "other"])
-    return [Entry(*row) for row in both[["concept", "other", "value_x", "value_y"]].to_numpy()]
+    """From the lowest pair transfer to the highest."""
+    figures = pairs.set_index(["concept", "other", "metric"])[["value", "low"]].to_dict("index")
+
+    def entry(concept: str, other: str) -> Entry:
+        def figure(metric: str, column: str = "value") -> float:
+            return float(figures.get((concept, other, metric), {}).get(column, np.nan))
+
+        values = (figure(f"pair_transfer{kind}") for kind in ("", "_logistic", "_seen", "_gap"))
+        return Entry._make([concept, other, *values, figure("pair_transfer_gap", "low")])
+
+    tested = pairs.loc[pairs["metric"] == "pair_transfer", ["concept", "other"]].to_numpy()
+    return sorted((entry(*names) for names in tested), key=lambda entry: round(entry.additive, 6))
 
 
 def _interaction(table: pd.DataFrame) -> Interaction | None:

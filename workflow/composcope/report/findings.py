@@ -12,7 +12,8 @@ import pandas as pd
 
 from composcope.declarations.analyses import METRICS
 from composcope.declarations.probes import READOUT_LABELS
-from composcope.report.diagnosis import Diagnosis, Scores, diagnose
+from composcope.report.diagnosis import Diagnosis, Entry, Scores, diagnose
+from composcope.report.tables import number
 
 CARRIES_OVER = 0.9
 READABLE = 0.8
@@ -88,7 +89,7 @@ def joined(names: list[str], most: int = _NAMED) -> str:
 def _reading(best: Diagnosis, scores: Scores) -> Iterator[str]:
     weakest = best.hardest
     guessing = f"where guessing gets {weakest.guessing:.0%}"
-    figures = f"{weakest.concept}: {weakest.accuracy:.1%} right, {guessing}"
+    figures = f"{weakest.concept}: {weakest.accuracy:.1%} right by balanced accuracy, {guessing}"
     if weakest.above_chance >= READABLE:
         yield (
             f"Each concept can be read from {best.model} in held-out combinations. The weakest "
@@ -102,8 +103,8 @@ def _reading(best: Diagnosis, scores: Scores) -> Iterator[str]:
     if best.not_encoded:
         verb = "is" if len(best.not_encoded) == 1 else "are"
         yield (
-            f"In {best.model}, {joined(best.not_encoded)} {verb} not encoded: no main effect can "
-            "be told from noise."
+            f"In {best.model}, {joined(best.not_encoded)} {verb} not encoded: even on seen "
+            "pairs, the probe does no better than chance."
         )
 
 
@@ -195,41 +196,68 @@ def _controls(models: list[Diagnosis], scores: Scores) -> Iterator[str]:
 
 
 def _breaks(best: Diagnosis) -> Iterator[str]:
-    if (pair := best.breaks) is None or (shortcut := best.shortcut) is None:
+    if (pair := best.breaks) is None:
         return
-    model = best.model
+    model, shortcut = best.model, best.shortcut
     if pair.additive >= CARRIES_OVER:
         yield (
             f"In {model}, every concept that was tested carries over: none is under "
             f"{pair.additive:.2f}."
         )
-        if shortcut.logistic < min(CARRIES_OVER, shortcut.additive - _NOTABLE_LEAD):
+        yield from _example(best, "Still")
+        if shortcut and shortcut.logistic < min(CARRIES_OVER, shortcut.additive - _NOTABLE_LEAD):
             yield (
                 f"But the logistic probe scores only {shortcut.logistic:.2f} on "
                 f"{shortcut.concept} in new pairs with {shortcut.other}. The probe is at fault, "
                 "not the encoder: use the additive one."
             )
         return
-    where = (
+    yield (
         f"In {model}, {pair.concept} carries over worst, in new pairs with {pair.other}: "
-        f"{pair.additive:.2f} with the additive probe and {pair.logistic:.2f} with the logistic "
-        "one."
+        f"{number(pair.additive)} with the additive probe and {number(pair.logistic)} with the "
+        f"logistic one. {_cause(pair)}"
     )
-    if pair.logistic >= CARRIES_OVER:
-        blame = "The additive probe is at fault, not the encoder."
-    elif pair.logistic < pair.additive - _NOTABLE_LEAD:
-        blame = (
-            "Both fall short, so the encoder is at fault, and the logistic probe makes it worse."
-        )
-    else:
-        blame = "Both fall short, so the encoder is at fault."
-    yield f"{where} {blame}"
-    if example := best.example:
+    yield from _example(best, "For example")
+    if not pair.fails_to_compose and best.failing:
+        other = max(best.failing, key=lambda entry: entry.gap)
         yield (
-            f"For example, if training never shows {pair.concept} = {example.label} with "
-            f"{pair.other} = {example.other_label}, those images get the right {pair.concept} "
-            f"{example.recall:.0%} of the time."
+            f"But {other.concept} does fail to compose with {other.other}: it scores "
+            f"{number(other.seen)} on seen pairs and {number(other.additive)} on new ones."
         )
+
+
+def _example(best: Diagnosis, opening: str) -> Iterator[str]:
+    if (pair := best.breaks) and pair.fails_to_compose and (example := best.example):
+        yield (
+            f"{opening}, if training never shows {pair.concept} = {example.label} with "
+            f"{pair.other} = {example.other_label}, {example.right} such images get the right "
+            f"{pair.concept}, against {example.right_if_seen} if it does."
+        )
+
+
+def _cause(pair: Entry) -> str:
+    """Composition is blamed only for the gap between seen and new pairs."""
+    if pd.isna(pair.gap):
+        return (
+            "No seen pair has an image to spare for testing, so a concept that is hard to read "
+            "cannot be told from one that fails to compose."
+        )
+    seen = f"On seen pairs it scores {number(pair.seen)}"
+    if not pair.fails_to_compose:
+        if pair.seen < CARRIES_OVER:
+            return (
+                f"{seen}, which is not clearly better. So {pair.concept} is hard to read even on "
+                "seen pairs, and no failure to compose was found."
+            )
+        return f"{seen}, but with these images that gap is too small or too uncertain to count."
+    if pair.logistic >= CARRIES_OVER:
+        return f"{seen}. The additive probe is at fault, not the encoder."
+    blame = f"{seen}. Both probes fall short on new ones, so the encoder is at fault for that gap"
+    if pair.logistic < pair.additive - _NOTABLE_LEAD:
+        blame += ", and the logistic probe makes it worse"
+    if pair.seen < CARRIES_OVER:
+        blame += f". The rest is because {pair.concept} is hard to read even on seen pairs"
+    return f"{blame}."
 
 
 def _coverage(best: Diagnosis) -> Iterator[str]:

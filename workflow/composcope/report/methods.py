@@ -8,6 +8,13 @@ from composcope import __version__
 from composcope.declarations.probes import evaluation_label
 from composcope.report.findings import joined
 
+_SAMPLING = {
+    "rows_pair_transfer_logistic": "pair transfer with the logistic probe",
+    "rows_benchmark": "the readouts",
+    "rows_desiderata": "scoring the supports",
+    "rows_retrieval": "retrieval",
+}
+
 
 def methods_paragraph(tables: Mapping[str, pd.DataFrame]) -> str:
     return " ".join(_sentences(tables))
@@ -35,15 +42,23 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
         yield (
             "For pair transfer, a linear discriminant that takes the concepts to be independent "
             "was trained without some pairs of values and tested on them; its recall was scaled so "
-            "that 0 is chance and 1 is perfect."
+            "that 0 is chance and 1 is perfect. The same probe was also scored on new images of "
+            "the pairs that it was trained on."
         )
     if len(tables["pairs"]):
         yield (
             "Parallelism is the share of a concept's effect that does not depend on another "
             "concept's value, corrected for noise. Each concept got its lowest score over the "
-            "other concepts, and we report the mean over concepts, with 95% intervals from "
-            f"resampling {unit}."
+            "other concepts, and we report the mean over concepts, with 95% intervals over "
+            f"{unit} and over the choice of folds. These used all {data['images']:,} images."
         )
+    sampled = [
+        f"{int(main[column]):,} for {label}"
+        for column, label in _SAMPLING.items()
+        if 0 < main.get(column, 0) < data["images"]
+    ]
+    if sampled:
+        yield f"Some analyses used a sample of the images from every cell: {joined(sampled)}."
     splits = f"{main['folds']} folds" if main["folds"] > 1 else "one split"
     yield (
         "Accuracy, R² and cosines are adapted from Uselis, Dittadi and Oh (2026), with "

@@ -101,18 +101,17 @@ def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
 
 
 def _breaking_pair(tables: Mapping[str, pd.DataFrame], found: Findings) -> dict[str, Any] | None:
-    """Of the best model that breaks anywhere, controls aside; or else the best one's hardest."""
-    tested = [(each, each.breaks.additive) for each in found.models if each.breaks]
-    if not tested:
+    """Of the best model that breaks anywhere, controls aside; or else the best one's hardest.
+
+    There is none unless some cell is significantly worse when it is held out.
+    """
+    named = [(model, model.breaks) for model in found.models if model.breaks and model.example]
+    if not named:
         return None
-    chosen, score = min(tested, key=lambda each: (each[0].control, each[1] >= CARRIES_OVER))
-    examples, weakest = (
-        [row for row in _records(tables, name) if row["model"] == chosen.model]
-        for name in ("pair_examples", "weakest_pairs")
-    )
-    pair = next(row for row in weakest if row["concept"] == examples[0]["concept"])
+    chosen, entry = min(named, key=lambda both: (both[0].control, both[1].additive >= CARRIES_OVER))
+    examples = [row for row in _records(tables, "pair_examples") if row["model"] == chosen.model]
     images = [row for row in examples if row.get("png")]
-    return {**pair, "breaks": score < CARRIES_OVER, "images": images}
+    return {"model": chosen, "breaks": entry.additive < CARRIES_OVER, "images": images}
 
 
 def _records(tables: Mapping[str, pd.DataFrame], name: str) -> list[Any]:

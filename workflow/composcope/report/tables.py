@@ -4,14 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from composcope.declarations.analyses import HEADLINES, METRICS
+from composcope.declarations.analyses import BY_NAME, HEADLINES, METRICS
 from composcope.declarations.probes import READOUT_LABELS, evaluation_label
 from composcope.report import survey
 from composcope.results import main_rows
 
-_VERDICT = ("pair_transfer", "pair_transfer_logistic", "parallelism", "accuracy_balanced")
+_VERDICT = (*(metric.name for metric in BY_NAME["pairs"].metrics), "accuracy_balanced")
 _GEOMETRY = tuple(name for name in HEADLINES if name not in (*_VERDICT, "accuracy"))
 _MOST_COLUMNS = 7
 
@@ -89,18 +90,26 @@ def _of_metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
     overall = metrics[metrics["concept"] == ""]
     evaluation = evaluation_label(*metrics.iloc[0][["probe", "scoring"]])
 
-    accuracy = metrics[(metrics["metric"] == "accuracy") & (metrics["concept"] != "")]
-    down, across = "model", "concept"
-    if accuracy["concept"].nunique() > max(_MOST_COLUMNS, accuracy["model"].nunique()):
-        down, across = across, down
-    yield _table(
-        ("accuracy", "read", "Accuracy on each concept"),
-        f"Accuracy in combinations that the probe never saw ({evaluation}).",
-        accuracy if across == "concept" else accuracy.drop(columns="chance"),
-        (down,),
-        {name: Column(name) for name in accuracy[across].unique()},
-        across,
+    plain, balanced = (
+        metrics[(metrics["metric"] == name) & (metrics["concept"] != "")]
+        for name in ("accuracy", "accuracy_balanced")
     )
+    down, across = "model", "concept"
+    if plain["concept"].nunique() > max(_MOST_COLUMNS, plain["model"].nunique()):
+        down, across = across, down
+    kinds = [("accuracy", "Accuracy", plain)]
+    # The findings quote the balanced accuracy, which differs where combinations are unequal.
+    if not np.allclose(plain["value"], balanced["value"], atol=5e-4):
+        kinds.append(("balanced", "Balanced accuracy", balanced))
+    for name, title, rows in kinds:
+        yield _table(
+            (name, "read", f"{title} on each concept"),
+            f"{title} in combinations that the probe never saw ({evaluation}).",
+            rows if across == "concept" else rows.drop(columns="chance"),
+            (down,),
+            {name: Column(name) for name in rows[across].unique()},
+            across,
+        )
     yield _table(
         ("verdict", "transfer", "The models, ranked"),
         "Generalization to pairs of values that were never seen together. Higher is better.",

@@ -12,7 +12,7 @@ from composcope.files.atomic import changed_while_read
 from composcope.files.formats import read_json
 from composcope.files.labelled import open_embeddings
 from composcope.files.probes import read_trials
-from composcope.files.results import write_csv, write_results
+from composcope.files.results import read_results, write_csv, write_results
 from composcope.results import Results
 from composcope.stages.job import Job
 from composcope.stages.probes import open_sample
@@ -26,11 +26,12 @@ def run(job: Job, **settings: Any) -> None:
             results = load(analysis.run)(**settings)
             write_csv(folder / "table", results.tables[analysis.tables[0]])
         elif analysis.needs == "sample":
-            text = {}
             if job.paths("text"):
-                text["text_embeddings"] = read_json(job.path("text"))["embeddings"]
+                settings["text_embeddings"] = read_json(job.path("text"))["embeddings"]
+            if job.paths("verdict"):
+                settings["verdict"] = read_results(job.path("verdict"))
             with open_sample(job) as sample:
-                results = load(analysis.run)(sample, **settings, **text)
+                results = load(analysis.run)(sample, **settings)
         else:
             protocol, trials = read_trials(job.path("probes"))
             with open_sample(job, protocol.normalises) as sample:
@@ -39,7 +40,7 @@ def run(job: Job, **settings: Any) -> None:
             _add_images(job, results)
         write_results(folder / "output", results)
 
-    job.cached(build, ["embeddings", "probes", "text"])
+    job.cached(build, ["embeddings", "probes", "text", "verdict"])
 
 
 def _add_images(job: Job, results: Results) -> None:

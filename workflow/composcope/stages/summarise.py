@@ -3,14 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from composcope import assembly
 from composcope.declarations.settings import ModelFacts
 from composcope.files.formats import read_json
 from composcope.files.labelled import open_embeddings
 from composcope.files.results import read_results, write_csv, write_results
-from composcope.results import Results
+from composcope.results import Results, combine, note
 from composcope.stages.job import Job
 
 
@@ -31,8 +29,8 @@ def run(
         results = assembly.of_one_model(parts, evaluations[0], facts)
         wants_text = any(each["probe"] == "text" for each in evaluations)
         if wants_text and not prompts and model["layer"] is None:
-            note = "No zero-shot figures, for want of a trained text tower"
-            results.tables["notes"] = pd.DataFrame({"note": [note]})
+            reason = "No zero-shot figures, for want of a trained text tower"
+            results = combine([results, note(reason)])
         results = assembly.named(results, dataset, model)
         results.tables["models"]["module"] = embedding.get("module")
         write_results(folder / "output", results.about(f"{model['model']} on {dataset}"))

@@ -1,0 +1,136 @@
+"""The verdict cell by cell, and the cell that it names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from composcope.arrays import Floats, Integers
+from composcope.concepts.space import ConceptSpace
+from composcope.evaluation.sample import Sample
+from composcope.evaluation.transfer import Reading, cell_means
+from composcope.evaluation.uncertainty import half_width
+from composcope.results import Results, combine
+
+_CELLS = ["concept_value", "other_value", "n", "recall_seen", "recall_unseen", "low", "high"]
+_NAMES = ["concept", "label", "other", "other_label"]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One concept's recall in each cell, by codes, with the cell in training and without it.
+
+    `worst` is the cell whose fall from one to the other has the highest lower bound. It is `named`
+    only if that fall is significant, allowing for the number of cells. `rows` are its rows, from
+    the least to the most often right.
+    """
+
+    table: pd.DataFrame
+    worst: int
+    named: bool
+    rows: Integers
+
+    @classmethod
+    def of(cls, unseen: Reading, seen: Reading) -> "Cells":
+        cells, cell_of = unseen.table.cells, unseen.table.cell_of
+        recall, half = _intervals(unseen, unseen.right, 1)
+        tested = np.bincount(cell_of, ~np.isnan(unseen.right)).astype(int)
+        columns = [
+            *cells.T[[unseen.side, 1 - unseen.side]],
+            np.where(tested > 0, tested, np.bincount(cell_of)),
+            cell_means(seen.right, cell_of),
+            recall,
+            np.maximum(recall - half, 0),
+            np.minimum(recall + half, 1),
+        ]
+        table = pd.DataFrame(dict(zip(_CELLS, columns, strict=True)))
+        table["mistaken_for"] = _commonest_mistakes(unseen)
+
+        falls = seen.right - unseen.right
+        fall, fall_half = _intervals(unseen, falls, 1)
+        significant = fall > _intervals(unseen, falls, len(cells))[1]
+        merit = np.where(significant, fall - fall_half, np.nan)
+        worst = int(np.nanargmax((merit if significant.any() else -recall - half).round(9)))
+        rows = np.flatnonzero((cell_of == worst) & ~np.isnan(unseen.right))
+        rows = rows[np.argsort(unseen.right[rows], kind="stable")]
+        return cls(table, worst, bool(significant.any()), rows)
+
+
+def _intervals(reading: Reading, scores: Floats, comparisons: int) -> tuple[Floats, Floats]:
+    """Each cell's mean score, and the half-width of its interval."""
+    count, scored = len(reading.table.cells), ~np.isnan(scores)
+    means, cell_of = cell_means(scores, reading.table.cell_of), reading.table.cell_of[scored]
+    visits, visit_of = np.unique_inverse(reading.units[scored] * count + cell_of)
+    errors = (scores[scored] - means[cell_of]) / np.bincount(cell_of)[cell_of]
+    squares = np.bincount(visits % count, np.bincount(visit_of, errors) ** 2, count)
+    units = np.maximum(np.bincount(visits % count, minlength=count), 1)
+    freedom = np.maximum(units - 1, 1)
+    error = reading.inflation * np.sqrt(squares * units / freedom)
+    return means, half_width(error, freedom, 1 / units, comparisons)
+
+
+def _commonest_mistakes(reading: Reading) -> Integers:
+    """For each cell, a code; or −1 if no answer was wrong."""
+    table, size, mistakes = reading.table, reading.table.sizes[reading.side], []
+    for fold, answers in zip(reading.folds, reading.predicted, strict=True):
+        wrong = answers != reading.truth[fold.test]
+        mistakes.append(table.cell_of[fold.test][wrong] * size + answers[wrong])
+    distinct, counts = np.unique_counts(np.concatenate(mistakes))
+    cells, answers = np.divmod(distinct[np.argsort(-counts, kind="stable")], size)
+    cells, first = np.unique(cells, return_index=True)
+    result = np.full(len(table.cells), -1)
+    result[cells] = answers[first]
+    return result
+
+
+def cell_tables(
+    space: ConceptSpace,
+    canonical: Sample,
+    found: Mapping[tuple[int, int], Cells],
+    weakest: Mapping[tuple[int, int], float],
+    encoded: Sequence[bool],
+) -> Results:
+    """`weakest` has each concept's pair with the lowest pair transfer, and that figure. The values
+    are listed in their order in `space`, and `found` has the `canonical` sample's codes."""
+    names, values = space.names, canonical.space.values
+
+    def labelled(pair: tuple[int, int], row: int) -> list[str]:
+        return [text for i in pair for text in (names[i], values[i][canonical.codes[row, i]])]
+
+    parts = [
+        Results({"cells": pd.DataFrame(columns=["concept", "other", *_CELLS, "mistaken_for"])})
+    ]
+    for (i, j), cells in sorted(found.items()):
+        table = cells.table.copy()
+        for column, concept in (("concept_value", i), ("other_value", j), ("mistaken_for", i)):
+            texts = pd.Categorical([*values[concept], ""], [*space.values[concept], ""])
+            table[column] = texts[table[column].to_numpy()]
+        table = table.sort_values(_CELLS[:2], ignore_index=True)
+        table = table.astype(dict.fromkeys([*_CELLS[:2], "mistaken_for"], str))
+        parts.append(Results({"cells": table}).labelled(concept=names[i], other=names[j]))
+
+    records = []
+    for pair, value in sorted(weakest.items()):
+        cells = found[pair]
+        row, cell = int(cells.rows[0]), cells.table.iloc[cells.worst]
+        figures = cell["recall_unseen"], encoded[pair[0]], row, int(cell["n"]), cell["recall_seen"]
+        records.append((*labelled(pair, row), *figures, cells.named, value))
+    columns = ["recall", "encoded", "row", "n", "recall_seen", "named", "pair_transfer"]
+    examples = []
+    if weakest:
+        pair = min(sorted(weakest), key=lambda pair: round(weakest[pair], 6))
+        rows, order = found[pair].rows, canonical.order
+        alike = canonical.codes[order][:, pair] == canonical.codes[rows[0], pair]
+        for role, candidates in (
+            ("trained", order[alike[:, 0] & ~alike[:, 1]]),
+            ("trained", order[alike[:, 1] & ~alike[:, 0]]),
+            ("held out", rows[:2]),
+        ):
+            shown = np.unique([*candidates[:1], *candidates[-1:]]).tolist()
+            examples += [(role, *labelled(pair, row), row) for row in shown]
+    tables = {
+        "weakest_pairs": pd.DataFrame(records, columns=[*_NAMES, *columns]),
+        "pair_examples": pd.DataFrame(examples, columns=["role", *_NAMES, "row"]),
+    }
+    return combine([*parts, Results(tables)])
