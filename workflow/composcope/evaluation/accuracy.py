@@ -21,6 +21,9 @@ from composcope.results import Results
 Hits = dict[tuple[str, str], tuple[Floats, Floats]]
 """For each metric and concept: each tested row's score, and its weight."""
 
+# Each row is tested by one probe only, so training adds more variance than to pair transfer.
+_ONE_PARTITION = 2.7
+
 
 def measure_accuracy(
     sample: Sample, trials: Sequence[Trial], circular: Mapping[str, float] | None = None
@@ -38,7 +41,8 @@ def measure_accuracy(
             real.append((rows, hits))
             sizes = sample.space.sizes
             leverages.append(leverage(sample.combinations, sizes, sample.combination_of, fold))
-    folds, inflation = count_folds(splits), training_inflation(float(np.mean(leverages)))
+    folds = count_folds(splits)
+    inflation = training_inflation(float(np.mean(leverages)), _ONE_PARTITION)
     resampled = _estimates(sample, real, inflation) if folds > 1 else None
     tables = metric_results(splits, scores, resampled).tables
     tables["evaluations"] = pd.DataFrame({"folds": [folds], "rows": sample.count})

@@ -25,7 +25,7 @@ from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Key, estimate_results
 from composcope.evaluation.training import DECISIONS_ONLY, additive_predictions, train
 from composcope.evaluation.transfer import Reading, in_trained_cells
-from composcope.evaluation.uncertainty import Estimate, mean_of, training_inflation
+from composcope.evaluation.uncertainty import Estimate, lowest_of, mean_of, training_inflation
 from composcope.geometry.additive import AdditiveFit
 from composcope.geometry.orthogonality import cosine_between_halves
 from composcope.geometry.parallelism import TwoWay, damping
@@ -70,7 +70,7 @@ def measure_pairs(sample: Sample, seed: int, quick: bool = False) -> Results:
         )
     if not quick:
         lowest = scores.lowest["pair_transfer"].values()
-        weakest = {entry.pair: entry.estimate.value for entry in lowest}
+        weakest = {entry.pair: entry.estimate.value for entry, *_ in lowest}
         if len(pairs) > MOST_PAIRS_FOR_LOGISTIC:
             pairs = sorted({(min(pair), max(pair)) for pair in weakest})
         for entries in in_parallel(study.logistic, pairs, "Logistic", study.bytes_for_a_pair):
@@ -133,7 +133,7 @@ class _Study:
         )
         for side, ordered in enumerate([pair, (pair[1], pair[0])]):
             seen = self._seen_reading(table, side)
-            if has_seen := not np.isnan(seen.right).all():
+            if not np.isnan(seen.right).all():
                 found.append(Entry("pair_transfer_seen", ordered, seen.kappa(), seen.chance()))
             if unseen:
                 reading = unseen[side]
@@ -141,7 +141,7 @@ class _Study:
                 found.append(
                     Entry("pair_transfer", ordered, reading.kappa(), reading.chance(), cells)
                 )
-                if has_seen and not self._quick:
+                if not (self._quick or np.isnan(seen.right + reading.right).all()):
                     found.append(Entry("pair_transfer_gap", ordered, reading.gap_below(seen)))
         return found
 
@@ -198,12 +198,12 @@ class _Study:
 
 class _Scores:
     """Collects the entries. An estimate has a number for every row, so it keeps only each concept's
-    lowest."""
+    two lowest."""
 
     def __init__(self, sample: Sample) -> None:
         self._space = sample.space
         self._rows: dict[str, dict[Pair, tuple[float, ...]]] = defaultdict(dict)
-        self.lowest: dict[str, dict[int, Entry]] = {metric: {} for metric in _METRICS}
+        self.lowest: dict[str, dict[int, list[Entry]]] = {metric: {} for metric in _METRICS}
         self.cells: dict[Pair, Cells] = {}
 
     def add(self, entries: list[Entry]) -> None:
@@ -218,17 +218,17 @@ class _Scores:
             self._rows[entry.metric][entry.pair] = estimate.row(bounds, comparisons)
             if entry.cells:
                 self.cells[entry.pair] = entry.cells
-            # Of equal entries the first is kept, whatever their round-off.
+            # Of equal entries the first comes first, whatever their round-off.
             lowest = self.lowest.get(entry.metric, {})
-            if concept not in lowest or estimate.value < lowest[concept].estimate.value - 1e-6:
-                lowest[concept] = entry
+            both = [*lowest.get(concept, []), entry]
+            lowest[concept] = sorted(both, key=lambda entry: round(entry.estimate.value, 6))[:2]
 
     def results(self) -> Results:
         """A concept's score is its lowest entry, floored at 0. The overall score is their mean."""
         names = self._space.names
         estimates: dict[Key, tuple[Estimate, float]] = {}
         for metric, lowest in self.lowest.items():
-            scores = {names[concept]: _floored(entry) for concept, entry in lowest.items()}
+            scores = {names[concept]: _floored(entries) for concept, entries in lowest.items()}
             chances = [chance for _, chance in scores.values()]
             overall = mean_of([estimate for estimate, _ in scores.values()])
             estimates[metric, ""] = overall, float(np.mean(chances)) if chances else np.nan
@@ -244,8 +244,8 @@ class _Scores:
         return combine([estimate_results(estimates), Results({"pairs": table})])
 
 
-def _floored(entry: Entry) -> tuple[Estimate, float]:
-    estimate = entry.estimate
+def _floored(entries: list[Entry]) -> tuple[Estimate, float]:
+    estimate = lowest_of([entry.estimate for entry in entries])
     if estimate.value + estimate.half_width() < 0:
         estimate = estimate.widened(0)
-    return replace(estimate, value=max(estimate.value, 0.0)), max(entry.chance, 0.0)
+    return replace(estimate, value=max(estimate.value, 0.0)), max(entries[0].chance, 0.0)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtr, stdtrit
 
 from composcope.arrays import Floats, Integers
 
@@ -28,13 +28,14 @@ def half_width(error: Any, freedom: Any, resolution: Any = 0, comparisons: int =
     return np.maximum(quantile * error, resolution * np.log(comparisons / 0.05))
 
 
-def training_inflation(leverage: float = 1) -> float:
+def training_inflation(leverage: float = 1, variance: float = 2) -> float:
     """By how much a cross-validated score's standard error exceeds that of its test rows alone.
 
     A row moves the score when it is tested, and again through the probes that it trains. Only the
-    first is observed. The second is as large, or larger where few cells predict the tested ones.
+    first is observed. In simulation the second about doubles the `variance`, and adds more where
+    few cells predict the tested ones.
     """
-    return float(np.sqrt(2 * max(leverage, 1)))
+    return float(np.sqrt(variance * max(leverage, 1)))
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,16 @@ def _units_in(strata: Integers, units: Integers) -> Integers:
     """How many different units each stratum has."""
     count = int(strata.max()) + 1
     return np.bincount(np.unique(units.astype(np.int64) * count + strata) % count)
+
+
+def lowest_of(estimates: Sequence[Estimate]) -> Estimate:
+    """Of one or two estimates, lowest first. Where they are close, new data could make either the
+    lower one, and their minimum varies less than each does."""
+    first, second = estimates[0], estimates[-1]
+    if not (error := np.linalg.norm(first.deviations - second.deviations)):
+        return first
+    stays = float(ndtr((second.value - first.value) / error))
+    return replace(first, deviations=stays * first.deviations + (1 - stays) * second.deviations)
 
 
 def mean_of(estimates: Sequence[Estimate]) -> Estimate:

@@ -104,6 +104,9 @@ class TwoWay:
         noise, (rest_deviations, *main_deviations) = self._errors([rest, *mains])
         mean_square = float(np.vdot(rest, rest)) / freedom
         interaction = max(mean_square - noise / freedom, 0.0)
+        # To first order, the part of `rest` that is itself noise gets twice its true variance.
+        noise_share = 1 - interaction / mean_square if mean_square else 0
+        of_rest = rest_deviations * np.sqrt(1 - noise_share / 2) / freedom
 
         results = []
         for main, deviations, index, known in zip(
@@ -111,7 +114,6 @@ class TwoWay:
         ):
             main_freedom, spare = self._rank - (index.max() + 1), count - (index.max() + 1)
             effect = (float(np.vdot(main, main)) - main_freedom * mean_square) / spare
-            of_rest = rest_deviations / freedom
             of_effect = (deviations - main_freedom * of_rest) / spare
             if effect <= (negligible if known else 2 * np.linalg.norm(of_effect)):
                 results.append((0.0, 0 * deviations))
