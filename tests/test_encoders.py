@@ -1,6 +1,7 @@
 """Each backend against its library's own documented usage."""
 
 import json
+import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
@@ -14,7 +15,7 @@ import transformers
 from PIL import Image
 
 from composcope.datasets.sprites import draw
-from composcope.encoders import devices
+from composcope.encoders import devices, running
 from composcope.encoders.contract import FINAL, Options
 from composcope.encoders.running import encode_rows, locate_weights, open_encoder
 from composcope.probes.text import unit_rows
@@ -314,3 +315,42 @@ def test_batches_prepared_ahead_in_threads_keep_their_order(tiny_clip):
         expected = run(encoder)[FINAL]
         encoder.device_name = "a GPU"
         assert np.array_equal(run(encoder)[FINAL], expected)
+
+
+@pytest.mark.parametrize("resize", ["reference", "device"])
+def test_large_images_are_shrunk_as_they_are_decoded(tiny_clip, resize):
+    photograph, held, most = draw("red", "heart", 0.5, 0, 0.5, 0.5, 1000), weakref.WeakSet(), []
+
+    class Decoded(np.ndarray):
+        __hash__ = object.__hash__
+
+    def read(rows):
+        for row in rows:
+            held.add(
+                image := (photograph if row % 3 else photograph[::20, ::20]).copy().view(Decoded)
+            )
+            most.append(sum(image.nbytes for image in held))
+            yield image
+
+    with encoder_of(tiny_clip, resize=resize) as encoder:
+        together, alone = (encode_rows(encoder, read, range(12), size)[FINAL] for size in (12, 1))
+    assert max(most) < 3 * photograph.nbytes
+    assert error(together, alone) < 1e-4
+
+
+def test_the_feed_keeps_ahead_only_what_fits(monkeypatch):
+    begun, leads = [], []
+
+    class StandIn:
+        device_name = "a GPU"
+
+        def prepare(self, images):
+            begun.append(len(images))
+            return np.zeros((len(images), 100), np.uint8)
+
+    monkeypatch.setattr(running, "MOST_BYTES_AHEAD", 2000)
+    with running.feed(StandIn(), list, [range(10)] * 30, workers=8) as ready:
+        for done, result in enumerate(ready, 1):
+            result()
+            leads.append(len(begun) - done)
+    assert len(leads) == 30 and max(leads) <= 2

@@ -57,7 +57,9 @@ def prepared(tmp_path_factory):
 def contents(path):
     with open_archive(path) as archive:
         labels = archive.labels
-        return labels.space.decode(labels.codes), np.array(archive.images(range(len(labels.codes))))
+        return labels.space.decode(labels.codes), np.array(
+            [*archive.images(range(len(labels.codes)))]
+        )
 
 
 @pytest.mark.workflow

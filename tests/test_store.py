@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import h5py
@@ -11,6 +12,7 @@ from composcope.files import upkeep
 from composcope.files.atomic import write_json
 from composcope.files.labelled import open_embeddings
 from composcope.files.probes import read_trials
+from composcope.files.shard_writer import ShardWriter
 from composcope.files.shards import Shards
 from composcope.files.store import Store
 from composcope.signatures import Signature
@@ -90,3 +92,35 @@ def test_pruning_respects_other_directories_and_running_jobs(tmp_path, monkeypat
     assert entry.exists()
     assert cli.main(["store", "prune", "--yes", "--forget-missing"]) == 0
     assert not entry.exists()
+
+
+def test_shards_are_written_in_the_background_and_survive_a_failing_encoder(tmp_path):
+    store = Store(tmp_path)
+    planned = [(f"key{n}", [bytes([n, row]) for row in range(3)]) for n in range(4)]
+
+    def encode(fails_at):
+        encoded, writer = [], ShardWriter(store, {0: Shards(store, "model")}, "cpu")
+        with closing(writer.claims(planned)) as claims:
+            for number, shard in enumerate(claims):
+                if number == fails_at:
+                    raise ValueError("The encoder failed.")
+                if shard:
+                    shard.set_result({0: np.full((3, 2), number)})
+                    encoded.append(number)
+        return encoded
+
+    with pytest.raises(ValueError, match="encoder failed"):
+        encode(fails_at=2)
+    assert encode(fails_at=None) == [2, 3]
+    digests = [digest for _, shard in planned for digest in shard]
+    assert Shards(store, "model").read(digests)[:, 0].tolist() == np.repeat(range(4), 3).tolist()
+
+
+def test_a_shard_that_cannot_be_written_stops_the_encoder(tmp_path, monkeypatch):
+    shards, encoded = Shards(Store(tmp_path), "model"), []
+    monkeypatch.setattr(shards, "add", lambda *_: 1 / 0)
+    planned = [(f"key{n}", [bytes([n])]) for n in range(9)]
+    with pytest.raises(ZeroDivisionError):
+        for shard in ShardWriter(Store(tmp_path), {0: shards}, "cpu").claims(planned):
+            encoded.append(shard.set_result({0: np.zeros((1, 2))}))
+    assert len(encoded) == 2

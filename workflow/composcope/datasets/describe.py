@@ -90,7 +90,7 @@ def describe_archive(archive: Archive) -> Results:
 
 def thumbnail(archive: Archive, row: int) -> str:
     """An image, small, as base64 PNG."""
-    image = Image.fromarray(archive.images([row])[0])
+    image = Image.fromarray(next(archive.images([row])))
     buffer = io.BytesIO()
     ImageOps.pad(image, _THUMBNAIL, color="white").save(buffer, "PNG")
     return base64.b64encode(buffer.getvalue()).decode()

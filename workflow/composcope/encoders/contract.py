@@ -80,8 +80,9 @@ class Encoder(Protocol):
     device_name: str
     facts: Facts
 
-    def prepare(self, images: Sequence[Pixels]) -> Any:
-        """Make one batch ready. Several threads call this while earlier batches are encoded."""
+    def prepare(self, images: Iterable[Pixels]) -> Any:
+        """Make one batch ready, as an array or a list of them. Several threads call this while
+        earlier batches are encoded. Each image is decoded when it is reached, so shrink it then."""
 
     def encode(self, batches: Iterable[Any]) -> dict[int, Floats]:
         """The (N, d) float32 vectors of all batches, for `FINAL` and each layer asked for."""

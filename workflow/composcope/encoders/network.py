@@ -58,6 +58,8 @@ class NetworkEncoder(ABC):
             noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
             inputs = self.transform([Image.fromarray(noise)]).to(self.device)
             check_repeatable(self.forward(inputs), self.forward(inputs))
+        # Larger images would fill the memory on their way to the device.
+        self._most_bytes_sent = 16 * inputs.numel()
 
     @abstractmethod
     def transform(self, images: list[Image.Image]) -> torch.Tensor:
@@ -78,14 +80,19 @@ class NetworkEncoder(ABC):
     def encode_text(self, prompts: Sequence[str]) -> Floats:
         raise ValueError("This model has no text tower.")
 
-    def prepare(self, images: Sequence[Pixels]) -> torch.Tensor | list[torch.Tensor]:
-        if self._on_device is None:
-            batch = self.transform([Image.fromarray(image) for image in images])
-        elif len({image.shape for image in images}) == 1:
-            batch = torch.from_numpy(np.stack(images))
-        else:
-            return [torch.from_numpy(image.copy()) for image in images]
-        return batch.pin_memory() if self.device.type == "cuda" else batch
+    def prepare(self, images: Iterable[Pixels]) -> torch.Tensor | list[torch.Tensor]:
+        """Each image is either bytes for the device to resize, or the model's own input."""
+        ready = [
+            torch.from_numpy(np.require(image, requirements="W"))
+            if self._on_device and image.size <= self._most_bytes_sent
+            else self.transform([Image.fromarray(image)])[0]
+            for image in images
+        ]
+        if len({(image.shape, image.dtype) for image in ready}) > 1:
+            return ready
+        pinned = self.device.type == "cuda"
+        batch = torch.empty((len(ready), *ready[0].shape), dtype=ready[0].dtype, pin_memory=pinned)
+        return torch.stack(ready, out=batch)
 
     @torch.inference_mode()
     def encode(self, batches: Iterable[Any]) -> dict[int, Floats]:
@@ -107,12 +114,13 @@ class NetworkEncoder(ABC):
         return {layer: torch.cat(parts).cpu().numpy() for layer, parts in outputs.items()}
 
     def _encode_piece(self, piece: Any) -> dict[int, torch.Tensor]:
-        if self._on_device is None:
-            inputs = piece.to(self.device, non_blocking=self._non_blocking)
-        elif isinstance(piece, list):
-            inputs = torch.cat([self._on_device(image[None].to(self.device)) for image in piece])
-        else:
-            inputs = self._on_device(piece.to(self.device, non_blocking=self._non_blocking))
+        parts = [image[None] for image in piece] if isinstance(piece, list) else [piece]
+        moved = (part.to(self.device, non_blocking=self._non_blocking) for part in parts)
+        resized = [
+            self._on_device(part) if self._on_device and part.dtype == torch.uint8 else part
+            for part in moved
+        ]
+        inputs = torch.cat(resized) if len(resized) > 1 else resized[0]
         reduced = self._precision != "float32"
         with torch.autocast(
             self.device.type, getattr(torch, self._precision) if reduced else None, reduced

@@ -25,11 +25,11 @@ class PixelEncoder:
     def __init__(self, size: int) -> None:
         self._size, self.facts = (size, size), Facts()
 
-    def prepare(self, images: Sequence[Pixels]) -> Floats:
+    def prepare(self, images: Iterable[Pixels]) -> Floats:
         small = [
             Image.fromarray(image).resize(self._size, Image.Resampling.BOX) for image in images
         ]
-        return np.array(small, dtype=np.float32).reshape(len(images), -1) / 255
+        return np.array(small, dtype=np.float32).reshape(len(small), -1) / 255
 
     def encode(self, batches: Iterable[Floats]) -> dict[int, Floats]:
         return {FINAL: np.vstack(list(batches))}

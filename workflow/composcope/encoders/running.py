@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from types import ModuleType
@@ -18,7 +18,8 @@ from composcope.declarations.settings import ModelSettings
 from composcope.encoders.contract import Encoder, Options, Weights
 from composcope.files.images import Pixels
 
-Reader = Callable[[Sequence[int]], list[Pixels]]
+Reader = Callable[[Sequence[int]], Iterable[Pixels]]
+MOST_BYTES_AHEAD = 2**31
 
 
 def backend(name: str) -> ModuleType:
@@ -59,24 +60,43 @@ def batch_size_for(encoder: Encoder, wanted: int | str) -> int:
     return {"cpu": 16, "mps": 64}.get(encoder.device_name, 256)
 
 
+@dataclass(frozen=True)
+class _Decoding:
+    """Some rows' images. They are decoded as they are asked for, and not kept."""
+
+    read: Reader
+    rows: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[Pixels]:
+        return iter(self.read(self.rows))
+
+
 @contextmanager
 def feed(
     encoder: Encoder, read: Reader, batches: Iterable[Sequence[int]], workers: int
 ) -> Iterator[Iterator[Callable[[], Any]]]:
     """For each batch of rows, a function that returns it prepared. `workers` threads keep a few
-    ahead.
+    ahead, as many as fit in `MOST_BYTES_AHEAD`.
 
     On the CPU the model needs every core, and a thread beside it only slows it, so there is none.
     """
+    sizes: deque[int] = deque(maxlen=workers)
 
     def prepare(rows: Sequence[int]) -> Any:
-        return encoder.prepare(read(rows))
+        batch = encoder.prepare(_Decoding(read, rows))
+        sizes.append(sum(part.nbytes for part in (batch if isinstance(batch, list) else [batch])))
+        return batch
 
     def ahead(pool: ThreadPoolExecutor) -> Iterator[Callable[[], Any]]:
         pending: deque[Future[Any]] = deque()
         for rows in batches:
             pending.append(pool.submit(prepare, rows))
-            if len(pending) > workers:
+            # Until a batch has shown its size, only one more is begun.
+            room = MOST_BYTES_AHEAD // max(sizes.copy(), default=MOST_BYTES_AHEAD)
+            while len(pending) > min(workers, max(room, 1)):
                 yield pending.popleft().result
         yield from (future.result for future in pending)
 

@@ -144,17 +144,18 @@ class Archive:
     def _stored_file(self, row: int) -> Any:
         return self._bytes[self._offsets[row] : self._offsets[row + 1]]
 
-    def images(self, rows: Sequence[int]) -> list[Pixels]:
+    def images(self, rows: Sequence[int]) -> Iterator[Pixels]:
         """The (height, width, 3) images of ascending rows, each checked against its digest."""
         if self._pixels is not None:
-            runs = np.split(np.array(rows), np.flatnonzero(np.diff(rows) > _BLOCK) + 1)
-            images = [image for run in runs for image in self._stored_pixels(run)]
+            # Blocks of neighbouring rows are read at once.
+            runs = np.split(np.array(rows), np.flatnonzero(np.diff(np.array(rows) // _BLOCK)) + 1)
+            images = (image for run in runs for image in self._stored_pixels(run))
         else:
-            images = [decode(io.BytesIO(self._stored_file(row))) for row in rows]
+            images = (decode(io.BytesIO(self._stored_file(row))) for row in rows)
         for row, image in zip(rows, images, strict=True):
             if pixel_digest(image) != self.digests[row]:
                 raise ValueError(f"{self._file.filename} is damaged. Delete it and run again.")
-        return images
+            yield image
 
 
 @contextmanager

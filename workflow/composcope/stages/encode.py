@@ -5,7 +5,7 @@ import logging
 import os
 import platform
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 
 from tqdm import tqdm
@@ -24,6 +24,7 @@ from composcope.encoders.running import (
 from composcope.files.archive import Archive, open_archive
 from composcope.files.atomic import check_unchanged, statuses, write_json
 from composcope.files.digests import data_digest
+from composcope.files.shard_writer import ShardWriter
 from composcope.files.shards import Shards
 from composcope.libraries import versions
 from composcope.planning.code import CodeHashes
@@ -147,13 +148,18 @@ class _Part:
         """One feed serves all shards, so that a GPU does not wait at the start of each."""
         size = self._job.runtime["shard_size"]
         chunks = [self.own[start : start + size] for start in range(0, len(self.own), size)]
-        planned = [(chunk, digests) for chunk in chunks if (digests := self.missing(chunk))]
+        planned = [
+            (data_digest([self._key, [digest.hex() for digest in chunk]]), digests)
+            for chunk in chunks
+            if (digests := self.missing(chunk))
+        ]
         batches = [
             self._rows(digests[start : start + batch_size])
             for _, digests in planned
             for start in range(0, len(digests), batch_size)
         ]
         title = f"{self._job.subject} on {encoder.device_name}"
+        writer = ShardWriter(self._job.store, self._shards, encoder.device_name)
         with (
             feed(encoder, self._archive.images, batches, max(1, self._job.threads - 1)) as ready,
             tqdm(
@@ -164,21 +170,15 @@ class _Part:
                 mininterval=2,
                 disable=not batches,
             ) as bar,
+            closing(writer.claims(planned)) as claims,
         ):
-            for chunk, digests in planned:
-                own = islice(ready, -(-len(digests) // batch_size))
-                with self._job.store.writing(
-                    data_digest([self._key, [each.hex() for each in chunk]])
-                ):
-                    # Another run may have done this shard meanwhile.
-                    if not self.missing(digests):
-                        bar.update(len(digests) * bool([*own]))
-                        continue
-                    for layer, vectors in encode_batches(encoder, own, bar.update).items():
-                        if self._shards[layer].missing(digests):
-                            self._shards[layer].add(digests, vectors, encoder.device_name)
-                    bar.clear()
-                    logger.info("Encoded %d images", len(digests))
+            for (_, digests), shard in zip(planned, claims, strict=True):
+                of_shard = islice(ready, -(-len(digests) // batch_size))
+                # Another run may have done this shard meanwhile.
+                if shard is None:
+                    bar.update(len(digests) * bool([*of_shard]))
+                else:
+                    shard.set_result(encode_batches(encoder, of_shard, bar.update))
 
     def _rows(self, digests: Sequence[bytes]) -> list[int]:
         return [self._row_of[digest] for digest in digests]
