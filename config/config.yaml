@@ -13,7 +13,7 @@ run:
   # Benchmark readouts on unseen pairs, and save a ConceptModel for each model.
   repair: true
 
-evaluation: {folds: 5, shuffles: 5, seed: 0}
+evaluation: {folds: 5, shuffles: 5, seed: 0, train_share: 0.9}
 
 embedding:
   device: auto

@@ -7,7 +7,9 @@ run:
     - {probe: logistic, scoring: held_out}
     - {probe: adam, scoring: paper}
   experiments: [desiderata, interactions]
-embedding: {batch_size: 128, shard_size: 4096}
+# The published version of the paper trains on a tenth of the combinations.
+evaluation: {train_share: 0.1}
+embedding: {batch_size: 128, shard_size: 4096, resize: device}
 datasets:
   pug-animals: {sample: 2000}
   dsprites: {sample: 9000}

@@ -1,8 +1,9 @@
-# The survey of docs/survey.md: 26 sets of vectors on 1,296 photographs of SET cards.
-# About 50 minutes on 2 cores. The report sets any model that you add beside the published table.
+# The survey of docs/survey.md: 30 sets of vectors on 1,296 photographs of SET cards.
+# About an hour on 2 cores. The report sets any model that you add beside the published table.
 run:
   datasets: [cards]
-  models: [resnet18, resnet50, vit-b16, dinov2-s, siglip-b16, siglip2-b16, random-b32, pixels]
+  models:
+    [resnet18, resnet50, vit-b16, dinov2-s, clip-b32, siglip-b16, siglip2-b16, random-b32, pixels]
   evaluations:
     - {probe: logistic, scoring: held_out}
     - {probe: adam, scoring: paper}
@@ -13,6 +14,7 @@ models:
   resnet50: {layers: [2, 3, 4]}
   vit-b16: {layers: [3, 6, 9]}
   dinov2-s: {layers: [3, 6, 9]}
+  clip-b32: {layers: [3, 6, 9]}
   siglip-b16: {layers: [3, 6, 9]}
   siglip2-b16: {layers: [3, 6, 9]}
 datasets:

@@ -9,7 +9,10 @@ from scipy.stats import ortho_group
 
 import composcope
 from composcope import AuditWarning
+from composcope.concepts.space import encode_labels
 from composcope.evaluation import sample
+from composcope.evaluation.protocol import plan_splits
+from composcope.probes.trials import Protocol
 from planted import additive, grid, summed
 
 # The supports have their own tests, and take most of the time.
@@ -56,6 +59,21 @@ def test_paper_scoring_flatters_noise_and_its_chance_level_shows_it():
     )
     assert row["value"] > 0.4
     assert row["chance"] == pytest.approx(row["value"], abs=0.05)
+
+
+@pytest.mark.parametrize(("share", "trained"), [(0.9, 270), (0.1, 30), (0.001, 10)])
+def test_paper_scoring_trains_on_its_share_but_keeps_every_value(share, trained):
+    labels = grid(5, 6, 10)
+    data = sample.Sample(additive(labels), *encode_labels(labels))
+    (split,) = plan_splits(data, Protocol(scoring="paper", shuffles=0, train_share=share))
+    assert trained <= (~split.held_out).sum() <= max(trained, 19)
+    assert labels[~split.held_out].nunique().tolist() == [5, 6, 10]
+
+
+@pytest.mark.parametrize("share", [0, 1, 10, "0.1", np.nan])
+def test_a_bad_train_share_is_refused(share):
+    with pytest.raises(ValueError, match="train_share must lie between 0 and 1"):
+        audit(POINTS, LABELS, train_share=share)
 
 
 def test_planted_angles_and_ranks():

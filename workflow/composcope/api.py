@@ -117,6 +117,7 @@ def audit(
     shuffles: int = 5,
     seed: int = 0,
     *,
+    train_share: float = 0.9,
     text_embeddings: Mapping[str, Any] | None = None,
     groups: Any = None,
     split: Any = None,
@@ -147,6 +148,8 @@ def audit(
         Runs with permuted labels, which give the chance levels.
     seed : int
         Decides the splits, shuffles and supports.
+    train_share : float
+        Under `paper`, the share of the combinations to train on. The published paper uses 0.1.
     text_embeddings : mapping from each concept to a (values, d) array
         The prompts of the `text` probe, in the values' order: numbers by value, text in natural
         order, a categorical in its own. A mapping from value to vector does as well.
@@ -173,7 +176,7 @@ def audit(
     ValueError
         For input that cannot be audited. The message names the cause.
     """
-    protocol = Protocol(probe, scoring, folds, shuffles, seed)
+    protocol = Protocol(probe, scoring, folds, shuffles, seed, train_share)
     vectors, source = in_memory(embeddings, labels, groups=groups, split=split)
     given = pair_up(vectors, source, {"drop": lists_of_values(drop or {})})
     result = audit_inputs(given, protocol, text_embeddings, supports, experiments, repair, circular)

@@ -86,6 +86,12 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
     add("--probe", choices=list(PROBES), default="logistic")
     add("--scoring", choices=SCORINGS, default="held_out")
     add("--folds", type=int, default=5, help="default: 5")
+    add(
+        "--train-share",
+        type=float,
+        default=0.9,
+        help="of the combinations, under --scoring paper (default: 0.9)",
+    )
     add("--shuffles", type=int, default=5, help="runs that give the chance levels (default: 5)")
     add(
         "--text-embeddings",

@@ -19,6 +19,7 @@ use rule stage as probes with:
         folds=EVALUATION["folds"],
         shuffles=EVALUATION["shuffles"],
         seed=EVALUATION["seed"],
+        train_share=EVALUATION["train_share"],
 
 
 # The verdict: transfer to pairs of values never seen together, and parallelism.

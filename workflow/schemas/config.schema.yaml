@@ -31,6 +31,7 @@ properties:
       supports: {$ref: "#/$defs/supports"}
       folds: {type: integer, minimum: 2}
       shuffles: {type: integer, minimum: 0}
+      train_share: {type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
       seed: {$ref: "#/$defs/seed"}
   embedding:
     type: object

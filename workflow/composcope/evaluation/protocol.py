@@ -17,8 +17,6 @@ from composcope.parallel import in_parallel
 from composcope.probes.text import text_probe
 from composcope.probes.trials import Protocol, Trial
 
-PAPER_HELD_OUT_SHARE = 0.1
-
 
 def combinations_needed(space: ConceptSpace) -> int:
     """The fewest testable combinations that leave two folds twice the design's rank each."""
@@ -43,7 +41,7 @@ def plan_splits(sample: Sample, protocol: Protocol) -> list[Split]:
         )
     rng = np.random.default_rng([protocol.seed, 0])
     if protocol.scoring == "paper":
-        real = [single_split(combinations, PAPER_HELD_OUT_SHARE, rng)]
+        real = [single_split(combinations, round(1 - float(protocol.train_share), 12), rng)]
     else:
         most = geometry_folds(space, combinations)
         # With no geometry to measure, more folds only give the probes more to train on.

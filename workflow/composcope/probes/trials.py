@@ -1,7 +1,7 @@
 """What is stored of an evaluation: its protocol, and each split with its probe."""
 
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 
 from composcope.concepts.splits import Split
 from composcope.declarations.probes import PROBES, SCORINGS
@@ -16,6 +16,7 @@ class Protocol:
     folds: int = 5
     shuffles: int = 5
     seed: int = 0
+    train_share: float = 0.9
 
     def __post_init__(self) -> None:
         if self.probe not in PROBES:
@@ -26,6 +27,8 @@ class Protocol:
             value = getattr(self, name)
             if not isinstance(value, Integral) or int(value) < least:
                 raise ValueError(f"{name} must be a whole number from {least}, not {value!r}.")
+        if not (isinstance(self.train_share, Real) and 0 < self.train_share < 1):
+            raise ValueError(f"train_share must lie between 0 and 1, unlike {self.train_share!r}.")
 
     @property
     def normalises(self) -> bool:

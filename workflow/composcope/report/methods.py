@@ -64,6 +64,9 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
         "Accuracy, R² and cosines are adapted from Uselis, Dittadi and Oh (2026), with "
         f"{splits} of the combinations ({evaluation_label(main['probe'], main['scoring'])})."
     )
+    if "paper" in set(tables["evaluations"]["scoring"]):
+        share = float(settings["evaluation.train_share"])
+        yield f"Under in-sample scoring, the probes saw {100 * share:g}% of the combinations."
     if shuffles := int(settings["evaluation.shuffles"]):
         runs = "one run" if shuffles == 1 else f"{shuffles} runs"
         yield f"Their chance levels come from {runs} with permuted labels."

@@ -27,8 +27,10 @@ def open_sample(job: Job, normalise: bool = False) -> Iterator[Sample]:
         )
 
 
-def run(job: Job, probe: str, scoring: str, folds: int, shuffles: int, seed: int) -> None:
-    protocol = Protocol(probe, scoring, folds, shuffles, seed)
+def run(
+    job: Job, probe: str, scoring: str, folds: int, shuffles: int, seed: int, train_share: float
+) -> None:
+    protocol = Protocol(probe, scoring, folds, shuffles, seed, train_share)
 
     def build(folder: Path) -> None:
         text = read_json(job.path("text"))["embeddings"] if protocol.probe == "text" else None
