@@ -16,9 +16,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from composcope import ConceptModel
 from composcope.commands.reading import labels_of, opened
 from composcope.concepts.groups import halves
-from composcope.concepts.roles import group_codes
 from composcope.evaluation.pairs import measure_pairs
-from composcope.evaluation.sample import Sample
 from composcope.probes.logistic import PENALTY
 from composcope.readouts.baselines import crm
 from composcope.readouts.benchmark import measure_benchmark
@@ -96,11 +94,13 @@ if __name__ == "__main__":
     selection = {key: value for key in ("labels", "groups") if (value := getattr(arguments, key))}
     for path in arguments.embeddings:
         with opened(path, None, labels_of([path], selection), selection) as given:
-            points, groups = np.asarray(given.matrix[:], float), group_codes(given.roles)
-        points_sample = Sample(points, given.space, given.codes, groups=groups)
+            points_sample, groups = given.sample, given.sample.groups
+            points = points_sample.take(np.arange(points_sample.count))
         rng = np.random.default_rng(arguments.seed)
         units = np.arange(len(points)) if groups is None else groups
-        half_of = halves(units, np.column_stack([given.codes, points_sample.combination_of]), rng)
+        half_of = halves(
+            units, np.column_stack([points_sample.codes, points_sample.combination_of]), rng
+        )
         print(path, unseen_pairs(points_sample, arguments.seed).round(3), sep="\n")
         centred = points - points.mean(axis=0)
         print(

@@ -22,7 +22,7 @@ from workflows import Project
 def chosen(settings, files=()):
     """The labels, the roles and each image's first pixel."""
     source = read_source(settings, files)
-    table = select(source, settings)
+    table = select(source, settings).table
     rows = table.index.to_numpy()
     data = (each if isinstance(each, bytes) else each.read_bytes() for each in source.images(rows))
     pixels = np.array([decode(io.BytesIO(each))[0, 0] for each in data])

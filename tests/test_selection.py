@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from composcope.datasets.sampling import balanced_sample, sample_groups
-from composcope.datasets.selection import select
+from composcope.datasets.selection import select as _select
 from composcope.datasets.source import Source, numbered
 from planted import grid
 
@@ -13,6 +13,10 @@ LABELS = pd.DataFrame(
     {"n": [*map(str, range(12))], "kind": ["007", "1.0", "NA"] * 4, "z": [*"ab"] * 6}
 )
 TABLE = Source(LABELS, numbered, None)
+
+
+def select(source, settings):
+    return _select(source, settings).table
 
 
 def test_keep_drop_and_thin():

@@ -8,6 +8,7 @@ from composcope.concepts.checks import label_warnings
 from composcope.concepts.space import encode_labels
 from composcope.datasets.table import read_images, read_labels
 from composcope.files.tables import read_table
+from composcope.inputs import check_labels
 
 CLEAN = "file,colour,size\na/1.png,None,0.5\na/2.png,NA,10\nb/é.png,007,2\nb/4.png,café,0.5\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace("0.5", "0,5")
@@ -40,6 +41,7 @@ VARIANTS = {
     "a row that groups the columns": f"source,labels,labels\n{CLEAN}".encode(),
     "R": as_file(lambda table, file: table.to_csv(file, sep="\t", index_label=False)),
     "JSON Lines": as_file(lambda table, file: table.to_json(file, orient="records", lines=True)),
+    "JSON": as_file(lambda table, file: table.to_json(file, orient="records", indent=2)),
     "index column": as_file(lambda table, file: table.to_csv(file)),
     "parquet": as_file(lambda table, file: table.to_parquet(file)),
     "xlsx": as_file(lambda table, file: table.to_excel(file, startrow=2, index=False)),
@@ -72,7 +74,6 @@ def test_headers_match_in_any_case(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (CLEAN.replace("NA,", ",").replace("size\n", "size\n\n"), "'colour' is empty in row 4"),
         (SEMICOLONS.replace("0,5", "1,250"), "may mark decimals or thousands"),
         (CLEAN.replace("NA,", "dark, red,"), "row 3 has 4 cells"),
         (CLEAN.replace("NA,", '"NA,'), "quotes"),
@@ -88,6 +89,12 @@ def test_headers_match_in_any_case(tmp_path):
 def test_doubt_is_an_error_that_names_the_cause(tmp_path, text, cause):
     with pytest.raises(ValueError, match=cause):
         read(tmp_path, text.encode(), concepts=["colour", "size"])
+
+
+def test_a_blank_is_named_by_its_row_in_the_file(tmp_path):
+    source = labels_of(tmp_path, CLEAN.replace("NA,", ",").replace("size\n", "size\n\n").encode())
+    with pytest.raises(ValueError, match=r"'colour' has no label in row 4 of .*`missing`"):
+        check_labels(source, {})
 
 
 def test_a_missing_table(tmp_path):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 __all__ = ["Audit", "AuditWarning", "ConceptModel", "audit", "headline"]
 __version__ = "0.2.0"
 # `embed` needs torch, so `from composcope import *` leaves it out.
-_MODULES = {"ConceptModel": "model", "embed": "encoders.own_module"}
+_MODULES = {"AuditWarning": "messages", "ConceptModel": "model", "embed": "encoders.own_module"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,6 @@
 """`audit`: every metric for embeddings in memory, by the same functions as the workflow's."""
 
 import inspect
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from os import PathLike
@@ -12,23 +11,21 @@ import pandas as pd
 from tqdm import tqdm
 
 from composcope import assembly
-from composcope.concepts.groups import group_warnings
-from composcope.concepts.quantities import quantities
-from composcope.concepts.roles import check_for_benchmark, group_codes, split_codes
 from composcope.concepts.supports import DEFAULT_SUPPORTS, make_rules
 from composcope.datasets.describe import describe_labels
+from composcope.datasets.in_memory import in_memory
 from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, Analysis, chosen
 from composcope.declarations.entries import load
-from composcope.declarations.settings import ModelFacts, Support
-from composcope.evaluation.pairs import measure_pairs
+from composcope.declarations.settings import DatasetSettings, ModelFacts, Support
+from composcope.evaluation.pairs import collapsed_results, measure_pairs
 from composcope.evaluation.protocol import run_trials
-from composcope.evaluation.running import Evaluation
-from composcope.evaluation.sample import Sample
-from composcope.inputs import Inputs, in_memory, lists_of_values, pair_up
-from composcope.messages import AuditWarning, unknown
+from composcope.evaluation.running import Evaluation, measure, sample_for
+from composcope.inputs import Inputs, check_inputs
+from composcope.messages import unknown, warn
+from composcope.probes.text import by_value
 from composcope.probes.trials import Protocol
 from composcope.report.findings import findings
-from composcope.results import Results, combine
+from composcope.results import Results
 
 
 class Audit:
@@ -126,6 +123,10 @@ def audit(
     supports: Sequence[Support] = DEFAULT_SUPPORTS,
     experiments: Sequence[str] = EXPERIMENTS_ON_DATA,
     drop: Mapping[str, Any] | None = None,
+    bin: Mapping[str, int | Sequence[float]] | None = None,
+    tags: Mapping[str, str] | None = None,
+    missing: str = "refuse",
+    targets: Sequence[str] | None = None,
 ) -> Audit:
     """Measure how nearly embeddings are sums of orthogonal, low-rank concept factors.
 
@@ -170,6 +171,13 @@ def audit(
         The optional analyses to run, among "desiderata", "interactions", "shapes" and "retrieval".
     drop : mapping from a concept to a list of values
         Rows with these labels are left out, as with {"colour": ["NA", None], "size": [-1]}.
+    bin : mapping from a column to a number of bins of equal counts, or to their edges
+    tags : mapping from a column to the separator between its tags
+        With {"wears": "|"}, "hat|scarf" gives the yes-or-no concepts wears:hat and wears:scarf.
+    missing : "refuse" or "skip"
+        With "skip", a blank label is not known, and its row counts for the other concepts.
+    targets : list
+        The concepts to score. The others are nuisances, across which these must be read.
 
     Raises
     ------
@@ -177,86 +185,112 @@ def audit(
         For input that cannot be audited. The message names the cause.
     """
     protocol = Protocol(probe, scoring, folds, shuffles, seed, train_share)
-    vectors, source = in_memory(embeddings, labels, groups=groups, split=split)
-    given = pair_up(vectors, source, {"drop": lists_of_values(drop or {})})
-    result = audit_inputs(given, protocol, text_embeddings, supports, experiments, repair, circular)
-    for warning in result.warnings:
-        warnings.warn(warning, AuditWarning, stacklevel=2)
+    vectors, source, settings = in_memory(
+        embeddings,
+        labels,
+        groups=groups,
+        split=split,
+        circular=circular,
+        drop=drop,
+        bin=bin,
+        tags=tags,
+        missing=missing,
+        targets=targets,
+    )
+    given = check_inputs(vectors, source, settings)
+    result = audit_inputs(given, settings, protocol, text_embeddings, supports, experiments, repair)
+    warn(result.warnings)
     return result
 
 
 def headline(
-    embeddings: Any, labels: Any, *, groups: Any = None, seed: int = 0
-) -> dict[str, float]:
+    embeddings: Any,
+    labels: Any,
+    *,
+    groups: Any = None,
+    seed: int = 0,
+    details: bool = False,
+    drop: Mapping[str, Any] | None = None,
+    bin: Mapping[str, int | Sequence[float]] | None = None,
+    tags: Mapping[str, str] | None = None,
+    missing: str = "refuse",
+    targets: Sequence[str] | None = None,
+) -> dict[str, Any]:
     """Only `pair_transfer` and `parallelism`, quickly enough for a training loop.
 
-    The arguments, and the two values, are those of `audit`.
+    The arguments, and the two values, are those of `audit`. But embeddings that have collapsed to
+    one vector get scores of 0 and a warning. With `details`, there are two DataFrames too:
+    "concepts" is like metrics.csv, and "pairs" is like tables/pairs.csv.
     """
-    given = pair_up(*in_memory(embeddings, labels, groups=groups), {})
-    sample = Sample(
-        given.matrix, given.space, given.codes, False, given.rows, group_codes(given.roles)
+    seed = Protocol(seed=seed).seed
+    vectors, source, settings = in_memory(
+        embeddings,
+        labels,
+        groups=groups,
+        drop=drop,
+        bin=bin,
+        tags=tags,
+        missing=missing,
+        targets=targets,
     )
-    results = measure_pairs(sample, Protocol(seed=seed).seed, quick=True)
-    overall = results.tables["metrics"].query("concept == ''").set_index("metric")["value"]
+    given, targets = check_inputs(vectors, source, settings, "headline"), settings.get("targets")
+    if given.sample is None:
+        results = collapsed_results(given.labels.space, targets)
+    else:
+        results = measure_pairs(given.sample, seed, targets, quick=True)
+    warn(given.warnings + results.warnings)
+    metrics = results.tables["metrics"].query("metric != 'pair_transfer_logistic'")
+    overall = metrics[metrics["concept"] == ""].set_index("metric")["value"]
     scores = {metric: float(overall[metric]) for metric in ("pair_transfer", "parallelism")}
-    doubts = results.warnings
-    if sample.groups is not None:
-        doubts += group_warnings(sample.space, sample.codes, sample.groups)
-    for warning in given.label_warnings + given.matching_warnings + doubts:
-        warnings.warn(warning, AuditWarning, stacklevel=2)
-    return scores
+    concepts = metrics[metrics["concept"] != ""].reset_index(drop=True)
+    return scores | ({"concepts": concepts, "pairs": results.tables["pairs"]} if details else {})
 
 
 def audit_inputs(
     given: Inputs,
+    data: DatasetSettings,
     protocol: Protocol,
     text_embeddings: Mapping[str, Any] | None,
     supports: Sequence[Support],
     experiments: Sequence[str],
     repair: bool,
-    circular: Mapping[str, float] | None,
 ) -> Audit:
     for name in set(experiments) - set(EXPERIMENTS_ON_DATA):
         raise unknown("experiment", name, EXPERIMENTS_ON_DATA)
-    check_for_benchmark(given.roles)
-    quantities(given.space, circular)  # Refuses a bad period before the long work.
-    groups = group_codes(given.roles)
-    described = [
-        Results({}, given.label_warnings),
-        describe_labels(given.space, given.codes, groups),
-    ]
-    plain = Sample(
-        given.matrix, given.space, given.codes, False, given.rows, groups, split_codes(given.roles)
-    )
-    make_rules(supports, plain.space, plain.combinations)  # Refuses a bad one before the long work.
+    sample = given.sample
+    assert sample
+    if complete := sample.complete:  # Refuses a bad support before the long work.
+        make_rules(supports, complete.space, complete.combinations)
+    if text_embeddings is not None:
+        text_embeddings = by_value(text_embeddings, sample.space, sample.dimension)
+    described = describe_labels(sample.space, sample.codes, sample.groups)
     facts = {**given.facts, "evaluation": asdict(protocol)}
-    settings = asdict(protocol) | {"supports": supports, "circular": circular}
-
+    settings = asdict(protocol) | {"supports": supports, "circular": None, "targets": None, **data}
     inputs: dict[str, Any] = {"text_embeddings": text_embeddings}
 
     def settings_of(analysis: Analysis) -> dict[str, Any]:
         wanted = inspect.signature(load(analysis.run)).parameters
         return {name: value for name, value in (settings | inputs).items() if name in wanted}
 
-    sample = (
-        Sample(given.matrix, given.space, given.codes, True, given.rows, groups)
-        if protocol.normalises
-        else plain
-    )
     per_trial = chosen(("trials", "views"), [*experiments])
     analyses = per_trial + chosen(("sample",), [*experiments], repair)
-    parts = [Results({}, given.matching_warnings)]
+    parts = [Results({}, given.embedding_warnings)]
     with tqdm(None, "Audit", 1 + len(analyses), unit="step", delay=10, leave=False) as progress:
-        evaluation = Evaluation(sample, protocol, run_trials(sample, protocol, text_embeddings))
+        probed = sample_for(protocol, sample)
+        evaluation = Evaluation(probed, protocol, run_trials(probed, protocol, text_embeddings))
         for analysis in analyses:
             progress.set_postfix_str(analysis.name, refresh=False)
             progress.update()
             if analysis in per_trial:
                 parts.append(evaluation.measure(analysis, **settings_of(analysis)))
             else:
-                parts.append(load(analysis.run)(plain, **settings_of(analysis)))
+                parts.append(measure(analysis, sample, **settings_of(analysis)))
             if analysis.name == "pairs":
                 inputs["verdict"] = parts[-1]
 
     main = {"probe": protocol.probe, "scoring": protocol.scoring}
-    return Audit(combine(described), assembly.of_one_model(parts, main, facts), settings)
+    return Audit(
+        Results(described.tables, given.labels.warnings),
+        assembly.of_one_model(parts, main, facts),
+        settings,
+    )

@@ -34,7 +34,8 @@ def of_one_model(
         return Results(part.tables | Results(scores).labelled(**main).tables, part.warnings)
 
     results = combine(map(listed, parts))
-    evaluations = results.tables["evaluations"]
+    unevaluated = pd.DataFrame([{**main, "folds": 0, "rows": 0}])
+    evaluations = results.tables.setdefault("evaluations", unevaluated)
     evaluations["main"] = (evaluations[list(main)] == pd.Series(main)).all(axis=1)
     if (sampled := results.tables.pop("rows_used", None)) is not None:
         for analysis, count in sampled.to_numpy():

@@ -35,6 +35,16 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _bins(text: str) -> tuple[str, int | list[float]]:
+    name, _, bins = text.rpartition("=")
+    try:
+        if name:
+            return name, [*map(float, bins.split(","))] if "," in bins else int(bins)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} should look like age=4 or age=0,18,65,120")
+
+
 def _add_inputs(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--labels", type=_path, help="CSV, TSV, JSON Lines, Parquet or xlsx")
@@ -47,6 +57,23 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN=VALUE",
         help="leave out the rows with this label, which may be empty; may be repeated",
     )
+    add(
+        "--bin",
+        type=_bins,
+        action="append",
+        default=[],
+        metavar="COLUMN=BINS",
+        help="a number of bins, or their edges, as in age=4 or age=0,18,65,120; may be repeated",
+    )
+    add(
+        "--tags",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="COLUMN=SEPARATOR",
+        help="make a yes-or-no concept of each common tag, as in wears='|'; may be repeated",
+    )
+    add("--missing", choices=["refuse", "skip"], help="what to do at a blank (default: refuse)")
     add("--concepts", nargs="+", metavar="COLUMN", help="default: all but those that identify rows")
     add("--groups", metavar="COLUMN", help="the object, person or scene: no split divides one")
     add("--image-column", metavar="COLUMN", help="the column that names the images")
@@ -83,6 +110,13 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
         help="npy, npz, HDF5, safetensors, pt, CSV or Parquet; several are compared",
     )
     add("--out", type=_path, default=Path("audit"), help="the folder to write (default: audit)")
+    add(
+        "--targets",
+        nargs="+",
+        action="extend",
+        metavar="CONCEPT",
+        help="the concepts to score (default: all)",
+    )
     add("--probe", choices=list(PROBES), default="logistic")
     add("--scoring", choices=SCORINGS, default="held_out")
     add("--folds", type=int, default=5, help="default: 5")

@@ -1,115 +1,124 @@
-"""A user's embeddings and labels, joined row by row for an audit."""
+"""The one way in: what a user passes becomes checked embeddings, codes, groups and split.
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+`check_inputs` is `check_labels` and then `check_embeddings`. The workflow has no embeddings until
+it has encoded the images, so it calls the two halves in two stages.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 
 from composcope.arrays import Integers
-from composcope.concepts.identifiers import as_ids, default_concepts, identifies_rows
-from composcope.concepts.space import ConceptSpace, encode_column, encode_labels, label_frame
-from composcope.datasets.selection import roles_of, select
-from composcope.datasets.source import Source, numbered
+from composcope.concepts.checks import label_warnings
+from composcope.concepts.groups import group_warnings
+from composcope.concepts.quantities import quantities
+from composcope.concepts.roles import TEST, check_for_benchmark, group_codes, split_codes
+from composcope.concepts.space import ConceptSpace, encode_labels, refuse_blanks
+from composcope.datasets.selection import Selection, roles_of, select
+from composcope.datasets.source import Source
 from composcope.declarations.settings import DatasetSettings
-from composcope.matrices import Vectors, as_matrix, rows_view
-from composcope.messages import unknown
+from composcope.evaluation.sample import CollapsedEmbeddings, Sample
+from composcope.matrices import Vectors, rows_view
+
+Purpose = Literal["audit", "headline", "fit"]
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """Row i of `matrix` has the labels `codes[i]`, and is row `rows[i]` of the user's matrix."""
+class CheckedLabels:
+    """`codes[i]` are the labels of row `rows[i]` of the user's table."""
 
-    matrix: Any
     space: ConceptSpace
     codes: Integers
     rows: Integers
     roles: dict[str, list[str]]
-    facts: dict[str, str]
-    label_warnings: list[str]
-    matching_warnings: list[str]
+    selection: Selection
+    warnings: list[str]
 
 
-def pair_up(vectors: Vectors, source: Source, selection: DatasetSettings) -> Inputs:
-    table = select(source, selection)
-    space, codes = encode_labels(table)
-    chosen = table.index.to_numpy()
-    ids = {name: [column[row] for row in chosen] for name, column in source.ids.items()}
-    match = vectors.match(ids, chosen, len(source.labels), source.odd_rows)
+@dataclass(frozen=True)
+class Inputs:
+    """The `sample` is None only for `headline`, if the embeddings have collapsed."""
+
+    labels: CheckedLabels
+    sample: Sample | None
+    columns: list[str] | None
+    embedding_warnings: list[str]
+    facts: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.labels.warnings + self.embedding_warnings
+
+
+def check_inputs(
+    vectors: Vectors, source: Source, settings: DatasetSettings, purpose: Purpose = "audit"
+) -> Inputs:
+    labels = check_labels(source, settings, purpose)
+    rows, matched_by, warnings = match(vectors, source, labels.rows)
     # The labels follow the embeddings, which can then be read from disk in order.
-    order = np.argsort(match.rows)
-    facts = {"array": vectors.name, "rows_matched_by": match.by}
-    return Inputs(
-        rows_view(vectors.matrix, match.rows[order]),
-        space,
-        codes[order],
-        match.rows[order],
-        roles_of(source, selection, chosen[order]),
-        {key: text for key, text in facts.items() if text},
-        source.warnings,
-        vectors.warnings + match.warnings,
-    )
-
-
-def in_memory(embeddings: Any, labels: Any, **roles: Any) -> tuple[Vectors, Source]:
-    """Each of the `roles` is None, the name of a column of the labels, or one value per row."""
-    frame, columns = label_frame(labels), {}
-    for role, given in roles.items():
-        if given is not None:
-            columns[role] = _role_column(role, given, frame, labels)
-    frame = frame.drop(columns=[str(given) for given in roles.values() if np.isscalar(given)])
-    identifying = [str(name) for name, column in frame.items() if identifies_rows(column)]
-    concepts, note = default_concepts([*frame.columns], identifying)
-    vectors = Vectors(as_matrix(embeddings))
-    ids = {}
-    if isinstance(embeddings, pd.DataFrame):
-        own = embeddings.index
-        theirs = labels.index if isinstance(labels, pd.DataFrame) else frame.index
-        ids = {name: as_ids(frame[name]) for name in identifying if name != "Unnamed: 0"}
-        ids |= {} if _counts_rows(theirs) else {"index": as_ids(theirs)}
-        vectors = replace(vectors, ids={} if _counts_rows(own) else {"index": as_ids(own)})
-        if not (ids and vectors.ids) and not own.equals(theirs) and {*own} == {*theirs}:
-            warning = (
-                "The embeddings and the labels have the same row numbers in different orders. Rows "
-                "were matched by position. To match them by number, call .sort_index() on both."
-            )
-            vectors = replace(vectors, warnings=[warning])
-    return vectors, Source(frame[concepts], numbered, None, warnings=note, ids=ids, roles=columns)
-
-
-def _role_column(role: str, given: Any, frame: pd.DataFrame, labels: Any) -> list[str]:
-    if np.isscalar(given):
-        if str(given) not in frame:
-            raise ValueError(f"For {role}: {unknown('column', given, frame.columns)}")
-        given = frame[str(given)]
-    elif isinstance(given, pd.Series) and isinstance(labels, pd.DataFrame):
-        has_ids = labels.index.is_unique and not _counts_rows(given.index)
-        if has_ids and set(given.index) == set(labels.index):
-            given = given.loc[labels.index]
-    column = label_frame({role: given})[role]
-    if len(column) != len(frame):
-        raise ValueError(
-            f"{role} has {len(column):,} values, but the labels have {len(frame):,} rows."
+    order = np.argsort(rows)
+    roles = {role: [column[row] for row in order] for role, column in labels.roles.items()}
+    sample = None
+    try:
+        sample = check_embeddings(
+            rows_view(vectors.matrix, rows[order]),
+            labels.space,
+            labels.codes[order],
+            roles,
+            rows[order],
         )
-    values, codes = encode_column(role, column)
-    return [values[code] for code in codes]
+    except CollapsedEmbeddings as error:
+        if purpose != "headline":
+            raise
+        warnings.append(f"{error} They have collapsed, so every score is 0.")
+    facts = {"array": vectors.name, "rows_matched_by": matched_by}
+    return Inputs(labels, sample, vectors.columns, warnings, {k: v for k, v in facts.items() if v})
 
 
-def _counts_rows(index: Any) -> bool:
-    """Whether it is pandas' default index, which holds positions and no ids."""
-    return isinstance(index, pd.Index) and index.equals(pd.RangeIndex(len(index)))
+def check_labels(
+    source: Source, settings: DatasetSettings, purpose: Purpose = "audit"
+) -> CheckedLabels:
+    """For a `fit`, the test rows are left out before any of their labels is looked at."""
+    among = np.ones(len(source.labels), dtype=bool)
+    if purpose == "fit":
+        split = split_codes(roles_of(source, settings, np.arange(len(among)), blanks=True))
+        among = among if split is None else split != TEST
+    selection = select(source, settings, among)
+    rows, skips = selection.table.index.to_numpy(), allows_blanks(settings)
+    if not skips:
+        refuse_blanks(selection.table, source.where)
+    space, codes = encode_labels(selection.table, blanks=skips)
+    roles = roles_of(source, settings, rows)
+    if purpose != "fit":
+        check_for_benchmark(roles)
+    space.targets(settings.get("targets"))
+    quantities(space, settings.get("circular"))
+    warnings = source.warnings + selection.warnings
+    warnings += label_warnings(space, codes)
+    if (groups := group_codes(roles)) is not None:
+        warnings += group_warnings(space, codes, groups)
+    return CheckedLabels(space, codes, rows, roles, selection, warnings)
 
 
-def lists_of_values(given: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """Allow one value in place of a list."""
-    if not isinstance(given, Mapping):
-        raise ValueError(
-            f"drop maps concepts to values, as in {{'colour': ['NA']}}, unlike {given!r}."
-        )
-    return {
-        str(name): list(values)
-        if isinstance(values, Iterable) and not isinstance(values, str)
-        else [values]
-        for name, values in given.items()
-    }
+def check_embeddings(
+    matrix: Any,
+    space: ConceptSpace,
+    codes: Integers,
+    roles: dict[str, list[str]],
+    row_numbers: Integers | None = None,
+) -> Sample:
+    return Sample(matrix, space, codes, row_numbers, group_codes(roles), split_codes(roles))
+
+
+def match(vectors: Vectors, source: Source, rows: Integers) -> tuple[Integers, str, list[str]]:
+    """The embeddings of some rows of the labels, how they were found, and any doubts."""
+    ids = {name: [column[row] for row in rows] for name, column in source.ids.items()}
+    found = vectors.match(ids, rows, len(source.labels), source.odd_rows)
+    return found.rows, found.by, vectors.doubts() + found.warnings
+
+
+def allows_blanks(settings: DatasetSettings) -> bool:
+    if (missing := settings.get("missing", "refuse")) not in ("refuse", "skip"):
+        raise ValueError(f"`missing` must be 'skip' or 'refuse', not {missing!r}.")
+    return missing == "skip"

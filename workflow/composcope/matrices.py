@@ -18,6 +18,7 @@ class LazyMatrix:
 
     def __init__(self, shape: tuple[int, ...], dtype: Any, read: Callable[[slice], Any]) -> None:
         self.shape, self.dtype, self._read = shape, np.dtype(dtype), read
+        self.columns: list[str] | None = None
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -40,6 +41,13 @@ def as_matrix(embeddings: Any) -> Any:
             embeddings = np.asarray(embeddings)
         except ValueError:
             raise ValueError("The embeddings' rows have unequal lengths.") from None
+    if embeddings.dtype.name == "bfloat16":
+        embeddings = np.asarray(embeddings, np.float32)
+    if embeddings.dtype == np.dtype("V2"):
+        raise ValueError(
+            "The embeddings are raw pairs of bytes, which is how numpy.save writes bfloat16. "
+            "Convert them with .astype('float32') before saving."
+        )
     if embeddings.dtype.kind not in "fiub":
         raise ValueError(f"The embeddings must be real numbers, not {embeddings.dtype}.")
     shape = tuple(embeddings.shape)
@@ -81,12 +89,28 @@ def rows_view(matrix: Any, rows: Integers) -> Any:
 
 @dataclass(frozen=True)
 class Vectors:
-    """A matrix, with any ids of its rows. `name` says which array of a file it is."""
+    """A matrix, with any ids of its rows. `name` says which array of a file it is, and `columns`
+    are a table's names for its dimensions."""
 
     matrix: Any
     ids: Ids = field(default_factory=dict)
     name: str = ""
     warnings: list[str] = field(default_factory=list)
+    columns: list[str] | None = None
+
+    def doubts(self) -> list[str]:
+        if self.matrix.dtype.itemsize > 1 or self.matrix.dtype.kind == "b" or not len(self.matrix):
+            return self.warnings
+        # Packed bits fill the range of a byte evenly, where quantised numbers crowd in its middle.
+        some = np.asarray(self.matrix[:_BLOCK_ROWS]).astype(int)
+        eighths = np.bincount((some.ravel() - np.iinfo(self.matrix.dtype).min) // 32, minlength=8)
+        if min(eighths[0], eighths[-1]) < eighths.mean() / 3 or eighths.max() > 3 * eighths.mean():
+            return self.warnings
+        warning = (
+            "The embeddings look like packed bits, eight dimensions to a byte. If so, unpack them "
+            "with numpy.unpackbits (after adding 128, if they are signed)."
+        )
+        return [*self.warnings, warning]
 
     def match(self, ids: Ids, table_rows: Integers, table_length: int, hint: str = "") -> Match:
         """Find the embeddings of some rows of a label table: by their `ids`, or else by position.

@@ -1,11 +1,18 @@
 """Helpers for the text of errors and warnings."""
 
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class AuditWarning(UserWarning):
     """The audit ran, but something about the data limits what its figures mean."""
+
+
+def warn(texts: Iterable[str]) -> None:
+    """On behalf of a public function, so that the warnings point at its caller."""
+    for text in texts:
+        warnings.warn(text, AuditWarning, stacklevel=3)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

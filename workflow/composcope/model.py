@@ -1,30 +1,44 @@
 """`ConceptModel`: the factors of a set of embeddings, and a readout for unseen pairs of values."""
 
 import json
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
 from sklearn.base import BaseEstimator
+from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from composcope.arrays import Floats, Integers
 from composcope.concepts.design import concept_slices, one_hot
-from composcope.concepts.space import encode_column, label_frame
+from composcope.concepts.space import BLANK, encode_column, label_frame, refuse_blanks
+from composcope.concepts.spelling import meaning
+from composcope.datasets.in_memory import in_memory, in_order_of, vectors_of
+from composcope.datasets.selection import reselect
+from composcope.declarations.settings import DatasetSettings
 from composcope.files.atomic import replacing
-from composcope.inputs import in_memory, pair_up
-from composcope.matrices import as_matrix
-from composcope.messages import AuditWarning, listing, unknown
-from composcope.readouts.fitting import fit_inputs
+from composcope.inputs import Inputs, allows_blanks, check_inputs, match
+from composcope.matrices import Vectors, rows_view
+from composcope.messages import listing, unknown, warn
+from composcope.probes.trials import Protocol
+from composcope.readouts.fitting import fit_sample
 from composcope.readouts.parts import Parts
 
 _BLOCK_ROWS = 4096
+
+
+def fit_inputs(given: Inputs, settings: DatasetSettings, seed: int) -> tuple[Parts, list[str]]:
+    """A model's parts, with names and values as text; and all warnings."""
+    assert given.sample
+    parts, doubts = fit_sample(given.sample, Protocol(seed=seed).seed)
+    kept = {key: value for key, value in settings.items() if key in ("drop", "tags", "missing")}
+    kept["bin"] = given.labels.selection.edges
+    return replace(parts, columns=given.columns, settings=kept), given.warnings + doubts
 
 
 class ConceptModel(BaseEstimator):  # type: ignore[misc]
@@ -40,48 +54,102 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
     ----------
     factors_ : dict from each concept to a DataFrame with one row per value, centred
     mean_ : the (d,) mean of the full grid of combinations
+    feature_names_in_ : the embeddings' columns, if they had names. They may later come in any order
     """
+
+    # They are the data, which scikit-learn would otherwise take for metadata.
+    __metadata_request__fit = __metadata_request__score = dict.fromkeys(
+        ("embeddings", "labels"), UNUSED
+    )
+    __metadata_request__predict = dict.fromkeys(("embeddings",), UNUSED)
 
     def __init__(self, seed: int = 0) -> None:
         self.seed = seed
 
-    def fit(self, embeddings: Any, labels: Any, groups: Any = None, *, split: Any = None) -> Self:
+    def fit(
+        self,
+        embeddings: Any,
+        labels: Any,
+        groups: Any = None,
+        *,
+        split: Any = None,
+        drop: Mapping[str, Any] | None = None,
+        bin: Mapping[str, int | Sequence[float]] | None = None,
+        tags: Mapping[str, str] | None = None,
+        missing: str = "refuse",
+    ) -> Self:
         """The arguments are those of `audit`. With a `split`, only its training rows are fitted,
         its validation rows calibrate, and its test rows are never read."""
-        vectors, source = in_memory(embeddings, labels, groups=groups, split=split)
-        given = pair_up(vectors, source, {})
-        parts, doubts = fit_inputs(given.matrix, given.space, given.codes, given.roles, self.seed)
-        for doubt in given.label_warnings + given.matching_warnings + doubts:
-            warnings.warn(doubt, AuditWarning, stacklevel=2)
+        vectors, source, settings = in_memory(
+            embeddings,
+            labels,
+            groups=groups,
+            split=split,
+            drop=drop,
+            bin=bin,
+            tags=tags,
+            missing=missing,
+        )
+        given = check_inputs(vectors, source, settings, "fit")
+        parts, doubts = fit_inputs(given, settings, self.seed)
+        warn(doubts)
 
         # Give the names and values back as the caller has them, and not as text.
-        given_names = labels.keys() if hasattr(labels, "keys") else range(np.shape(labels)[-1])
-        as_given = {str(name): name for name in given_names}
-        values = []
+        given_names = labels.keys() if hasattr(labels, "keys") else range(len(parts.names))
+        as_given, values = {str(name): name for name in given_names}, []
         for name, texts in zip(parts.names, parts.values, strict=True):
-            spelt, codes = encode_column(name, source.labels[name])
-            originals = source.labels[name].iloc[np.unique(codes, return_index=True)[1]].tolist()
-            values.append([*map(dict(zip(spelt, originals, strict=True)).get, texts)])
+            distinct = given.labels.selection.table[name].dropna().drop_duplicates().tolist()
+            originals = {meaning(value): value for value in reversed(distinct)}
+            values.append([originals[meaning(text)] for text in texts])
         names = [as_given.get(name, name) for name in parts.names]
         return self._use(replace(parts, names=names, values=values))
 
     def predict(self, embeddings: Any) -> pd.DataFrame:
         """One row per embedding and one column per concept."""
-        codes = self._each_block(embeddings, self._fitted().readout.predict)
+        vectors = vectors_of(embeddings)
+        warn(vectors.doubts())
+        codes = self._each_block(vectors, self._fitted().readout.predict)
         columns = zip(self._parts.names, self._parts.values, codes.T, strict=True)
         table = pd.DataFrame(
-            {name: pd.Series(values).to_numpy()[own] for name, values, own in columns}
+            {name: pd.Series(values).to_numpy()[column] for name, values, column in columns}
         )
         return table.set_axis(embeddings.index) if isinstance(embeddings, pd.DataFrame) else table
 
-    def score(self, embeddings: Any, labels: Any) -> float:
-        """The share of the embeddings with every concept right."""
-        predicted, truth = self.predict(embeddings), label_frame(labels)
-        right = [
-            column.astype(str).to_numpy() == truth[str(name)].astype(str)
-            for name, column in predicted.items()
-        ]
-        return float(np.all(right, axis=0).mean())
+    def score(self, embeddings: Any, labels: Any, sample_weight: Any = None) -> float:
+        """The share of the embeddings with every concept right.
+
+        The labels are matched, dropped, binned and tagged as in `fit`. If that skipped blanks, each
+        row is judged by the labels that it has.
+        """
+        parts = self._fitted()
+        names, settings = [*map(str, parts.names)], cast(DatasetSettings, parts.settings)
+        # Columns that name the rows are needed to match them, and a few rows all look like that.
+        vectors, source, _ = in_memory(embeddings, labels, concepts=names, bin=settings.get("bin"))
+        table = reselect(replace(source, labels=label_frame(labels)), settings, names)
+        if not allows_blanks(settings):
+            refuse_blanks(table)
+        rows, _, doubts = match(vectors, source, table.index.to_numpy())
+        predicted = self._each_block(
+            replace(vectors, matrix=rows_view(vectors.matrix, rows)), parts.readout.predict
+        )
+        right, judged = np.ones(len(rows), dtype=bool), np.zeros(len(rows), dtype=bool)
+        for concept, name in enumerate(names):
+            values, codes = encode_column(name, table[name], blanks=True)
+            code_of = {meaning(value): code for code, value in enumerate(parts.values[concept])}
+            if new := [value for value in values if meaning(value) not in code_of]:
+                doubts.append(
+                    f"Training had no {listing(new)} of {name!r}, so those rows count as wrong."
+                )
+            truth = np.array([*(code_of.get(meaning(value), BLANK) for value in values), BLANK])
+            right &= (codes == BLANK) | (truth[codes] == predicted[:, concept])
+            judged |= codes != BLANK
+        warn(doubts)
+        weights = (
+            np.ones(len(source.labels)) if sample_weight is None else np.asarray(sample_weight)
+        )
+        if not judged.any():
+            raise ValueError("No row has a label to score.")
+        return float(np.average(right[judged], weights=weights[table.index][judged]))
 
     def compose(self, labels: Mapping[Any, Any] | pd.DataFrame) -> Floats:
         """The expected embedding of one combination, or of each row of a DataFrame.
@@ -99,28 +167,32 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
         Each change is one value for all the embeddings, or one value per embedding.
         """
-        codes = self._each_block(embeddings, self._fitted().readout.predict)
-        wanted = codes.copy()
+        vectors = vectors_of(embeddings)
+        warn(vectors.doubts())
+        codes = self._each_block(vectors, self._fitted().readout.predict)
+        wanted, index = (
+            codes.copy(),
+            embeddings.index if isinstance(embeddings, pd.DataFrame) else None,
+        )
         for name, given in changes.items():
             concept = self._concept(name)
             if np.ndim(given) and len(given) != len(codes):
                 raise ValueError(
                     f"{name!r} has {len(given):,} values for {len(codes):,} embeddings."
                 )
-            wanted[:, concept] = self._codes(concept, given)
+            wanted[:, concept] = self._codes(concept, in_order_of(index, given))
         steps = one_hot(wanted, self._parts.sizes) - one_hot(codes, self._parts.sizes)
-        return np.asarray(
-            self._each_block(embeddings, lambda block: block) + steps @ self._parts.factors
-        )
+        edited = self._each_block(vectors, lambda block: block) + steps @ self._parts.factors
+        return np.asarray(edited[:, np.argsort(self._column_order(vectors))])
 
     def erase(self, embeddings: Any, concept: Any) -> Floats:
         """The least change after which no linear probe can read this concept (LEACE)."""
-        parts = self._fitted()
-        own = concept_slices(parts.sizes)[self._concept(concept)]
-        points = self._each_block(embeddings, lambda block: block)
-        return np.asarray(
-            points - (points - parts.centre) @ parts.readers[own].T @ parts.writers[own]
-        )
+        parts, vectors = self._fitted(), vectors_of(embeddings)
+        warn(vectors.doubts())
+        head = concept_slices(parts.sizes)[self._concept(concept)]
+        points = self._each_block(vectors, lambda block: block)
+        erased = points - (points - parts.centre) @ parts.readers[head].T @ parts.writers[head]
+        return np.asarray(erased[:, np.argsort(self._column_order(vectors))])
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an HDF5 file. Values other than text, numbers and booleans come back as text."""
@@ -128,7 +200,8 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        return cls()._use(Parts.load(Path(path).expanduser()))
+        parts = Parts.load(Path(path).expanduser())
+        return cls(parts.seed)._use(parts)
 
     def export_heads(self, path: str | PathLike[str]) -> None:
         """Write `{concept}.weight` and `{concept}.bias` as safetensors, for `torch.nn.Linear`.
@@ -151,6 +224,9 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
     def _use(self, parts: Parts) -> Self:
         self._parts, self.mean_, self.n_features_in_ = parts, parts.mean, len(parts.mean)
+        self.__dict__.pop("feature_names_in_", None)
+        if parts.columns and not all(map(str.isdigit, parts.columns)):
+            self.feature_names_in_ = np.array(parts.columns, dtype=object)
         self.factors_ = {
             name: pd.DataFrame(self._factors(concept), pd.Index(parts.values[concept], name=name))
             for concept, name in enumerate(parts.names)
@@ -173,21 +249,35 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
     def _codes(self, concept: int, given: Any) -> Integers:
         """Of one value or several. A value may be given as it is or as its text."""
         values = self._parts.values[concept]
-        code_of = {key: code for code, value in enumerate(values) for key in (str(value), value)}
-        wanted = np.asarray(given, dtype=object)
-        codes = [code_of.get(each, code_of.get(str(each))) for each in wanted.ravel()]
+        code_of = {meaning(value): code for code, value in enumerate(values)}
+        wanted = np.asarray(given.tolist() if hasattr(given, "tolist") else given, dtype=object)
+        codes = [code_of.get(meaning(value)) for value in wanted.ravel()]
         if None in codes:
             kind = f"value of {self._parts.names[concept]!r}:"
             raise unknown(kind, wanted.ravel()[codes.index(None)], map(str, values))
         return np.array(codes, dtype=np.intp).reshape(wanted.shape)
 
-    def _each_block(self, embeddings: Any, work: Callable[[Floats], Any]) -> Any:
-        matrix = as_matrix(embeddings)
-        if matrix.shape[1] != self.n_features_in_:
+    def _column_order(self, vectors: Vectors) -> Integers:
+        """Where the given embeddings have each of the fitted dimensions."""
+        count, fitted, given = self.n_features_in_, self._parts.columns, vectors.columns
+        if vectors.matrix.shape[1] != count:
             raise ValueError(
-                f"The embeddings have {matrix.shape[1]} dimensions, but the model was fitted on "
-                f"{self.n_features_in_}."
+                f"The embeddings have {vectors.matrix.shape[1]} dimensions, but the model was "
+                f"fitted on {count}."
             )
+        positions = [*map(str, range(count))]
+        if fitted and given and fitted != given:
+            if sorted(fitted) == sorted(given) and len(set(given)) == count:
+                return np.asarray(pd.Index(given).get_indexer(pd.Index(fitted)))
+            if positions not in (fitted, given):
+                raise ValueError(
+                    f"The model was fitted on the columns {listing(fitted)}, but the embeddings "
+                    f"have {listing(given)}. Rename them, or pass a plain array in the same order."
+                )
+        return np.arange(count)
+
+    def _each_block(self, vectors: Vectors, work: Callable[[Floats], Any]) -> Any:
+        matrix, order = vectors.matrix, self._column_order(vectors)
         results = []
         for start in range(0, max(len(matrix), 1), _BLOCK_ROWS):
             block = np.asarray(matrix[start : start + _BLOCK_ROWS], dtype=np.float64)
@@ -196,5 +286,5 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
                     f"The embeddings hold NaN or infinity in row {listing(broken)} (counting from "
                     "0)."
                 )
-            results.append(work(block))
+            results.append(work(block[:, order]))
         return np.concatenate(results)

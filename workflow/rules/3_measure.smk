@@ -34,6 +34,7 @@ use rule stage as pairs with:
         "results/logs/pairs/{dataset}/{model}.log",
     threads: analysis_cores
     params:
+        targets=dataset_key("targets"),
         seed=EVALUATION["seed"],
 
 
@@ -49,6 +50,7 @@ use rule stage as accuracy with:
         "results/logs/accuracy/{dataset}/{model}/{evaluation}.log",
     params:
         circular=dataset_key("circular"),
+        targets=dataset_key("targets"),
 
 
 # The R² of the additive model.
@@ -61,6 +63,8 @@ use rule stage as factorization with:
         main="results/.state/measured/{dataset}/{model}/{evaluation}/factorization.json",
     log:
         "results/logs/factorization/{dataset}/{model}/{evaluation}.log",
+    params:
+        targets=dataset_key("targets"),
 
 
 # Cosines within and across concepts.

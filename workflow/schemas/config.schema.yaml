@@ -115,6 +115,9 @@ $defs:
           uniqueItems: true
           items: {type: number}
       thin: {type: object, additionalProperties: {type: integer, minimum: 2}}
+      tags: {type: object, additionalProperties: {$ref: "#/$defs/text"}}
+      missing: {enum: [refuse, skip]}
+      targets: {$ref: "#/$defs/names", minItems: 1}
       sample: {$ref: "#/$defs/count"}
       sample_groups: {type: integer, minimum: 2}
       seed: {$ref: "#/$defs/seed"}

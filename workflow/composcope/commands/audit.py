@@ -68,15 +68,15 @@ def _audit_file(
     supports = () if arguments.no_supports else DEFAULT_SUPPORTS
     with opened(path, arguments.key, source, selection) as given:
         given.facts.update(file=path.name, file_sha256=file_digest(path))
-        text = _text_embeddings(arguments.text_embeddings, given.space.names)
+        text = _text_embeddings(arguments.text_embeddings, given.labels.space.names)
         return audit_inputs(
             given,
+            selection,
             protocol,
             text,
             supports,
             EXPERIMENTS_ON_DATA,
             not arguments.no_repair,
-            dict(arguments.circular),
         )
 
 

@@ -1,6 +1,7 @@
 """`composcope predict`."""
 
 import sys
+import warnings
 from argparse import Namespace
 
 from composcope.commands.reading import refuse_existing
@@ -14,9 +15,12 @@ def main(arguments: Namespace) -> int:
     model = ConceptModel.load(arguments.model)
     with open_vectors(arguments.embeddings, arguments.key, [*map(str, model.factors_)]) as vectors:
         try:
-            table = model.predict(vectors.matrix)
+            with warnings.catch_warnings(record=True, action="always") as doubts:
+                table = model.predict(vectors)
         except ValueError as error:
             raise ValueError(f"{arguments.embeddings}: {error}") from error
+    for doubt in doubts:
+        print(f"Warning: {doubt.message}", file=sys.stderr)
     for name, ids in reversed(list(vectors.ids.items())):
         if name not in table:
             table.insert(0, name, list(ids))

@@ -11,13 +11,14 @@ from typing import cast
 import h5py
 
 from composcope.concepts.roles import ROLES
+from composcope.concepts.space import BLANK
 from composcope.datasets.source import Source, numbered
 from composcope.datasets.table import read_labels
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.atomic import check_unchanged, statuses
 from composcope.files.labelled import open_embeddings
 from composcope.files.vectors import open_vectors
-from composcope.inputs import Inputs, pair_up
+from composcope.inputs import Inputs, Purpose, check_inputs
 
 
 def selection_of(arguments: Namespace) -> DatasetSettings:
@@ -25,14 +26,18 @@ def selection_of(arguments: Namespace) -> DatasetSettings:
     drop = defaultdict(list)
     for name, value in arguments.drop:
         drop[name].append(value)
-    keys = ("labels", "concepts", "image_column", "encoding", *ROLES)
-    given = {key: getattr(arguments, key) for key in keys if getattr(arguments, key)}
+    keys = ("labels", "concepts", "image_column", "encoding", "missing", "targets", *ROLES)
+    given = {key: getattr(arguments, key) for key in keys if getattr(arguments, key, None)}
+    for key in ("bin", "tags", "circular"):
+        given[key] = dict(getattr(arguments, key, []))
+    if "targets" in given:
+        given["targets"] = [name for names in given["targets"] for name in names.split(",")]
     return cast(DatasetSettings, given | {"drop": drop})
 
 
 def labels_of(embeddings: Sequence[Path], selection: DatasetSettings) -> Source:
     if "labels" in selection:
-        return read_labels(selection, in_order=True)
+        return read_labels(selection)
     stored = []
     for path in embeddings:
         if not (path.is_file() and h5py.is_hdf5(path)):
@@ -43,12 +48,19 @@ def labels_of(embeddings: Sequence[Path], selection: DatasetSettings) -> Source:
             stored.append(file.labels)
     if len({labels.digest() for labels in stored}) > 1:
         raise ValueError("These files have different labels, so they cannot be compared.")
+    # Any blanks were accepted when the file was made.
+    if (stored[0].codes == BLANK).any():
+        selection.setdefault("missing", "skip")
     return Source(stored[0].space.decode(stored[0].codes), numbered, None, roles=stored[0].roles)
 
 
 @contextmanager
 def opened(
-    path: Path, key: str | None, source: Source, selection: DatasetSettings
+    path: Path,
+    key: str | None,
+    source: Source,
+    selection: DatasetSettings,
+    purpose: Purpose = "audit",
 ) -> Iterator[Inputs]:
     """The file's embeddings with their labels. An error within names both files."""
     before = statuses([path])
@@ -58,7 +70,7 @@ def opened(
                 f"{path}: read {vectors.name!r}, of shape {vectors.matrix.shape}.", file=sys.stderr
             )
         try:
-            yield pair_up(vectors, source, selection)
+            yield check_inputs(vectors, source, selection, purpose)
         except ValueError as error:
             files = f"{path} with {selection['labels']}" if "labels" in selection else path
             raise ValueError(f"{files}: {error}") from error

@@ -8,21 +8,69 @@ from itertools import permutations
 import numpy as np
 
 from composcope.arrays import Integers
-from composcope.concepts.design import completing_combinations, unidentified_concepts
-from composcope.concepts.space import ConceptSpace
+from composcope.concepts.design import (
+    completing_combinations,
+    distinct_combinations,
+    unidentified_concepts,
+)
+from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.concepts.spelling import values_that_look_unlabelled
+from composcope.concepts.splits import testable
 from composcope.messages import listing
 
 
-def label_warnings(space: ConceptSpace, combinations: Integers) -> list[str]:
-    """All warnings about the distinct (K, c) combinations."""
-    return [
-        *_lookalike_values(space),
-        *_unlabelled_values(space),
-        *_lone_values(space, combinations),
-        *_determined_concepts(space, combinations),
-        *_unidentified(space, combinations),
-    ]
+def label_warnings(space: ConceptSpace, codes: Integers) -> list[str]:
+    warnings = [*_lookalike_values(space), *_unlabelled_values(space), *_lists_of_tags(space)]
+    complete = complete_labels(space, codes)
+    if blanks := {
+        name: count
+        for name, count in zip(space.names, (codes == BLANK).sum(axis=0), strict=True)
+        if count
+    }:
+        counts = ", ".join(f"{count:,} of {name!r}" for name, count in blanks.items())
+        rest = "use those" if complete else "cannot run on so few"
+        warnings.append(
+            f"Some labels are blank ({counts}). The verdict uses each row for the pairs of "
+            f"concepts that it has. {(codes != BLANK).all(axis=1).sum():,} of {len(codes):,} rows "
+            f"have every label, and the analyses that need all concepts {rest}."
+        )
+    if complete:
+        space, combinations = complete[1], distinct_combinations(complete[2])[0]
+        for check in (_lone_values, _determined_concepts, _unidentified):
+            warnings += check(space, combinations)
+    return warnings
+
+
+def complete_labels(
+    space: ConceptSpace, codes: Integers
+) -> tuple[Integers, ConceptSpace, Integers] | None:
+    """The rows that have every label, with their own values and codes; or None if too few of them
+    are left to hold any out."""
+    rows = np.flatnonzero((codes != BLANK).all(axis=1))
+    if len(rows) == len(codes):
+        return rows, space, codes
+    if not len(rows):
+        return None
+    space, codes = space.restricted(codes[rows])
+    enough = min(space.sizes) > 1 and testable(distinct_combinations(codes)[0]).sum() > 1
+    return (rows, space, codes) if enough else None
+
+
+def _lists_of_tags(space: ConceptSpace) -> list[str]:
+    """A value such as `hat|scarf`, beside another that is made of some of the same parts."""
+    warnings = []
+    for name, values in zip(space.names, space.values, strict=True):
+        for separator in "|;,":
+            parts = {value: {*map(str.strip, value.split(separator))} for value in values}
+            lists = [value for value in values if len(parts[value]) > 1]
+            if found := next(
+                (a for a in lists for b in values if a != b and parts[b] <= parts[a]), None
+            ):
+                warnings.append(
+                    f"In {name!r}, {found!r} counts as one value. If it is a list, name the column "
+                    f"in `tags`, with the separator {separator!r}."
+                )
+    return warnings
 
 
 def _lookalike_values(space: ConceptSpace) -> list[str]:
@@ -44,7 +92,8 @@ def _lookalike_values(space: ConceptSpace) -> list[str]:
 def _unlabelled_values(space: ConceptSpace) -> list[str]:
     return [
         f"In {name!r}, {listing(found)} counts as a value like any other. If it means that the "
-        "image has no label, leave those rows out with `drop`."
+        "image has no label, "
+        "leave those rows out with `drop`, or make it blank and set `missing`."
         for name, values in zip(space.names, space.values, strict=True)
         if (found := values_that_look_unlabelled(values))
     ]

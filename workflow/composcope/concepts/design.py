@@ -34,17 +34,27 @@ def full_grid(sizes: Sequence[int]) -> Integers:
 
 
 def one_hot(codes: Integers, sizes: Sequence[int]) -> csr_array:
-    """The sparse (N, Σnᵢ) design of (N, c) codes."""
+    """The sparse (N, Σnᵢ) design of (N, c) codes.
+
+    A label that is not known, whose code is negative, has 1/nᵢ for each value: the mean factor.
+    """
     rows, concepts = codes.shape
-    columns = codes + np.cumsum([0, *sizes[:-1]])
+    known = codes >= 0
+    columns = codes * known + np.cumsum([0, *sizes[:-1]])
     starts = np.arange(rows + 1) * concepts
-    return csr_array((np.ones(codes.size), columns.ravel(), starts), shape=(rows, sum(sizes)))
+    design = csr_array((1.0 * known.ravel(), columns.ravel(), starts), shape=(rows, sum(sizes)))
+    if known.all():
+        return design
+    evenly = np.repeat(np.eye(concepts) / sizes, sizes, axis=1)
+    return csr_array(design + csr_array(1.0 * ~known) @ csr_array(evenly))
 
 
 def design_matrix(codes: Integers, sizes: Sequence[int]) -> Any:
     """`one_hot`, but as a dense array where products with that are faster."""
     if sum(sizes) > _DENSE_UP_TO * len(sizes) or len(codes) * sum(sizes) > _MOST_DENSE:
         return one_hot(codes, sizes)
+    if (codes < 0).any():
+        return one_hot(codes, sizes).toarray()
     design = np.zeros((len(codes), sum(sizes)))
     np.put_along_axis(design, codes + np.cumsum([0, *sizes[:-1]]), 1, axis=1)
     return design

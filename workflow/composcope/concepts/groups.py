@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from composcope.arrays import Integers
 from composcope.concepts.design import one_hot
-from composcope.concepts.space import ConceptSpace
+from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.messages import listing
 
 
@@ -45,7 +45,8 @@ def group_warnings(space: ConceptSpace, codes: Integers, groups: Integers) -> li
         )
     warnings = []
     for name, values, column in zip(space.names, space.values, codes.T, strict=True):
-        groups_each = (counts_by_group(groups, column[:, None]) > 0).sum(axis=0)
+        known = column != BLANK
+        groups_each = (counts_by_group(groups[known], column[known, None]) > 0).sum(axis=0)
         lone = [values[code] for code in np.flatnonzero(groups_each == 1)]
         if len(lone) == len(values):
             raise ValueError(

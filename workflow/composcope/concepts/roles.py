@@ -27,14 +27,16 @@ def split_codes(roles: Roles) -> Integers | None:
     if "split" not in roles:
         return None
     texts, index = np.unique(roles["split"], return_inverse=True)
-    if odd := [str(text) for text in texts if text.strip().casefold() not in _PARTS]:
+    if odd := [str(text) for text in texts if text and text.strip().casefold() not in _PARTS]:
         raise ValueError(f"`split` must say train, val or test (or 0, 1 or 2), not {listing(odd)}.")
-    codes = np.array([_PARTS[text.strip().casefold()] for text in texts])[index]
+    codes = np.array([_PARTS.get(text.strip().casefold(), TRAIN) for text in texts])[index]
     if not (codes == TRAIN).any():
         raise ValueError("`split` has no training rows.")
     if "groups" in roles:
         names = np.array(roles["groups"])
-        if divided := np.intersect1d(names[codes == TEST], names[codes != TEST]).tolist():
+        if divided := np.intersect1d(
+            names[codes == TEST], names[(codes != TEST) & (names != "")]
+        ).tolist():
             raise ValueError(
                 f"The groups {listing(divided)} have test rows and other rows too, so a readout "
                 "would be tested on groups that it has seen. Mend `split`, or leave `groups` out."

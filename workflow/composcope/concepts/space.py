@@ -1,7 +1,7 @@
 """Named concepts with ordered values, and labels as integer codes."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,12 @@ import pandas as pd
 from natsort import natsorted
 
 from composcope.arrays import Integers
+from composcope.concepts.design import renumbered
 from composcope.concepts.spelling import one_spelling_per_number
 from composcope.messages import listing, unknown
+
+BLANK = -1
+"""The code of a label that is not known."""
 
 MAX_VALUES = 1000
 MAX_VALUES_IN_ALL = 10_000
@@ -36,6 +40,26 @@ class ConceptSpace:
         if str(name) not in self.names:
             raise unknown("concept", name, self.names)
         return self.names.index(str(name))
+
+    def targets(self, names: Sequence[str] | None) -> list[int]:
+        """The concepts that the user cares about; by default all. A column of tags means each."""
+        if names is None:
+            return [*range(len(self.names))]
+        if not names:
+            raise ValueError("`targets` is empty. Name a concept, or leave it out.")
+        tags = [[tag for tag in self.names if tag.startswith(f"{name}:")] for name in names]
+        meant = (
+            found if found and name not in self.names else [name]
+            for name, found in zip(names, tags, strict=True)
+        )
+        return sorted({self.concept_index(name) for found in meant for name in found})
+
+    def restricted(self, codes: Integers) -> tuple["ConceptSpace", Integers]:
+        """With only the values that these codes have, none of which may be blank."""
+        present, renumbered_codes = renumbered(codes)
+        columns = zip(self.values, present, strict=True)
+        values = tuple(tuple(texts[code] for code in kept) for texts, kept in columns)
+        return ConceptSpace(self.names, values), renumbered_codes
 
     def describe(self, combination: Iterable[int]) -> str:
         """One row of codes as `colour=red, shape=heart`."""
@@ -63,41 +87,66 @@ def ordered_values(values: Iterable[str]) -> list[str]:
     return natsorted(texts)
 
 
-def encode_column(name: str, column: "pd.Series[Any]") -> tuple[tuple[str, ...], Integers]:
-    """A concept's values in order and each row's code. Categoricals keep their own order."""
+def _texts(name: str, column: "pd.Series[Any]") -> tuple[Integers, list[str], list[Any]]:
+    """Each row's index among the distinct labels, or `BLANK`; and those as text and as they are."""
     try:
         found, distinct = pd.factorize(column)
     except TypeError:
-        raise ValueError(f"Concept {name!r} must hold one plain value a row.") from None
-    texts = [value.decode() if isinstance(value, bytes) else str(value) for value in distinct]
-    blank = [code for code, text in enumerate(texts) if not text.strip()]
-    empty = column.index[(found < 0) | np.isin(found, blank)]
-    if len(empty):
         raise ValueError(
-            f"{name!r} has no label in row {listing(empty.tolist())} (counting from 0). "
-            "Label those rows, or `drop` them."
-        )
-    texts = one_spelling_per_number(texts, np.bincount(found).tolist())
+            f"Concept {name!r} must hold one plain value a row. For lists, name it in `tags`."
+        ) from None
+    texts = [value.decode() if isinstance(value, bytes) else str(value) for value in distinct]
+    kept = [index for index, text in enumerate(texts) if text.strip()]
+    new_index = np.full(len(texts) + 1, BLANK)
+    new_index[kept] = np.arange(len(kept))
+    return new_index[found], [texts[index] for index in kept], [distinct[index] for index in kept]
+
+
+def by_position(rows: list[int]) -> str:
+    return f"row {listing(rows)} (counting from 0)"
+
+
+def refuse_blanks(
+    table: pd.DataFrame,
+    where: Callable[[list[int]], str] = by_position,
+    advice: str = """Label those rows, `drop` them, or set `missing` to "skip".""",
+) -> None:
+    for name, column in table.items():
+        if len(empty := column.index[_texts(str(name), column)[0] == BLANK]):
+            raise ValueError(f"{name!r} has no label in {where(empty.tolist())}. {advice}")
+
+
+def encode_column(
+    name: str, column: "pd.Series[Any]", blanks: bool = False
+) -> tuple[tuple[str, ...], Integers]:
+    """A concept's values in order and each row's code. Categoricals keep their own order."""
+    found, texts, distinct = _texts(name, column)
+    if not blanks and (found == BLANK).any():
+        refuse_blanks(column.to_frame(name))
+    texts = one_spelling_per_number(texts, np.bincount(found[found != BLANK]).tolist())
     if isinstance(column.dtype, pd.CategoricalDtype):
-        positions = column.dtype.categories.get_indexer(pd.Index(list(distinct)))
+        positions = column.dtype.categories.get_indexer(pd.Index(distinct))
         values = list(dict.fromkeys(texts[index] for index in np.argsort(positions)))
     else:
         values = ordered_values(set(texts))
     code_of = {value: code for code, value in enumerate(values)}
-    return tuple(values), np.array([code_of[text] for text in texts], dtype=np.int32)[found]
+    codes = np.array([*(code_of[text] for text in texts), BLANK], dtype=np.int32)
+    return tuple(values), codes[found]
 
 
 def label_frame(labels: Any) -> pd.DataFrame:
     """A DataFrame, a mapping of columns, or an (N, c) array or tensor, as a DataFrame."""
     if hasattr(labels, "detach"):
         labels = labels.detach().cpu().numpy()
+    elif hasattr(labels, "to_pandas"):
+        labels = labels.to_pandas()
     if not isinstance(labels, pd.DataFrame | Mapping):
         if np.ndim(labels) != 2 and not getattr(getattr(labels, "dtype", None), "names", None):
             raise ValueError(
                 "labels must be a DataFrame, a mapping from concept names to columns, or an "
                 f"(images, concepts) array, not one of shape {np.shape(labels)}."
             )
-        labels = pd.DataFrame(labels if isinstance(labels, list) else np.asarray(labels))
+        labels = pd.DataFrame(labels if isinstance(labels, list) else np.asanyarray(labels))
     columns = [(str(name), _as_series(str(name), column)) for name, column in labels.items()]
     names = [name for name, _ in columns]
     if len(set(names)) < len(names) or not all(names):
@@ -108,7 +157,9 @@ def label_frame(labels: Any) -> pd.DataFrame:
     return pd.DataFrame({name: column.reset_index(drop=True) for name, column in columns})
 
 
-def encode_labels(labels: pd.DataFrame | Mapping[str, Any]) -> tuple[ConceptSpace, Integers]:
+def encode_labels(
+    labels: pd.DataFrame | Mapping[str, Any], blanks: bool = False
+) -> tuple[ConceptSpace, Integers]:
     """Turn c label columns into their concept space and (N, c) codes."""
     frame = labels if isinstance(labels, pd.DataFrame) else label_frame(labels)
     columns = [(str(name), column) for name, column in frame.items()]
@@ -119,12 +170,11 @@ def encode_labels(labels: pd.DataFrame | Mapping[str, Any]) -> tuple[ConceptSpac
         )
     if len(frame) < 4:
         raise ValueError(f"Too few images: {len(frame)}. The smallest usable grid, 2 × 2, has 4.")
-    encoded = [encode_column(name, column) for name, column in columns]
+    encoded = [encode_column(name, column, blanks) for name, column in columns]
     for name, (values, _) in zip(names, encoded, strict=True):
-        if len(values) == 1:
-            raise ValueError(
-                f"Concept {name!r} has only one value, {values[0]!r}. Leave it out of the concepts."
-            )
+        if len(values) < 2:
+            has = f"only one value, {values[0]!r}" if values else "no label in any row"
+            raise ValueError(f"Concept {name!r} has {has}. Leave it out of the concepts.")
         if len(values) > MAX_VALUES:
             raise ValueError(
                 f"Concept {name!r} has {len(values):,} values; the limit is {MAX_VALUES:,}. "
@@ -142,7 +192,8 @@ def encode_labels(labels: pd.DataFrame | Mapping[str, Any]) -> tuple[ConceptSpac
 def _as_series(name: str, column: Any) -> "pd.Series[Any]":
     if hasattr(column, "detach"):
         column = column.detach().cpu().numpy()
-    if np.ndim(column) != 1:
+    # A list may hold lists of tags, which have no common length.
+    if not isinstance(column, list) and np.ndim(column) != 1:
         raise ValueError(f"Concept {name!r} must be a column with one value a row.")
     series: pd.Series[Any] = pd.Series(column)
     return series

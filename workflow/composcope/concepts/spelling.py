@@ -1,6 +1,7 @@
 """What a label's text stands for: a number, or no label at all."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
@@ -34,6 +35,19 @@ def _number_meant(text: str) -> Decimal:
     if len(text) > _DIGITS_MEANT and abs(value) < 1e6 and float(np.float32(value)) == value:
         return Decimal(str(np.float32(value)))
     return Decimal(f"{value:.{_DIGITS_MEANT}g}")
+
+
+def meaning(label: object) -> object:
+    """Equal for all spellings of one label, such as 2, 2.0 and "2"."""
+    text = label.decode() if isinstance(label, bytes) else str(label)
+    return _number_meant(text) if _NUMBER.fullmatch(text) else unicodedata.normalize("NFC", text)
+
+
+def as_number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan
 
 
 def means_no_label(text: str) -> bool:

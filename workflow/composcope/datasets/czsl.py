@@ -2,7 +2,9 @@
 
 import io
 import pickle
+import re
 import zipfile
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -30,7 +32,7 @@ def read(settings: DatasetSettings) -> Source:
     metadata = find_in(Path(settings["path"]), f"metadata_{_SPLIT}.t7")
     root = metadata.parent
     lists = [find_in(root, f"{_SPLIT}/{part}_pairs.txt") for part in ("train", "val", "test")]
-    pairs = {tuple(line.split()) for path in lists for line in read_text(path).content.splitlines()}
+    pairs = {pair for path in lists for pair in _pairs(path)}
     records = [
         (each["image"], each["attr"], each["obj"], each["set"])
         for each in _records(metadata)
@@ -51,6 +53,15 @@ def read(settings: DatasetSettings) -> Source:
     names = [on_disk(folder) + slash + file for folder, slash, file in parts]
     source = with_split(image_files(table, images, names))
     return replace(source, watched=[metadata, images, *lists])
+
+
+def _pairs(path: Path) -> Iterator[tuple[str, ...]]:
+    for number, line in enumerate(read_text(path).content.splitlines(), start=1):
+        if len(words := re.findall(r'[^\s,;|"\x1a]+', line)) not in (0, 2):
+            raise ValueError(
+                f"{path}, line {number}, should be an attribute and an object: {line!r}."
+            )
+        yield tuple(words)
 
 
 def _records(path: Path) -> list[dict[str, Any]]:

@@ -10,16 +10,15 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 from composcope.arrays import Integers
-from composcope.concepts.checks import combinations_to_collect, label_warnings
+from composcope.concepts.checks import combinations_to_collect
 from composcope.concepts.design import (
     design_rank,
     distinct_combinations,
     full_rank,
 )
-from composcope.concepts.groups import group_warnings
 from composcope.concepts.pairs import PairTable
 from composcope.concepts.roles import group_codes
-from composcope.concepts.space import ConceptSpace
+from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.files.archive import Archive
 from composcope.files.digests import data_digest
 from composcope.results import Results, combine
@@ -29,49 +28,47 @@ _VALUES_SHOWN = 80
 
 
 def describe_labels(space: ConceptSpace, codes: Integers, groups: Integers | None) -> Results:
-    combinations, combination_of = distinct_combinations(codes)
-    images_each = np.bincount(combination_of)
+    """Combinations are counted over the rows that have every label."""
+    known = codes != BLANK
+    complete = codes[known.all(axis=1)]
+    combinations, images_each = complete, np.zeros(0, dtype=int)
+    if len(complete):
+        combinations, combination_of = distinct_combinations(complete)
+        images_each = np.bincount(combination_of)
     overview = {
         "images": len(codes),
+        "complete_images": len(complete),
         "concepts": len(space.names),
         "combinations": len(combinations),
         "grid": float(space.grid_size),
         "coverage": len(combinations) / space.grid_size,
-        "fewest_images": int(images_each.min()),
-        "most_images": int(images_each.max()),
-        "design_rank": design_rank(combinations, space.sizes),
+        "fewest_images": int(images_each.min(initial=len(complete))),
+        "most_images": int(images_each.max(initial=0)),
+        "design_rank": design_rank(combinations, space.sizes) if len(complete) else 0,
         "rank_needed": full_rank(space.sizes),
         "groups": 0 if groups is None else int(groups.max()) + 1,
     }
     counts = [
         (name, value, count)
         for name, values, column in zip(space.names, space.values, codes.T, strict=True)
-        for value, count in zip(values, np.bincount(column).tolist(), strict=True)
+        for value, count in zip(values, np.bincount(column[column != BLANK]).tolist(), strict=True)
     ]
+    to_collect = combinations_to_collect(combinations, space.sizes) if len(complete) else complete
+    associations = []
+    for i, j in itertools.combinations(range(len(space.names)), 2):
+        both = codes[:, [i, j]][known[:, i] & known[:, j]]
+        sizes = space.sizes[i], space.sizes[j]
+        value = PairTable.of(both, sizes, (0, 1)).association() if len(both) > 1 else np.nan
+        associations.append((space.names[i], space.names[j], value, len(both)))
     tables = {
         "datasets": pd.DataFrame([overview]),
-        "to_collect": pd.DataFrame(
-            {
-                "combination": [
-                    *map(space.describe, combinations_to_collect(combinations, space.sizes))
-                ]
-            }
-        ),
+        "to_collect": pd.DataFrame({"combination": [*map(space.describe, to_collect)]}),
         "counts": pd.DataFrame(counts, columns=["concept", "label", "images"]),
         "associations": pd.DataFrame(
-            [
-                (
-                    space.names[i],
-                    space.names[j],
-                    PairTable.of(codes, space.sizes, (i, j)).association(),
-                )
-                for i, j in itertools.combinations(range(len(space.names)), 2)
-            ],
-            columns=["concept", "other", "cramers_v"],
+            associations, columns=["concept", "other", "cramers_v", "images"]
         ),
     }
-    of_groups = [] if groups is None else group_warnings(space, codes, groups)
-    return Results(tables, label_warnings(space, combinations) + of_groups)
+    return Results(tables)
 
 
 def describe_archive(archive: Archive) -> Results:

@@ -1,87 +1,159 @@
-"""Choose a data set's rows and concepts: rename, keep, drop, bin, thin, then sample."""
+"""Choose a data set's rows and concepts: rename, keep, drop, bin, thin, tags, then sample."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Integers
+from composcope.arrays import Integers, Mask
+from composcope.concepts.derived import bin_edges, binned, tag_columns
 from composcope.concepts.roles import ROLES, group_codes
-from composcope.concepts.space import encode_column, encode_labels
-from composcope.concepts.spelling import means_no_label
+from composcope.concepts.space import BLANK, encode_column, encode_labels, refuse_blanks
+from composcope.concepts.spelling import as_number, meaning, means_no_label
 from composcope.datasets.sampling import balanced_sample, sample_groups
 from composcope.datasets.source import Source
 from composcope.declarations.settings import DatasetSettings
-from composcope.messages import unknown
+from composcope.messages import listing, unknown
+
+_STEPS = ("rename", "keep", "drop", "bin", "thin", "tags")
 
 
 def role_columns(settings: DatasetSettings) -> dict[str, str]:
     return {role: str(column) for role, column in settings.items() if role in ROLES and column}
 
 
-def roles_of(source: Source, settings: DatasetSettings, rows: Integers) -> dict[str, list[str]]:
-    """The chosen rows' groups and split."""
-    roles = {
-        role: [column[row] for row in rows]
-        for role, column in source.roles.items()
+def roles_of(
+    source: Source, settings: DatasetSettings, rows: Integers, blanks: bool = False
+) -> dict[str, list[str]]:
+    """The chosen rows' groups and split. If `blanks` are allowed, they are empty texts."""
+    columns = {
+        role: pd.Series(cells, name=role)
+        for role, cells in source.roles.items()
         if role not in settings
     }
-    for role, name in role_columns(settings).items():
-        values, codes = encode_column(name, source.labels[name].iloc[rows])
-        roles[role] = [values[code] for code in codes]
+    columns |= {role: source.labels[name] for role, name in role_columns(settings).items()}
+    roles = {}
+    for role, column in columns.items():
+        if not blanks:
+            refuse_blanks(column.iloc[rows].to_frame(), source.where, "Fill it in, or `drop` them.")
+        values, codes = encode_column(str(column.name), column.iloc[rows], blanks=True)
+        roles[role] = np.array([*values, ""], dtype=object)[codes].tolist()
     return roles
 
 
 def columns_used(settings: DatasetSettings) -> list[str]:
     """The columns that the settings mention, concepts first."""
-    steps: list[Any] = [settings.get(step) for step in ("rename", "keep", "drop", "bin", "thin")]
+    steps: list[Any] = [settings.get(step) for step in _STEPS]
+    tags = tuple(f"{name}:" for name in settings.get("tags", {}))
     named = [
-        *settings.get("concepts", []),
+        *(name for name in settings.get("concepts", []) if not name.startswith(tags)),
         *role_columns(settings).values(),
         *(name for step in steps for name in step or ()),
     ]
     return list(dict.fromkeys(named))
 
 
-def select(source: Source, settings: DatasetSettings) -> pd.DataFrame:
-    """The chosen rows of the concept columns. The index holds their row numbers."""
+@dataclass(frozen=True)
+class Selection:
+    """The chosen rows of the concepts, indexed by their row numbers; and the edges of the bins."""
+
+    table: pd.DataFrame
+    edges: dict[str, list[float]]
+    warnings: list[str]
+
+
+def select(source: Source, settings: DatasetSettings, among: Mask | None = None) -> Selection:
     table = source.labels
     for name in columns_used(settings):
         if name not in table:
             raise unknown("column", name, table.columns)
     for name, new_names in settings.get("rename", {}).items():
         table = table.assign(**{name: _renamed(name, table[name], new_names)})
-    chosen = np.ones(len(table), dtype=bool)
+    chosen = np.ones(len(table), dtype=bool) if among is None else among.copy()
     for name, wanted in settings.get("keep", {}).items():
-        chosen &= _is_among(name, table[name], wanted)
+        chosen &= is_among(name, table[name], wanted)
     for name, unwanted in settings.get("drop", {}).items():
-        chosen &= ~_is_among(name, table[name], unwanted)
+        chosen &= ~is_among(name, table[name], unwanted)
     table = table[chosen]
     if table.empty:
         raise ValueError("`keep` and `drop` leave no images.")
-    for name, bins in settings.get("bin", {}).items():
-        table = table.assign(**{name: _binned(name, table[name], bins)})
+    edges = {
+        name: bin_edges(name, table[name], bins) for name, bins in settings.get("bin", {}).items()
+    }
+    table = table.assign(**{name: binned(name, table[name], edges[name]) for name in edges})
     for name, steps in settings.get("thin", {}).items():
-        values, codes = encode_column(name, table[name])
+        values, codes = encode_column(name, table[name], blanks=True)
         if steps > len(values):
             raise ValueError(f"Cannot thin {name!r} to {steps} steps: it has {len(values)} values.")
-        table = table[np.isin(codes, np.linspace(0, len(values) - 1, steps).round())]
-    fixed = [name for name in columns_used(settings) if table[name].nunique() == 1]
-    concepts = settings.get("concepts") or [
-        name for name in table.columns if name not in (*fixed, *source.extras)
+        table = table[np.isin(codes, [BLANK, *np.linspace(0, len(values) - 1, steps).round()])]
+    table, warnings = _concepts(table, source, settings)
+    return Selection(_sampled(table, source, settings), edges, warnings)
+
+
+def reselect(source: Source, settings: DatasetSettings, names: list[str]) -> pd.DataFrame:
+    """New rows of the concepts `names`, made as they were before. `bin` must have the edges."""
+    table = source.labels
+    for name, unwanted in settings.get("drop", {}).items():
+        if name in table:
+            values, codes = encode_column(name, table[name], blanks=True)
+            meant = {*map(meaning, unwanted)}
+            dropped = [meaning(value) in meant for value in values]
+            blanks = any(means_no_label(str(value)) for value in unwanted)
+            table = table[~np.array([*dropped, blanks])[codes]]
+    for name, edges in settings.get("bin", {}).items():
+        if name in table and not isinstance(edges, int):
+            table = table.assign(**{name: binned(name, table[name], edges)})
+    for name, separator in settings.get("tags", {}).items():
+        if name in table:
+            table = table.assign(**tag_columns(name, table[name], separator, names)[0])
+    for name in names:
+        if name not in table:
+            raise unknown("column", name, table.columns)
+    return table[names]
+
+
+def _concepts(
+    table: pd.DataFrame, source: Source, settings: DatasetSettings
+) -> tuple[pd.DataFrame, list[str]]:
+    """Each column of tags gives way to its tags."""
+    tagged, warnings = {}, []
+    for name, separator in settings.get("tags", {}).items():
+        tagged[name], notes = tag_columns(name, table[name], separator)
+        warnings += notes
+        if taken := sorted(tagged[name].keys() & set(table.columns)):
+            raise ValueError(f"The tags {listing(taken)} have the names of columns. Rename those.")
+    mentioned = [name for name in columns_used(settings) if name not in tagged]
+    left_out = [name for name in mentioned if table[name].nunique() == 1]
+    left_out += [name for name in source.extras if name not in (*tagged, *settings.get("bin", {}))]
+    wanted = settings.get("concepts") or [name for name in table.columns if name not in left_out]
+    for columns in tagged.values():
+        table = table.assign(**columns)
+    names = [
+        concept
+        for name in wanted
+        if name not in role_columns(settings).values()
+        for concept in tagged.get(name, [name])
     ]
-    table = table[[name for name in concepts if name not in role_columns(settings).values()]]
+    for name in set(names) - set(table.columns):
+        raise unknown("tag", name, table.columns)
+    return table[[*dict.fromkeys(names)]], warnings
+
+
+def _sampled(table: pd.DataFrame, source: Source, settings: DatasetSettings) -> pd.DataFrame:
+    def codes() -> Integers:
+        found = encode_labels(table, blanks=True)[1]
+        return np.where(found == BLANK, found.max(axis=0) + 1, found)  # As one more value.
+
     rng = np.random.default_rng(settings.get("seed", 0))
     if "sample_groups" in settings:
         groups = group_codes(roles_of(source, settings, table.index.to_numpy()))
         if groups is None:
             raise ValueError("`sample_groups` needs `groups`. To sample images, use `sample`.")
-        codes = encode_labels(table)[1]
-        table = table.iloc[sample_groups(codes, groups, settings["sample_groups"], rng)]
+        table = table.iloc[sample_groups(codes(), groups, settings["sample_groups"], rng)]
     if "sample" in settings:
-        table = table.iloc[balanced_sample(encode_labels(table)[1], settings["sample"], rng)]
+        table = table.iloc[balanced_sample(codes(), settings["sample"], rng)]
     return table
 
 
@@ -90,59 +162,26 @@ def _renamed(name: str, column: "pd.Series[Any]", new_names: Mapping[str, object
     texts = column.astype(object).where(column.notna(), "").map(str)
     renamed = texts.copy()
     for old, new in new_names.items():
-        renamed[_is_among(name, column, [old])] = str(new)
+        renamed[is_among(name, column, [old])] = str(new)
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return renamed
     in_order = renamed.iloc[np.argsort(column.cat.codes.to_numpy(), kind="stable")].unique()
     return pd.Categorical(renamed, in_order, ordered=True)
 
 
-def _is_among(name: str, column: "pd.Series[Any]", wanted: Sequence[object]) -> Any:
-    blank = (column.isna() | (column == "")).to_numpy()
-    values, codes = encode_column(name, column[~blank])
+def is_among(name: str, column: "pd.Series[Any]", wanted: Sequence[object]) -> Any:
+    values, codes = encode_column(name, column, blanks=True)
+    blank = codes == BLANK
     result = np.zeros(len(column), dtype=bool)
     for item in wanted:
         # YAML reads 1.0 and 007 as numbers, which should still find the labels that they were.
         found = [code for code, value in enumerate(values) if value == str(item)]
-        number = _as_number(str(item))
-        found = found or [code for code, value in enumerate(values) if _as_number(value) == number]
+        number = as_number(str(item))
+        found = found or [code for code, value in enumerate(values) if as_number(value) == number]
         # pandas reads `NA` and its like as no value at all.
         finds_blanks = means_no_label(str(item)) and blank.any()
         if not found and not finds_blanks and str(item) not in ("", "None", "nan"):
             raise unknown(f"value of {name!r}:", item, values)
-        result[~blank] |= np.isin(codes, found)
+        result |= np.isin(codes, found)
         result[blank] |= finds_blanks
     return result
-
-
-def _as_number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan
-
-
-def _binned(
-    name: str, column: "pd.Series[Any]", bins: int | Sequence[float]
-) -> "pd.Categorical[str]":
-    """Bins of equal counts, or between the given edges. Each includes its lower edge."""
-    values, codes = encode_column(name, column)
-    numbers = np.array([_as_number(value) for value in values])
-    if not np.isfinite(numbers).all():
-        raise ValueError(
-            f"Cannot bin {name!r}: {values[np.isfinite(numbers).argmin()]!r} is no number."
-        )
-    if isinstance(bins, int):
-        edges = np.unique(np.quantile(numbers[codes], np.linspace(0, 1, bins + 1)))
-        if len(edges) <= bins:
-            raise ValueError(f"{name!r} has too many ties for {bins} equal bins. Give their edges.")
-    else:
-        edges = np.unique(bins)
-    if numbers.min() < edges[0] or numbers.max() > edges[-1]:
-        raise ValueError(
-            f"{name!r} runs from {numbers.min():g} to {numbers.max():g}, past its bins' edges."
-        )
-    digits = next(n for n in range(4, 18) if len({f"{edge:.{n}g}" for edge in edges}) == len(edges))
-    labels = [f"{low:.{digits}g} to {high:.{digits}g}" for low, high in pairwise(edges)]
-    places = np.searchsorted(edges[1:-1], numbers[codes], side="right")
-    return pd.Categorical.from_codes(places, pd.Index(labels), ordered=True)

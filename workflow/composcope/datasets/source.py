@@ -10,6 +10,7 @@ import pandas as pd
 
 from composcope.arrays import Integers
 from composcope.concepts.identifiers import Ids
+from composcope.concepts.space import by_position
 from composcope.files.finding import Finder
 from composcope.files.images import Pixels
 from composcope.messages import listing
@@ -24,7 +25,8 @@ class Source:
     `watched` are further paths whose change should have the source read again. Ready
     embeddings are matched by `ids`, and `odd_rows` is a hint for when their number differs.
     `roles` are the data set's own groups and split, which apply unless the settings say otherwise.
-    `extras` are columns that are concepts only if the settings name them.
+    `extras` are columns that are concepts only if the settings name them. `where` says where
+    the user finds some rows.
     """
 
     labels: pd.DataFrame
@@ -38,6 +40,7 @@ class Source:
     odd_rows: str = ""
     roles: dict[str, list[str]] = field(default_factory=dict)
     extras: tuple[str, ...] = ()
+    where: Callable[[list[int]], str] = by_position
 
 
 def image_files(labels: pd.DataFrame, root: Path, names: list[str]) -> Source:

@@ -7,8 +7,8 @@ import pandas as pd
 
 from composcope.datasets.source import Source, expect, find_in, image_files, with_split
 from composcope.declarations.settings import DatasetSettings
+from composcope.files.cells import read_sheets
 from composcope.files.tables import Table, read_table
-from composcope.files.text import read_text
 from composcope.messages import listing
 
 _PARTS = {"0": "train", "1": "val", "2": "test"}
@@ -38,8 +38,8 @@ def read_celeba(settings: DatasetSettings) -> Source:
         name: _decoded(table, name, {"-1": "no", "1": "yes"}) for name in table.names_except()
     }
 
-    lines = map(str.split, read_text(partition).content.splitlines())
-    part_of = {cells[0]: _PARTS.get(cells[-1]) for cells in lines if cells}
+    rows = read_sheets(partition)[0].rows
+    part_of = {cells[0]: _PARTS.get(cells[1]) for _, cells in rows if len(cells) > 1}
     if missing := [name for name in names if not part_of.get(name)]:
         raise ValueError(f"{partition} gives no 0, 1 or 2 for {listing(missing)}.")
     frame = pd.DataFrame(labels | {"split": [part_of[name] for name in names]})

@@ -11,9 +11,8 @@ from composcope.files.headers import NUMBER, column_key
 from composcope.files.tables import read_table
 
 
-def read_labels(settings: DatasetSettings, in_order: bool = False) -> Source:
-    """By default, columns that the settings mention come last, unless `in_order` is set."""
-    return _read(settings, in_order)[0]
+def read_labels(settings: DatasetSettings) -> Source:
+    return _read(settings)[0]
 
 
 def read_images(settings: DatasetSettings) -> Source:
@@ -24,10 +23,10 @@ def read_images(settings: DatasetSettings) -> Source:
         )
     paths = [name.replace("\\", "/") for name in names]
     images = image_files(source.labels, Path(settings["labels"]).parent, paths)
-    return replace(images, warnings=source.warnings)
+    return replace(images, warnings=source.warnings, where=source.where)
 
 
-def _read(settings: DatasetSettings, in_order: bool = False) -> tuple[Source, list[str] | None]:
+def _read(settings: DatasetSettings) -> tuple[Source, list[str] | None]:
     """The labels, and the images' names if the table has them."""
     wanted, image_column = columns_used(settings), settings.get("image_column")
     expected = [*wanted, *filter(None, [image_column])]
@@ -49,9 +48,8 @@ def _read(settings: DatasetSettings, in_order: bool = False) -> tuple[Source, li
     warnings = table.warnings
     if "concepts" not in settings:
         wanted, note = default_concepts(others + wanted, ids, len(role_columns(settings)))
-        if in_order:
-            keys = [*map(column_key, table.header)]
-            wanted.sort(key=lambda name: keys.index(column_key(name)))
+        places = {column_key(name): place for place, name in enumerate(table.header)}
+        wanted.sort(key=lambda name: places.get(column_key(name), 0))
         warnings += note
 
     # Numbers in a column without a name only count the rows of some earlier table.
@@ -65,11 +63,12 @@ def _read(settings: DatasetSettings, in_order: bool = False) -> tuple[Source, li
         names = table.column(image_column, dropped)
         ids = {image_column: names} | ids
     source = Source(
-        table.labels(wanted, dropped),
+        table.labels(wanted, dropped, settings.get("tags", ())),
         (lambda rows: [names[row] for row in rows]) if names else numbered,
         None,
         warnings=warnings,
         ids=ids,
         odd_rows=table.odd_rows(),
+        where=table.where,
     )
     return source, names

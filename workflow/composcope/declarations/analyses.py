@@ -33,7 +33,7 @@ class Analysis:
 
     Its other arguments are settings: the `params` of its rule, or those of `audit()`.
     An `optional` analysis runs only if `experiments` names it, and one that `repairs` only
-    if `repair` is on.
+    if `repair` is on. Unless it `takes_blanks`, it gets only the rows that have every label.
     """
 
     name: str
@@ -44,6 +44,7 @@ class Analysis:
     charts: str | None = None
     optional: bool = False
     repairs: bool = False
+    takes_blanks: bool = False
 
 
 # An adjusted R² can fall below 0.
@@ -82,6 +83,7 @@ ANALYSES = (
         ),
         tables=("pairs", "cells", "weakest_pairs", "pair_examples"),
         charts="figures.pairs:charts",
+        takes_blanks=True,
     ),
     Analysis(
         "accuracy",

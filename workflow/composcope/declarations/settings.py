@@ -25,6 +25,9 @@ class DatasetSettings(TypedDict, total=False):
     drop: dict[str, list[Any]]
     bin: dict[str, int | list[float]]
     thin: dict[str, int]
+    tags: dict[str, str]
+    missing: str
+    targets: list[str]
     sample: int
     sample_groups: int
     seed: int

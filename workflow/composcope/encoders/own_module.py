@@ -1,6 +1,5 @@
 """`embed`: one's own torch module on one's own images, ready for `audit`."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
 from torchvision.transforms.functional import to_tensor
 from tqdm import tqdm
 
@@ -20,7 +19,9 @@ from composcope.datasets import folder
 from composcope.encoders.network import check_repeatable
 from composcope.files.images import decode
 from composcope.matrices import as_matrix
-from composcope.messages import AuditWarning
+from composcope.messages import listing, warn
+
+_INPUT_KEYS = ("image", "img", "pixel_values", "input", "inputs", "x")
 
 
 class Embedded(NamedTuple):
@@ -32,7 +33,7 @@ class Embedded(NamedTuple):
 
 def embed(
     module: torch.nn.Module,
-    images: Dataset[Any] | str | PathLike[str],
+    images: Dataset[Any] | DataLoader[Any] | str | PathLike[str],
     *,
     pattern: str | None = None,
     transform: Callable[[Image.Image], torch.Tensor] = to_tensor,
@@ -44,10 +45,11 @@ def embed(
     Parameters
     ----------
     module : maps a batch of inputs to one vector for each
-    images : Dataset, or folder
-        An item is an input, or (input, labels), with the labels as a dict or as one number per
-        concept. A folder needs a `pattern`, such as "{colour}/{shape}_*.png", and its images go
-        through `transform`, which by default gives floats from 0 to 1.
+    images : Dataset, DataLoader, or folder
+        An item is an input; or (input, labels), with the labels as a dict or as one number per
+        concept; or a dict of one input and its labels. A folder needs a `pattern`, such as
+        "{colour}/{shape}_*.png", and its images go through `transform`, which by default gives
+        floats from 0 to 1.
     workers : the DataLoader's processes
     """
     labels = None
@@ -57,19 +59,24 @@ def embed(
                 'A folder needs a pattern that gives the labels, such as "{colour}/{shape}.png".'
             )
         source = folder.read({"path": str(Path(images).expanduser()), "pattern": pattern})
-        for warning in source.warnings:
-            warnings.warn(warning, AuditWarning, stacklevel=2)
+        warn(source.warnings)
         labels, images = (
             source.labels,
             _Files(source.files(np.arange(len(source.labels))), transform),
         )
 
     device = next(module.parameters(), torch.empty(0)).device
-    # A generator of its own leaves the training loop's random numbers alone.
-    loader = DataLoader(images, batch_size, num_workers=workers, generator=torch.Generator())
+    if isinstance(images, DataLoader):
+        loader = images
+    else:
+        loader = DataLoader(images, batch_size, num_workers=workers)
+    in_order = isinstance(loader.sampler, SequentialSampler) or isinstance(
+        loader.dataset, IterableDataset
+    )
     vectors: list[Floats] = []
     tables = []
-    with _evaluating(module):
+    # The training loop's random numbers are left as they were.
+    with _evaluating(module), torch.random.fork_rng(devices=[]):
 
         def run(inputs: torch.Tensor) -> torch.Tensor:
             output = module(inputs.to(device))
@@ -80,12 +87,17 @@ def embed(
             return output.float().cpu()
 
         for batch in tqdm(loader, "Embedding", unit="batch", delay=10):
-            inputs, own = _parts(batch)
+            inputs, given_labels = _parts(batch)
             if not vectors:
-                again = _parts(next(iter(loader)))[0]
+                again = inputs if loader is images else _parts(next(iter(loader)))[0]
+                if given_labels is None and not in_order:
+                    raise ValueError(
+                        "The DataLoader shuffles or samples, and gives no labels, so no vector "
+                        "could be traced to its image. Let it give labels, or turn off `shuffle`."
+                    )
                 check_repeatable(run(inputs[:2]), run(again[:2]))
             vectors.append(as_matrix(run(inputs)))
-            tables += [_table(own)] if own is not None else []
+            tables += [_table(given_labels)] if given_labels is not None else []
     if not vectors:
         raise ValueError("There are no images to embed.")
     return Embedded(np.vstack(vectors), pd.concat(tables, ignore_index=True) if tables else labels)
@@ -120,9 +132,25 @@ def _evaluating(module: torch.nn.Module) -> Iterator[None]:
 
 
 def _parts(batch: Any) -> tuple[torch.Tensor, Any]:
+    if isinstance(batch, Mapping):
+        tensors = [
+            key for key, part in batch.items() if isinstance(part, torch.Tensor) and part.ndim > 1
+        ]
+        usual = [key for key in tensors if key in _INPUT_KEYS]
+        found = usual or [key for key in tensors if batch[key].is_floating_point()] or tensors
+        if len(found) != 1:
+            raise ValueError(
+                f"It is unclear which of {listing(batch)} is the module's input. Name it 'image'."
+            )
+        rest = {
+            key: part
+            for key, part in batch.items()
+            if key != found[0] and (key not in tensors or part.ndim == 2)
+        }
+        return batch[found[0]], rest or None
     inputs, *labels = batch if isinstance(batch, list | tuple) else [batch]
     if not isinstance(inputs, torch.Tensor):
-        raise ValueError("An item of the Dataset must be a tensor, or (tensor, labels).")
+        raise ValueError("An item of the Dataset must be a tensor, (tensor, labels), or a dict.")
     return inputs, labels[0] if len(labels) == 1 else labels or None
 
 
@@ -130,4 +158,8 @@ def _table(labels: Any) -> pd.DataFrame:
     if isinstance(labels, torch.Tensor):
         return pd.DataFrame(labels.numpy())
     columns = labels if isinstance(labels, Mapping) else dict(enumerate(labels))
-    return pd.DataFrame({name: np.asarray(column) for name, column in columns.items()})
+    tables = []
+    for name, column in columns.items():
+        several = isinstance(column, Mapping) or getattr(column, "ndim", 1) > 1
+        tables.append(_table(column) if several else pd.DataFrame({name: np.asarray(column)}))
+    return pd.concat(tables, axis=1)

@@ -26,16 +26,21 @@ _ONE_PARTITION = 2.7
 
 
 def measure_accuracy(
-    sample: Sample, trials: Sequence[Trial], circular: Mapping[str, float] | None = None
+    sample: Sample,
+    trials: Sequence[Trial],
+    circular: Mapping[str, float] | None = None,
+    targets: Sequence[str] | None = None,
 ) -> Results:
+    concepts = sample.space.targets(targets)
     numeric = quantities(sample.space, circular)
+    numeric = {concept: numeric[concept] for concept in concepts if concept in numeric}
     splits = [trial.split for trial in trials]
     scores: list[list[Score]] = []
     real, leverages = [], []
     for trial in trials:
         labelled, fold = as_fold(sample, trial.split)
         rows = np.flatnonzero(fold.test)
-        hits = _hits(labelled, rows, labelled.predict(trial.probe, rows), numeric)
+        hits = _hits(labelled, rows, labelled.predict(trial.probe, rows), concepts, numeric)
         scores.append([(*key, float(right @ weights)) for key, (right, weights) in hits.items()])
         if not trial.split.shuffled:
             real.append((rows, hits))
@@ -56,14 +61,18 @@ def measure_accuracy(
 
 
 def _hits(
-    sample: Sample, rows: Integers, predicted: Integers, numeric: Mapping[int, Quantity]
+    sample: Sample,
+    rows: Integers,
+    predicted: Integers,
+    concepts: list[int],
+    numeric: Mapping[int, Quantity],
 ) -> Hits:
     truth, combination_of = sample.codes[rows], sample.combination_of[rows]
-    right = predicted == truth
+    right, names = (predicted == truth)[:, concepts], np.take(sample.space.names, concepts).tolist()
     by_image = np.full(len(rows), 1 / len(rows))
     by_combination = 1 / np.bincount(combination_of)[combination_of]
     by_combination /= by_combination.sum()
-    columns = {"": right.mean(axis=1), **dict(zip(sample.space.names, right.T, strict=True))}
+    columns = {"": right.mean(axis=1), **dict(zip(names, right.T, strict=True))}
     hits: Hits = {("accuracy", name): (column, by_image) for name, column in columns.items()}
     hits["accuracy_joint", ""] = right.all(axis=1), by_image
     for name, column in columns.items():

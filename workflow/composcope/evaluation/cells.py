@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from composcope.arrays import Floats, Integers
-from composcope.concepts.space import ConceptSpace
+from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.transfer import Reading, cell_means
 from composcope.evaluation.uncertainty import half_width
@@ -121,6 +121,7 @@ def cell_tables(
     if weakest:
         pair = min(sorted(weakest), key=lambda pair: round(weakest[pair], 6))
         rows, order = found[pair].rows, canonical.order
+        order = order[(canonical.codes[order][:, pair] != BLANK).all(axis=1)]
         alike = canonical.codes[order][:, pair] == canonical.codes[rows[0], pair]
         for role, candidates in (
             ("trained", order[alike[:, 0] & ~alike[:, 1]]),

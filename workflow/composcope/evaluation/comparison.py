@@ -59,7 +59,7 @@ def _correlations(overall: pd.DataFrame) -> pd.DataFrame:
     records = []
     for key, group in overall.groupby(_PROTOCOL, sort=False):
         wide = group.pivot(index="model", columns="metric", values="value")
-        wide = wide.reindex(group["model"].unique())[["r2_whitened", "accuracy"]].dropna()
+        wide = wide.reindex(group["model"].unique(), columns=["r2_whitened", "accuracy"]).dropna()
         # Two points always lie on a line.
         defined = len(wide) > 2 and bool((wide.std() > 0).all())
         pearson = wide["r2_whitened"].corr(wide["accuracy"]) if defined else np.nan

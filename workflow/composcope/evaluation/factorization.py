@@ -13,11 +13,13 @@ from composcope.evaluation.views import View, is_identified, measured_rows
 from composcope.results import Results
 
 
-def measure_factorization(sample: Sample, views: Sequence[View]) -> Results:
+def measure_factorization(
+    sample: Sample, views: Sequence[View], targets: Sequence[str] | None = None
+) -> Results:
     too_small = views[0].fit is None and is_identified(sample)
     scores: list[list[Score]] = []
     for index, view in enumerate(views):
-        found = _r2_scores(sample, view)
+        found = _r2_scores(sample, view, sample.space.targets(targets))
         # Over all combinations every fold would give the same figure, and a false interval.
         if too_small and (index == 0 or view.split.shuffled):
             fit = as_fold(sample, view.split)[0].fit_means()
@@ -29,13 +31,13 @@ def measure_factorization(sample: Sample, views: Sequence[View]) -> Results:
     return Results(tables, [_too_small_warning(sample)] if too_small else [])
 
 
-def _r2_scores(sample: Sample, view: View) -> dict[tuple[str, str], float]:
+def _r2_scores(sample: Sample, view: View, concepts: list[int]) -> dict[tuple[str, str], float]:
     keys = [(metric, "") for metric in ("r2_whitened", "r2_projected", "r2_raw", "r2_logit")]
-    keys += [("r2_logit", name) for name in sample.space.names]
+    keys += [("r2_logit", sample.space.names[concept]) for concept in concepts]
     fit = view.fit
     if fit is None:
         return dict.fromkeys(keys, np.nan)
-    logits = [fit.r2_logit(head) for head in view.heads]
+    logits = [fit.r2_logit(view.heads[concept]) for concept in concepts]
     values = [fit.r2_whitened(), fit.r2_projected(), fit.r2_raw(), float(np.mean(logits)), *logits]
     return dict(zip(keys, map(fit.adjust, values) if view.held_out else values, strict=True))
 

@@ -90,10 +90,12 @@ def as_fold(sample: Sample, split: Split) -> tuple[Sample, Fold]:
 
 
 def run_trials(
-    sample: Sample, protocol: Protocol, text_embeddings: Mapping[str, Any] | None = None
+    sample: Sample | None, protocol: Protocol, text_embeddings: Mapping[str, Any] | None = None
 ) -> list[Trial]:
     if (protocol.probe == "text") != (text_embeddings is not None):
         raise ValueError('probe="text" and text_embeddings={concept: array} go together.')
+    if sample is None:
+        return []
     size = bytes_to_train(sample, protocol.probe) if text_embeddings is None else 0
     splits = plan_splits(sample, protocol)
     if text_embeddings is not None:

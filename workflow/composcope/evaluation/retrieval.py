@@ -34,7 +34,7 @@ def measure_retrieval(sample: Sample, seed: int) -> Results:
         cell = rng.integers(len(table.cells))
         wanted = dict(zip(table.pair, table.cells[cell].tolist(), strict=True))
         rows = sampled_rows(sample, table.cell_of, _MOST_IMAGES, seed)
-        drawn, target = sample.subset(rows), table.cell_of[rows] == cell
+        drawn, target = sample.subset(rows, share_axes=True), table.cell_of[rows] == cell
         fold = image_folds(sample, seed)[0]
         # A group lies on one side only, so only without groups can all the wanted rows be tested.
         trained = fold.train[rows] & ~target

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from composcope.arrays import Floats, Integers, Mask
+from composcope.concepts.checks import complete_labels
 from composcope.concepts.design import distinct_combinations, one_hot
 from composcope.concepts.groups import halves, span_cells
-from composcope.concepts.space import ConceptSpace
+from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.geometry.additive import AdditiveFit, Moments
-from composcope.matrices import as_matrix
+from composcope.matrices import as_matrix, rows_view
 from composcope.messages import listing
 from composcope.probes.probe import Probe
 from composcope.probes.spread import Spread
@@ -23,13 +24,17 @@ MOST_SPAN = 20_000
 _PAGE_ELEMENTS, _BLOCK_ELEMENTS = 2**26, 2**20
 
 
+class CollapsedEmbeddings(ValueError):
+    """Every row is the same."""
+
+
 class Sample:
     """(N, d) embeddings and (N, c) codes. Large embeddings stay on disk.
 
-    With `normalise`, every row is scaled to unit length as it is read. All blocks come with the
-    overall `mean` removed, so that sums of squares keep their digits. Errors call the rows by
-    their `row_numbers`, where these are only some of the user's rows. `groups` numbers each row's
-    group, from 0, and `split` has the user's own train, validation and test rows.
+    All blocks come with the overall `mean` removed, so that sums of squares keep their digits.
+    Errors call the rows by their `row_numbers`, where these are only some of the user's rows.
+    `groups` numbers each row's group, from 0, and `split` has the user's own train, validation and
+    test rows. A code may be `BLANK`, which only the verdict allows.
     """
 
     def __init__(
@@ -37,12 +42,11 @@ class Sample:
         embeddings: Any,
         space: ConceptSpace,
         codes: Integers,
-        normalise: bool = False,
         row_numbers: Integers | None = None,
         groups: Integers | None = None,
         split: Integers | None = None,
     ) -> None:
-        self._embeddings, self._normalise = as_matrix(embeddings), normalise
+        self._embeddings, self._normalise = as_matrix(embeddings), False
         self.space, self.codes, self.groups, self.split = space, codes, groups, split
         # The encoder's own dimension, which stays when the sample is made `compact`.
         self.features = self.dimension
@@ -122,13 +126,16 @@ class Sample:
         distances = self._squared_distances() / self._squared_distances().mean()
 
         def by_distance(index: Integers) -> Integers:
-            means = np.bincount(index, distances) / np.bincount(index)
+            known = index != BLANK
+            means = np.bincount(index[known], distances[known]) / np.bincount(index[known])
             return np.argsort(means.round(9), kind="stable")
 
         orders = [by_distance(column) for column in self.codes.T]
         columns = [*zip(self.space.values, orders, self.codes.T, strict=True)]
         values = tuple(tuple(names[code] for code in order) for names, order, _ in columns)
-        codes = np.column_stack([order.argsort()[column] for _, order, column in columns])
+        codes = np.column_stack(
+            [np.append(order.argsort(), BLANK)[column] for _, order, column in columns]
+        )
         groups = None if self.groups is None else by_distance(self.groups).argsort()[self.groups]
         space = replace(self.space, values=values)
         return self.relabelled(codes.astype(self.codes.dtype), space=space, groups=groups)
@@ -152,6 +159,22 @@ class Sample:
             mean=np.zeros(self.count),
         )
 
+    @cached_property
+    def complete(self) -> "Sample | None":
+        """The rows that have every label, if they are enough to analyse."""
+        if (found := complete_labels(self.space, self.codes)) is None or len(
+            found[0]
+        ) == self.count:
+            return found and self
+        rows, space, codes = found
+        return self.subset(rows).relabelled(codes, space=space)
+
+    def normalised(self) -> "Sample":
+        """With every row scaled to unit length as it is read, as zero-shot models expect."""
+        other = self._changed(_normalise=True, _shared={})
+        other.mean = other._checked_mean(None)
+        return other
+
     def from_compact(self, vectors: Floats) -> Floats:
         """Directions in the `compact` coordinates, in the embeddings' own."""
         return vectors if self.compact is self else vectors @ self._shared["basis"].T
@@ -162,12 +185,15 @@ class Sample:
             codes=codes, combinations=combinations, combination_of=combination_of, **others
         )
 
-    def subset(self, rows: Integers, share_axes: bool = True) -> "Sample":
-        """Some rows, in this order and in memory. They may borrow the `spread` of all rows."""
+    def subset(self, rows: Integers, share_axes: bool = False) -> "Sample":
+        """Some rows, in this order. They may borrow the `spread` of all rows."""
         groups = None if self.groups is None else np.unique_inverse(self.groups[rows])[1]
-        embeddings = np.empty((len(rows), self.dimension), self._embeddings.dtype)
-        for _, block, places in self._read([rows]):
-            embeddings[places] = block
+        if len(rows) * self.dimension > _PAGE_ELEMENTS:
+            embeddings = rows_view(self._embeddings, rows)
+        else:
+            embeddings = np.empty((len(rows), self.dimension), self._embeddings.dtype)
+            for _, block, places in self._read([rows]):
+                embeddings[places] = block
         split = None if self.split is None else self.split[rows]
         shared: dict[str, Any] = {"distances": self._squared_distances()[rows]}
         if share_axes and len(rows) >= self.dimension:
@@ -313,5 +339,7 @@ class Sample:
                 f"The embeddings hold NaN or infinity in row {listing(broken)} (counting from 0)."
             )
         if not varies:
-            raise ValueError("The embeddings are constant: every image has the same vector.")
+            raise CollapsedEmbeddings(
+                "The embeddings are constant: every image has the same vector."
+            )
         return total / self.count

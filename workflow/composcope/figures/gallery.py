@@ -47,10 +47,13 @@ def _charts(tables: Tables) -> Iterator[tuple[str, str, Chart]]:
             name: table[table["model"].isin(list(looks))] if "model" in table else table
             for name, table in own.items()
         }
+        measured = set(own["metrics"]["metric"])
         of_analyses = (
             load(analysis.charts)(whole_models, looks)
             for analysis in ANALYSES
-            if analysis.charts and analysis.needs != "nothing"
+            if analysis.charts
+            and analysis.needs != "nothing"
+            and all(metric.name in measured for metric in analysis.metrics[:1])
         )
         for chart in chain(*of_analyses, series.charts(own, looks), data.charts(own, looks)):
             yield f"dataset:{dataset}", shortened(f"{slug(dataset)}--{chart.name}"), chart

@@ -1,13 +1,15 @@
-"""The cells of a label table, as text: CSV and its like, JSON Lines, Parquet or xlsx."""
+"""The cells of a label table, as text: CSV and its like, JSON, Parquet or xlsx."""
 
 import csv
 import io
 import json
 import re
 import zipfile
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from composcope.files.text import delimiter_of, read_text
 
@@ -43,8 +45,8 @@ def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
     if start == b"\xd0\xcf\x11\xe0":
         raise ValueError(f"{path} is an old .xls file. Save it as CSV or xlsx.")
     text = read_text(path, encoding)
-    named = bool(re.match(r'\s*\{\s*"', text.content))
-    rows = (_json_lines if named else _delimited)(path, text.content)
+    named = bool(re.match(r'\s*\[?\s*\{\s*"', text.content))
+    rows = _json_lines(path, text.content) if named else _tidy(delimited_rows(path, text.content))
     return [Sheet(rows, named, assumed_encoding=text.assumed)]
 
 
@@ -58,16 +60,25 @@ def _text(cell: object) -> str:
     return "" if cell is None or cell != cell else _PADDING.sub("", str(cell))
 
 
-def _parquet(path: Path) -> Sheet:
+def read_parquet(path: Path, nested: bool = True) -> Any:
+    """As an Arrow table. The `nested` columns, of lists and structs, are embeddings or images."""
     import pyarrow.parquet
 
     try:
         schema = pyarrow.parquet.read_schema(path)
-        # Lists and structs are embeddings or images, and never labels.
-        plain = [each.name for each in schema if not pyarrow.types.is_nested(each.type)]
-        table = pyarrow.parquet.read_table(path, columns=plain).unify_dictionaries()
+        names = [
+            column.name for column in schema if nested or not pyarrow.types.is_nested(column.type)
+        ]
+        return pyarrow.parquet.read_table(path, columns=names).unify_dictionaries()
     except (OSError, ValueError) as error:
         raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
+
+
+def _parquet(path: Path) -> Sheet:
+    import pyarrow
+
+    table = read_parquet(path, nested=False)
+    plain = table.column_names
     orders = {
         _text(name): [_text(value) for value in table[name].chunk(0).dictionary.to_pylist()]
         for name in plain
@@ -80,7 +91,13 @@ def _parquet(path: Path) -> Sheet:
 
 def _json_lines(path: Path, text: str) -> Rows:
     records = {}
-    for number, line in enumerate(io.StringIO(text), start=1):
+    try:
+        lines = (
+            [*map(json.dumps, json.loads(text))] if text.lstrip()[0] == "[" else io.StringIO(text)
+        )
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}.") from None
+    for number, line in enumerate(lines, start=1):
         if line.strip():
             try:
                 records[number] = {**json.loads(line)}
@@ -104,21 +121,23 @@ def _workbook(path: Path, data: bytes) -> list[Rows]:
     return [_tidy(enumerate(sheet.iter_rows(values_only=True), start=1)) for sheet in visible]
 
 
-def _delimited(path: Path, text: str) -> Rows:
+def delimited_rows(path: Path, text: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's cells, with the number of its line, for labels and embeddings alike."""
     delimiter = delimiter_of(text, path) if text.strip() else ","
 
-    def parse(strict: bool) -> Rows:
+    def parse(strict: bool) -> Iterator[tuple[int, list[str]]]:
         lines = io.StringIO(text, newline="")
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
         try:
-            return _tidy((reader.line_num, cells) for cells in reader)
+            yield from ((reader.line_num, cells) for cells in reader if cells)
         except csv.Error as error:
             raise ValueError(
                 f"{path}, line {reader.line_num}: {error}. Check its quotes."
             ) from None
 
-    rows = parse(strict=False)
+    row = 0, [""]
+    for row in parse(strict=False):
+        yield row
     # A quote that is never closed swallows all the lines after it.
-    if rows and re.search(r"[\r\n]", rows[-1][1][-1]):
-        parse(strict=True)
-    return rows
+    if re.search(r"[\r\n]", row[1][-1]):
+        deque(parse(strict=True), maxlen=0)

@@ -13,9 +13,12 @@ import numpy as np
 
 from composcope.arrays import Integers
 from composcope.concepts.roles import ROLES
-from composcope.concepts.space import ConceptSpace
+from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.files.digests import data_digest
 from composcope.files.formats import open_hdf5
+
+COLUMNS = "embedding_columns"
+"""Where the embeddings came from a table, the names of its columns."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Labels:
 
     def write(self, file: h5py.File) -> None:
         text = h5py.string_dtype()
+        if (self.codes == BLANK).any():
+            file.attrs["format_version"] = 2  # Older releases would take a blank for a value.
         file["labels"] = self.codes.astype(np.int32)
         file.create_dataset("images", data=self.images, dtype=text)
         file.create_dataset("concepts", data=self.space.names, dtype=text)
@@ -57,11 +62,12 @@ class EmbeddingFile:
     vectors: h5py.Dataset
     labels: Labels
     provenance: dict[str, Any]
+    columns: list[str] | None
 
 
 @contextmanager
 def open_embeddings(path: Path) -> Iterator[EmbeddingFile]:
     with open_hdf5(path, "embeddings") as file:
-        yield EmbeddingFile(
-            file["embeddings"], Labels.read(file), json.loads(file.attrs["provenance"])
-        )
+        columns = file[COLUMNS].asstr()[()].tolist() if COLUMNS in file else None
+        provenance = json.loads(file.attrs["provenance"])
+        yield EmbeddingFile(file["embeddings"], Labels.read(file), provenance, columns)

@@ -70,8 +70,16 @@ class Table:
             raise ValueError(f"In {self.path}, {name!r} is empty in row {listing(empty)}.")
         return cells
 
-    def labels(self, names: Sequence[str], dropped: Collection[int] = ()) -> pd.DataFrame:
-        return pd.DataFrame({name: self._label_column(name, dropped) for name in names})
+    def labels(
+        self, names: Sequence[str], dropped: Collection[int] = (), lists: Collection[str] = ()
+    ) -> pd.DataFrame:
+        """In the columns that hold `lists`, a comma is no decimal mark."""
+        return pd.DataFrame(
+            {name: self._label_column(name, dropped, name in lists) for name in names}
+        )
+
+    def where(self, rows: list[int]) -> str:
+        return f"row {listing(self.rows[row][0] for row in rows)} of {self.path}"
 
     def odd_rows(self) -> str:
         """For an error about the number of rows: what in the table may be at fault."""
@@ -85,17 +93,17 @@ class Table:
     def _cells(self, index: int) -> list[str]:
         return [row[index] if index < len(row) else "" for _, row in self.rows]
 
-    def _label_column(self, name: str, dropped: Collection[int]) -> Any:
-        raw = self.column(name, dropped)
+    def _label_column(self, name: str, dropped: Collection[int], is_list: bool) -> Any:
+        raw = self.cells(name)
         self._refuse_mixed_encodings(name, raw)
         cells = [unicodedata.normalize("NFC", cell) for cell in raw]
         for own, order in self.sheet.orders.items():
             if column_key(own) == column_key(name):
                 values = [unicodedata.normalize("NFC", value) for value in order]
                 return pd.Categorical(cells, list(dict.fromkeys([*values, ""])))
-        distinct = {cell for row, cell in enumerate(cells) if row not in dropped}
+        distinct = {cell for row, cell in enumerate(cells) if cell and row not in dropped}
         with_comma = sorted(cell for cell in distinct if "," in cell)
-        if not with_comma or not all(map(_DECIMAL.fullmatch, distinct)):
+        if is_list or not with_comma or not all(map(_DECIMAL.fullmatch, distinct)):
             return cells
         if all(map(_MAYBE_THOUSANDS.fullmatch, with_comma)):
             raise ValueError(

@@ -1,10 +1,11 @@
 """Embeddings in a table: one column per dimension, or one column of lists."""
 
-import io
 import json
 import re
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,39 +13,65 @@ import numpy as np
 import pandas as pd
 
 from composcope.concepts.identifiers import is_id_name
-from composcope.files.headers import NUMBER, column_key
-from composcope.files.text import delimiter_of, read_text
+from composcope.files.cells import delimited_rows, read_parquet
+from composcope.files.headers import NUMBER, column_key, width
+from composcope.files.text import read_text
+from composcope.matrices import LazyMatrix
+
+_ROWS_AT_ONCE = 2000
 
 
 def read_frame(path: Path) -> pd.DataFrame:
     with path.open("rb") as file:
         if file.read(4) == b"PAR1":
-            return pd.read_parquet(path)
-    text = io.StringIO(read_text(path).content, newline=None).read().lstrip("# \n")
-    if not text:
+            frame: pd.DataFrame = read_parquet(path).to_pandas()
+            return frame
+    text = read_text(path).content.lstrip("# \r\n")
+    rows = (cells for _, cells in delimited_rows(path, text) if any(map(str.strip, cells)))
+    if not (start := [*islice(rows, _ROWS_AT_ONCE)]):
         raise ValueError("it is empty.")
-    delimiter = delimiter_of(text, path)
-    first_line = text.partition("\n")[0].strip()
-    cells = [cell.strip(' "') for cell in first_line.split(delimiter)]
-    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-    # pandas heads the columns 0, 1, 2, … and NumPy writes no header at all.
+    names = [cell.strip() for cell in start[0]]
+    usual = max(width(row) for row in start)
+    numbers = [name for name in names if NUMBER.fullmatch(name)]
+    # pandas heads the columns 0, 1, 2, … and NumPy writes no header at all. R omits the first name.
     headed = numbers == [*map(str, range(len(numbers)))]
-    frame: pd.DataFrame = pd.read_csv(
-        io.StringIO(text),
-        sep=delimiter,
-        header=0 if headed else None,
-        skipinitialspace=True,
-        decimal=","
-        if delimiter != "," and re.search(r"\d,\d+" + re.escape(delimiter), text)
-        else ".",
-        converters={name: str for name in cells if is_id_name(name)},
-    )
-    frame = frame.dropna(how="all").dropna(how="all", axis=1)
-    if frame.size and str(frame.columns[-1]).startswith("Unnamed: "):
+    if (
+        headed
+        and width(names) == usual - 1 > 1
+        and not any(NUMBER.fullmatch(row[0]) and "." in row[0] for row in start[1:])
+    ):
+        names = ["", *names]
+    under = start[1] if len(start) > 1 else ["0"]
+    if width(names) < usual or not any(re.search(r"^\W*\d", cell) for cell in under):
         raise ValueError(
-            f"its first line, {first_line[:40]!r}, does not name every column. Remove any title."
+            f"its first lines, from {' '.join(start[0]).strip()[:40]!r} on, are not one row of "
+            "names above the numbers. Remove any title."
         )
-    return frame
+    header: list[Any] = [*range(usual)]
+    if headed:
+        header = [name or f"Unnamed: {place}" for place, name in enumerate(names[:usual])]
+    if len(set(header)) < usual:
+        raise ValueError("two of its columns have one name.")
+    # A few rows at a time, as numbers take far less room than their texts.
+    parts = [_typed(start[headed:], header)]
+    while block := [*islice(rows, _ROWS_AT_ONCE)]:
+        parts.append(_typed(block, header))
+    return pd.concat(parts, ignore_index=True).dropna(how="all", axis=1)
+
+
+def _typed(rows: list[list[str]], header: list[Any]) -> pd.DataFrame:
+    """Each column as numbers, if all its cells are. A comma in a number marks its decimals."""
+    if long := next((row for row in rows if width(row) > len(header)), None):
+        raise ValueError(f"the row that starts with {long[0]!r} has more cells than the others.")
+    columns: dict[Any, Any] = {}
+    for name, cells in zip(header, zip_longest(*rows, fillvalue=""), strict=False):
+        texts = [cell.strip() for cell in cells]
+        columns[name] = [text or None for text in texts]
+        for kind in () if is_id_name(str(name)) else (np.int64, np.float64):
+            with suppress(ValueError, OverflowError):
+                columns[name] = np.array([text.replace(",", ".") or "nan" for text in texts], kind)
+                break
+    return pd.DataFrame(columns)
 
 
 def frame_arrays(frame: pd.DataFrame, label_columns: Collection[str] = ()) -> dict[str, Any]:
@@ -71,7 +98,9 @@ def frame_arrays(frame: pd.DataFrame, label_columns: Collection[str] = ()) -> di
         )
     if len(dimensions) > 1 and all(array.ndim == 1 for array in arrays.values()):
         name = f"{len(dimensions)} columns from {dimensions[0]!r} to {dimensions[-1]!r}"
-        arrays[name] = _numbers(frame[dimensions])
+        numbers = _numbers(frame[dimensions])
+        arrays[name] = LazyMatrix(numbers.shape, numbers.dtype, numbers.__getitem__)
+        arrays[name].columns = [*map(str, dimensions)]
     return arrays
 
 

@@ -15,6 +15,7 @@ import safetensors
 
 from composcope.concepts.identifiers import as_ids, identifies_rows, is_id_name
 from composcope.files.formats import check_header
+from composcope.files.labelled import COLUMNS
 from composcope.files.npz import PickledArray, open_members
 from composcope.files.vector_tables import frame_arrays, read_frame
 from composcope.matrices import LazyMatrix, Vectors, as_matrix
@@ -64,7 +65,7 @@ def vectors_among(arrays: Mapping[str, Any], key: str | None = None) -> Vectors:
     ids, warnings = {}, []
     for other, array in arrays.items():
         textual = array.dtype.kind in "OSUT"
-        if array.shape == matrix.shape[:1] and (textual or is_id_name(other)):
+        if array.shape == matrix.shape[:1] and other != COLUMNS and (textual or is_id_name(other)):
             try:
                 values = as_ids(array[:])
             except PickledArray as error:
@@ -72,7 +73,8 @@ def vectors_among(arrays: Mapping[str, Any], key: str | None = None) -> Vectors:
                 continue
             if identifies_rows(values):
                 ids[other] = values
-    return Vectors(matrix, ids, name, warnings)
+    columns = as_ids(arrays[COLUMNS][:]) if COLUMNS in arrays else getattr(matrix, "columns", None)
+    return Vectors(matrix, ids, name, warnings, columns)
 
 
 def _choose(arrays: Mapping[str, Any]) -> str:

@@ -15,6 +15,13 @@ def unit_rows(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
 
 
+def by_value(embeddings: Mapping[str, Any], space: ConceptSpace, dimension: int) -> dict[str, Any]:
+    """Each concept's mapping from value to vector, which still holds where some values drop out."""
+    heads = zip(space.values, text_probe(embeddings, space, dimension).heads, strict=True)
+    mappings = (dict(zip(values, head, strict=True)) for values, head in heads)
+    return dict(zip(space.names, mappings, strict=True))
+
+
 def text_probe(embeddings: Mapping[str, Any], space: ConceptSpace, dimension: int) -> Probe:
     """From each concept's (values, d) array in the values' order, or its mapping from value to
     vector. A (values, templates, d) array is averaged over its templates."""

@@ -76,7 +76,7 @@ def measure_benchmark(
             text = replace(text, weights=np.vstack(heads))
         cell_of = PairTable.of(sample.codes, space.sizes, pair).cell_of
         row_numbers = sampled_rows(sample, cell_of, MOST_ROWS_FOR_FOLDS, seed)
-        sample = sample.subset(row_numbers, share_axes=False)
+        sample = sample.subset(row_numbers)
         (tasks, spread), sides = _from_folds(sample, pair, seed), image_folds(sample, seed)[0]
     else:
         parts = (np.flatnonzero(sample.split == part) for part in (TRAIN, TEST, VALIDATION))

@@ -54,7 +54,7 @@ class _Heads:
 
     @classmethod
     def fit(cls, rows: Sample, trained: Integers, concepts: Sequence[int]) -> "_Heads":
-        alone = rows.subset(trained, share_axes=False)
+        alone = rows.subset(trained)
         additive, logistic = (
             train(alone, probe, np.ones(len(trained), bool), concepts, tolerance=1e-4)
             for probe in ("additive", "logistic")

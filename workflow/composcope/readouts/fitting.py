@@ -1,45 +1,34 @@
 """From labelled embeddings, perhaps with a split, to the parts of a `ConceptModel`."""
 
-from typing import Any
-
 import numpy as np
 
-from composcope.arrays import Integers
-from composcope.concepts.design import renumbered, unidentified_concepts
-from composcope.concepts.roles import TRAIN, VALIDATION, Roles, group_codes, split_codes
-from composcope.concepts.space import ConceptSpace
+from composcope.concepts.design import unidentified_concepts
+from composcope.concepts.roles import TRAIN, VALIDATION
+from composcope.concepts.space import BLANK
 from composcope.evaluation.sample import Sample
-from composcope.matrices import as_matrix, rows_view
 from composcope.messages import listing
 from composcope.readouts.parts import Parts, fit_parts
 
 
-def fit_inputs(
-    matrix: Any, space: ConceptSpace, codes: Integers, roles: Roles, seed: int
-) -> tuple[Parts, list[str]]:
-    """Test rows are never read, and values that no training row has are left out."""
-    split = split_codes(roles)
-    split = np.full(len(codes), TRAIN) if split is None else split
-    seen, _ = renumbered(codes[split == TRAIN])
-    known = np.all(
-        [np.isin(column, own) for column, own in zip(codes.T, seen, strict=True)], axis=0
-    )
-    rows = np.flatnonzero((split == TRAIN) | ((split == VALIDATION) & known))
-    values = tuple(
-        tuple(texts[code] for code in own) for texts, own in zip(space.values, seen, strict=True)
-    )
-    groups = group_codes(roles)
-    sample = Sample(
-        rows_view(as_matrix(matrix), rows),
-        ConceptSpace(space.names, values),
-        renumbered(codes[rows])[1],
-        row_numbers=rows,
-        groups=None if groups is None else np.unique(groups[rows], return_inverse=True)[1],
-    )
+def fit_sample(sample: Sample, seed: int) -> tuple[Parts, list[str]]:
+    """On the rows that have every label. Test rows are not used, and values that no training row
+    has are left out."""
+    split = np.full(sample.count, TRAIN) if sample.split is None else sample.split
+    trained = (split == TRAIN) & (sample.codes != BLANK).all(axis=1)
+    if trained.sum() < 2:
+        raise ValueError("A readout needs training rows that have every label. Fit fewer concepts.")
+    known = np.all([np.isin(column, column[trained]) for column in sample.codes.T], axis=0)
+    rows = np.flatnonzero(trained | ((split == VALIDATION) & known))
+    space, codes = sample.space.restricted(sample.codes[rows])
     validation, warnings = split[rows] == VALIDATION, []
-    if tied := unidentified_concepts(sample.codes[~validation], sample.space.sizes):
+    for name, every, kept in zip(space.names, sample.space.values, space.values, strict=True):
+        if lacking := [value for value in every if value not in kept]:
+            warnings.append(
+                f"No training row has {listing(lacking)} of {name!r}, so it is never read."
+            )
+    if tied := unidentified_concepts(codes[~validation], space.sizes):
         warnings.append(
             f"The training combinations cannot tell apart the factors of "
-            f"{listing(space.names[each] for each in tied)}, so theirs are one choice among many."
+            f"{listing(space.names[i] for i in tied)}, so theirs are one choice among many."
         )
-    return fit_parts(sample, seed, validation), warnings
+    return fit_parts(sample.subset(rows).relabelled(codes, space=space), seed, validation), warnings

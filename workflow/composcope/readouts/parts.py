@@ -1,7 +1,7 @@
 """Everything that a `ConceptModel` learns, as arrays, and its file."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ class Parts:
     """An embedding is about `mean` plus one row of `factors` per concept.
 
     Concept i is erased by x − (x − centre)·readersᵢᵀ·writersᵢ, with its own rows of those two.
+    `columns` name the dimensions, and `settings` say how the labels were binned, tagged and so on.
     """
 
     names: list[Any]
@@ -38,6 +39,9 @@ class Parts:
     centre: Floats
     readers: Floats
     writers: Floats
+    seed: int = 0
+    columns: list[str] | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
 
     @property
     def sizes(self) -> list[int]:
@@ -46,6 +50,9 @@ class Parts:
     def save(self, path: Path) -> None:
         with create_hdf5(path, "concept-model") as file:
             file["concepts"] = json.dumps({"names": self.names, "values": self.values}, default=str)
+            file["fitted_with"] = json.dumps(
+                {name: getattr(self, name) for name in _FITTED_WITH}, default=str
+            )
             for name in _ARRAYS:
                 file[name] = getattr(self, name)
             file["weights"], file["bias"] = self.readout.probe.weights, self.readout.probe.bias
@@ -57,6 +64,7 @@ class Parts:
     def load(cls, path: Path) -> "Parts":
         with open_hdf5(path, "concept-model") as file:
             concepts = json.loads(file["concepts"][()])
+            concepts |= json.loads(file["fitted_with"][()]) if "fitted_with" in file else {}
             sizes = tuple(map(len, concepts["values"]))
             stored = (file[f"gates/{index}"] for index in range(len(file.get("gates", ()))))
             gates = [
@@ -68,6 +76,7 @@ class Parts:
 
 
 _ARRAYS = ("mean", "factors", "centre", "readers", "writers")
+_FITTED_WITH = ("seed", "columns", "settings")
 
 
 def fit_parts(sample: Sample, seed: int, validation: Mask | None = None) -> Parts:
@@ -80,9 +89,7 @@ def fit_parts(sample: Sample, seed: int, validation: Mask | None = None) -> Part
     fit = AdditiveFit(sample.moments_of(sample.blocks(numbers), no_span))
     rows = np.sort(sampled_rows(sample, sample.combination_of, MOST_ROWS, seed))
     fitted, validated = np.flatnonzero(trained[rows]), np.flatnonzero(~trained[rows])
-    readout = Calibrator(
-        sample.subset(rows, False), fitted, range(len(sizes)), seed, validated
-    ).readout()
+    readout = Calibrator(sample.subset(rows), fitted, range(len(sizes)), seed, validated).readout()
     centre, readers, writers = _erasers(sample, numbers)
     return Parts(
         list(sample.space.names),
@@ -93,6 +100,7 @@ def fit_parts(sample: Sample, seed: int, validation: Mask | None = None) -> Part
         centre + sample.mean,
         readers,
         writers,
+        int(seed),
     )
 
 

@@ -48,6 +48,9 @@ class Scores:
         measured = any(
             np.isfinite(self.value(model, "pair_transfer")) for model in self.models["model"]
         )
+        self.targets = [
+            *dict.fromkeys(key[2] for key in self._metrics if key[1] == "pair_transfer" and key[2])
+        ]
         self.ranked_by = "pair_transfer" if measured else "accuracy_balanced"
 
     def value(self, model: str, metric: str, concept: str = "") -> float:
@@ -57,7 +60,7 @@ class Scores:
         return self._metrics[model, metric, concept][-1]
 
     def shown(self, model: str, metric: str) -> str:
-        value, low, high, _ = self._metrics[model, metric, ""]
+        value, low, high, _ = self._metrics.get((model, metric, ""), (np.nan,) * 4)
         return f"{value:.2f}" + ("" if np.isnan(low) else f" ({low:.2f} to {high:.2f})")
 
     def is_ahead(self, model: str, other: str, metric: str) -> bool:
@@ -140,7 +143,7 @@ class Diagnosis:
 
     model: str
     control: bool
-    hardest: Reading
+    hardest: Reading | None
     not_encoded: list[str]
     breaks: Entry | None
     shortcut: Entry | None
@@ -159,11 +162,12 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
     sizes = tables["counts"].groupby("concept", sort=False).size()
     readings = [
         Reading(str(concept), scores.value(model, "accuracy_balanced", str(concept)), 1 / size)
-        for concept, size in sizes.items()
+        for concept, size in sizes[scores.targets].items()
     ]
     # Of concepts that are read equally well, the one that carries over worst is the weakest.
     hardest = min(
-        readings,
+        (reading for reading in readings if np.isfinite(reading.accuracy)),
+        default=None,
         key=lambda each: (
             round(each.above_chance, 6),
             scores.value(model, "pair_transfer", each.concept),
@@ -180,7 +184,10 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
         if row["named"]
     }
     with_logistic = [entry for entry in entries if np.isfinite(entry.logistic)]
-    interactions = own("interactions")
+    if len(interactions := own("interactions")):
+        interactions = interactions[
+            interactions[["concept", "other"]].isin(scores.targets).any(axis=1)
+        ]
     return Diagnosis(
         model,
         bool(own("models")["control"].iloc[0]),

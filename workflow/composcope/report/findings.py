@@ -61,8 +61,9 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
     sections = {
         QUESTIONS["read"]: [
             *_reading(best, scores),
+            *_targets(tables, scores),
             *_errors(tables, best, scores),
-            *_associations(tables["associations"]),
+            *_associations(tables["associations"], scores.targets),
         ],
         QUESTIONS["transfer"]: [
             *_ranking(models, scores),
@@ -72,7 +73,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
         ],
         QUESTIONS["additive"]: [
             *_additivity(best, scores),
-            *_shapes(tables.get("shapes", pd.DataFrame()), best.model),
+            *_shapes(tables.get("shapes", pd.DataFrame()), best.model, scores.targets),
             *_disagreements(models, scores),
         ],
     }
@@ -87,18 +88,15 @@ def joined(names: list[str], most: int = _NAMED) -> str:
 
 
 def _reading(best: Diagnosis, scores: Scores) -> Iterator[str]:
-    weakest = best.hardest
-    guessing = f"where guessing gets {weakest.guessing:.0%}"
-    figures = f"{weakest.concept}: {weakest.accuracy:.1%} right by balanced accuracy, {guessing}"
-    if weakest.above_chance >= READABLE:
-        yield (
-            f"Each concept can be read from {best.model} in held-out combinations. The weakest "
-            f"concept is {figures}."
-        )
+    if (weakest := best.hardest) is None:
+        yield "Too few rows have every label to measure accuracy in held-out combinations."
     else:
+        readable = weakest.above_chance >= READABLE
+        opening = "Each concept can be read" if readable else "Not every concept can be read well"
         yield (
-            f"Not every concept can be read well from {best.model} in held-out combinations. The "
-            f"weakest concept is {figures}."
+            f"{opening} from {best.model} in held-out combinations. The weakest concept is "
+            f"{weakest.concept}: {weakest.accuracy:.1%} right by balanced accuracy, where guessing "
+            f"gets {weakest.guessing:.0%}."
         )
     if best.not_encoded:
         verb = "is" if len(best.not_encoded) == 1 else "are"
@@ -106,6 +104,11 @@ def _reading(best: Diagnosis, scores: Scores) -> Iterator[str]:
             f"In {best.model}, {joined(best.not_encoded)} {verb} not encoded: even on seen "
             "pairs, the probe does no better than chance."
         )
+
+
+def _targets(tables: Mapping[str, pd.DataFrame], scores: Scores) -> Iterator[str]:
+    if len(scores.targets) < tables["counts"]["concept"].nunique():
+        yield f"These findings and the overall figures are for {joined(scores.targets)} alone."
 
 
 def _errors(tables: Mapping[str, pd.DataFrame], best: Diagnosis, scores: Scores) -> Iterator[str]:
@@ -123,8 +126,9 @@ def _errors(tables: Mapping[str, pd.DataFrame], best: Diagnosis, scores: Scores)
         yield f"Read as a number, {concept} is off by {value:.3g} on average{against}."
 
 
-def _shapes(table: pd.DataFrame, model: str) -> Iterator[str]:
+def _shapes(table: pd.DataFrame, model: str, targets: list[str]) -> Iterator[str]:
     found = table[(table["model"] == model) & (table["shape"] != "none")] if len(table) else table
+    found = found[found["concept"].isin(targets)] if len(found) else found
     for row in found.head(_NAMED).to_dict("records"):
         yield (
             f"In {model}, {row['concept']} lies on a {row['shape']} in its two leading components, "
@@ -132,7 +136,8 @@ def _shapes(table: pd.DataFrame, model: str) -> Iterator[str]:
         )
 
 
-def _associations(table: pd.DataFrame) -> Iterator[str]:
+def _associations(table: pd.DataFrame, targets: list[str]) -> Iterator[str]:
+    table = table[table[["concept", "other"]].isin(targets).any(axis=1)]
     strong = table[table["cramers_v"] >= _STRONG_ASSOCIATION].sort_values(
         "cramers_v", ascending=False
     )

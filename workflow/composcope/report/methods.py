@@ -50,12 +50,20 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
             "Parallelism is the share of a concept's effect that does not depend on another "
             "concept's value, corrected for noise. Each concept got its lowest score over the "
             "other concepts, and we report the mean over concepts, with 95% intervals over "
-            f"{unit} and over the choice of folds. These used all {data['images']:,} images."
+            f"{unit} and over the choice of folds. No images were sampled for these."
         )
+    if data["complete_images"] < data["images"]:
+        yield (
+            "Each pair of concepts used the images that had both labels. The other analyses used "
+            f"the {data['complete_images']:,} that had every label."
+        )
+    scored = tables["metrics"].query("metric == 'pair_transfer' and concept != ''")["concept"]
+    if scored.nunique() < len(sizes):
+        yield f"Overall scores are means over {joined([*scored.unique()], 8)} alone."
     sampled = [
         f"{int(main[column]):,} for {label}"
         for column, label in _SAMPLING.items()
-        if 0 < main.get(column, 0) < data["images"]
+        if 0 < main.get(column, 0) < data["complete_images"]
     ]
     if sampled:
         yield f"Some analyses used a sample of the images from every cell: {joined(sampled)}."

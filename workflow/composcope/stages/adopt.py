@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from composcope.evaluation.sample import Sample
 from composcope.files.archive import open_archive
 from composcope.files.digests import data_digest, file_digest
 from composcope.files.formats import create_hdf5
+from composcope.files.labelled import COLUMNS
 from composcope.files.vectors import open_vectors
+from composcope.inputs import check_embeddings
 from composcope.matrices import take_rows
 from composcope.stages.job import Job
 
@@ -42,7 +43,7 @@ def run(job: Job, file: str, key: str | None) -> None:
             "array": vectors.name,
             "rows_matched_by": match.by,
             "labels_digest": labels.digest(),
-            "warnings": vectors.warnings + match.warnings,
+            "warnings": vectors.doubts() + match.warnings,
         }
         if vectors.name:
             logger.info("Read the array %r of %s", vectors.name, path)
@@ -55,10 +56,12 @@ def run(job: Job, file: str, key: str | None) -> None:
                     block = take_rows(vectors.matrix, match.rows[start : start + _BLOCK_ROWS])
                     target[start : start + len(block)] = block.astype(np.float32)
                 try:
-                    Sample(target, labels.space, labels.codes, row_numbers=match.rows)
+                    check_embeddings(target, labels.space, labels.codes, labels.roles, match.rows)
                 except ValueError as error:
                     raise ValueError(f"{path}: {error}") from error
                 labels.write(output)
+                if vectors.columns:
+                    output[COLUMNS] = vectors.columns
                 output.attrs["provenance"] = json.dumps(provenance, sort_keys=True)
 
         job.cached(build, content=[provenance, data_digest(match.rows.tolist())])

@@ -6,16 +6,15 @@ from typing import Any
 from composcope.datasets.describe import thumbnail
 from composcope.declarations.analyses import BY_NAME
 from composcope.declarations.entries import load
-from composcope.evaluation.running import Evaluation
+from composcope.evaluation.running import Evaluation, measure, sample_for
 from composcope.files.archive import open_archive
 from composcope.files.atomic import changed_while_read
-from composcope.files.formats import read_json
 from composcope.files.labelled import open_embeddings
 from composcope.files.probes import read_trials
 from composcope.files.results import read_results, write_csv, write_results
 from composcope.results import Results
 from composcope.stages.job import Job
-from composcope.stages.probes import open_sample
+from composcope.stages.probes import open_sample, read_prompts
 
 
 def run(job: Job, **settings: Any) -> None:
@@ -26,16 +25,17 @@ def run(job: Job, **settings: Any) -> None:
             results = load(analysis.run)(**settings)
             write_csv(folder / "table", results.tables[analysis.tables[0]])
         elif analysis.needs == "sample":
-            if job.paths("text"):
-                settings["text_embeddings"] = read_json(job.path("text"))["embeddings"]
             if job.paths("verdict"):
                 settings["verdict"] = read_results(job.path("verdict"))
             with open_sample(job) as sample:
-                results = load(analysis.run)(sample, **settings)
+                if job.paths("text"):
+                    settings["text_embeddings"] = read_prompts(job, sample)
+                results = measure(analysis, sample, **settings)
         else:
             protocol, trials = read_trials(job.path("probes"))
-            with open_sample(job, protocol.normalises) as sample:
-                results = Evaluation(sample, protocol, trials).measure(analysis, **settings)
+            with open_sample(job) as sample:
+                evaluation = Evaluation(sample_for(protocol, sample), protocol, trials)
+                results = evaluation.measure(analysis, **settings)
         if job.paths("dataset"):
             _add_images(job, results)
         write_results(folder / "output", results)

@@ -7,14 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from composcope.concepts.checks import label_warnings
-from composcope.concepts.design import distinct_combinations
-from composcope.concepts.groups import group_warnings
-from composcope.concepts.quantities import quantities
-from composcope.concepts.roles import check_for_benchmark, group_codes
-from composcope.concepts.space import encode_labels
 from composcope.datasets.readers import read_source
-from composcope.datasets.selection import roles_of, select
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.archive import open_archive, write_archive
 from composcope.files.atomic import changed_while_read, write_json
@@ -22,6 +15,7 @@ from composcope.files.digests import data_digest, file_digest
 from composcope.files.formats import read_json
 from composcope.files.labelled import Labels
 from composcope.files.special_images import ImageOptions
+from composcope.inputs import check_labels
 from composcope.stages.job import Job
 
 logger = logging.getLogger(__name__)
@@ -33,14 +27,9 @@ def run(job: Job, dataset: DatasetSettings) -> None:
     if "labels" in dataset:
         job.watch([Path(dataset["labels"])])
     source = read_source(dataset, [Path(path) for path in published])
-    table = select(source, dataset)
-    rows = table.index.to_numpy()
-    labels = Labels(*encode_labels(table), source.names(rows), roles_of(source, dataset, rows))
-    check_for_benchmark(labels.roles)
-    quantities(labels.space, dataset.get("circular"))  # Refuses a bad period before the long work.
-    doubts = label_warnings(labels.space, distinct_combinations(labels.codes)[0])
-    if (groups := group_codes(labels.roles)) is not None:
-        doubts += group_warnings(labels.space, labels.codes, groups)
+    checked = check_labels(source, dataset)
+    rows = checked.rows
+    labels = Labels(checked.space, checked.codes, source.names(rows), checked.roles)
     files = source.files(rows)
     job.watch([*source.watched, *files])
     provenance = {"kind": dataset["kind"], "source_rows": len(source.labels), **source.recipe}
@@ -66,7 +55,7 @@ def run(job: Job, dataset: DatasetSettings) -> None:
             rows,
             images,
             provenance,
-            source.warnings,
+            checked.warnings,
             ids,
             ImageOptions(**options),
         )
@@ -78,12 +67,12 @@ def run(job: Job, dataset: DatasetSettings) -> None:
         labels.digest(),
         data_digest(rows.tolist()),
         digests,
-        source.warnings,
+        checked.warnings,
         ids,
     ]
     job.cached(build, content=content)
     with open_archive(job.path("output")) as archive:
-        for warning in archive.warnings + doubts:
+        for warning in archive.warnings:
             logger.warning("Warning: %s", warning)
 
 
