@@ -24,6 +24,8 @@ from composcope.evaluation.uncertainty import Estimate, training_inflation
 from composcope.geometry.parallelism import TwoWay, damping
 
 ROWS_FOR_LOGISTIC = 4_000
+# With every cell in training, the training rows add less variance than to pair transfer.
+_SEEN_INFLATION = training_inflation(variance=1.6)
 
 Pair = tuple[int, int]
 
@@ -72,7 +74,7 @@ class PairStudy:
     def _seen_reading(self, table: PairTable, side: int) -> Reading:
         folds = [replace(fold, test=in_trained_cells(fold, table.cell_of)) for fold in self._folds]
         predicted = [self._seen[fold.test, table.pair[side]] for fold in folds]
-        return Reading(table, side, self.sample.units, folds, predicted, training_inflation())
+        return Reading(table, side, self.sample.units, folds, predicted, _SEEN_INFLATION)
 
     def entries(self, pair: Pair) -> list[Entry]:
         table = PairTable.of(self.sample.codes, self.sample.space.sizes, pair)
