@@ -9,7 +9,7 @@ import pandas as pd
 from composcope.concepts.space import encode_labels
 from composcope.evaluation.pairs import measure_pairs
 from composcope.evaluation.sample import Sample
-from composcope.readouts.benchmark import measure_benchmark
+from composcope.readouts.repair import measure_repair
 
 SIZES, DIMENSION = (115, 245), 768
 SEEN_PAIRS, UNSEEN_PAIRS = 1262, (300, 400)
@@ -49,7 +49,7 @@ def simulate(rng):
 
 if __name__ == "__main__":
     sample, start = simulate(np.random.default_rng(0)), time.perf_counter()
-    table = measure_benchmark(sample, measure_pairs(sample, 0, quick=True), 0).tables["benchmark"]
+    table = measure_repair(sample, measure_pairs(sample, 0, quick=True), 0).tables["benchmark"]
     wide = table.pivot(index=["world", "method"], columns="metric", values="value")
     print(wide[["seen", "unseen", "harmonic_mean", "best_harmonic_mean", "auc"]].round(3))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -1,113 +1,99 @@
-"""ConceptModel against the other readouts on real embeddings, under three kinds of training set.
+"""ConceptModel against the other readouts on real embeddings. It prints docs/repair.md's tables.
 
-It takes files from results/embeddings/, and `--labels` and `--groups` as `composcope audit` does.
+It takes files from results/embeddings/. Each is run as it is, and in a harder form: with noise, and
+with a random share of each cell left out.
 """
 
 import argparse
 import warnings
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression
-from sklearn.utils.class_weight import compute_sample_weight
 
-from composcope import ConceptModel
-from composcope.commands.reading import labels_of, opened
-from composcope.concepts.groups import halves
-from composcope.evaluation.pairs import measure_pairs
-from composcope.probes.logistic import PENALTY
-from composcope.readouts.baselines import crm
-from composcope.readouts.benchmark import measure_benchmark
+from composcope import headline
+from composcope.concepts.roles import group_codes
+from composcope.evaluation.folds import two_halves
+from composcope.evaluation.sample import Sample
+from composcope.files.labelled import open_embeddings
+from composcope.readouts.repair import measure_repair
+from composcope.results import Results
 
+METHODS = ["composcope", "crm", "additive", "logistic", "geodesic", "ideal_words"]
 TIED_SHARE = 0.95
+HARD_ACCURACY = 0.75
 
 
-def logistic(points, codes, queries, weights=None):
-    strength = 1 / (PENALTY * points.var(axis=0).mean() * len(points))
-    probe = LogisticRegression(C=strength, max_iter=1000)
-    return np.column_stack([probe.fit(points, own, weights).predict(queries) for own in codes.T])
+def figures(sample, pair):
+    names = [sample.space.names[concept] for concept in pair]
+    table = measure_repair(sample, Results({"pairs": pd.DataFrame()}), 0, names).tables["benchmark"]
+    return table.query("world == 'open'").pivot(index="method", columns="metric", values="value")
 
 
-def unseen_pairs(sample, seed):
-    table = (
-        measure_benchmark(sample, measure_pairs(sample, seed, quick=True), seed)
-        .tables["benchmark"]
-        .query("world == 'open'")
-    )
-    wide = table.pivot(index="method", columns="metric", values="value")
-    return wide[["seen", "unseen", "harmonic_mean"]]
+def weakest_pair(points, space, codes, groups):
+    entries = headline(points, space.decode(codes), groups=groups, details=True)["pairs"]
+    row = entries.query("metric == 'pair_transfer'").sort_values("value").iloc[0]
+    return tuple(sorted(map(space.concept_index, row[["concept", "other"]])))
 
 
-def tied_concepts(points, sample, half_of, rng):
-    """Mean worst-group accuracy over the pairs of concepts and both halves."""
-    worst = []
-    for pair in combinations(range(len(sample.space.sizes)), 2):
-        codes, sizes = sample.codes[:, pair], tuple(sample.space.sizes[each] for each in pair)
-        tied, cells = (codes[:, 0] - codes[:, 1]) % min(sizes) == 0, codes @ [sizes[1], 1]
-        for half in (0, 1):
-            majority, others = (np.flatnonzero((half_of == half) & each) for each in (tied, ~tied))
-            few = rng.choice(others, round(len(majority) * (1 / TIED_SHARE - 1)), replace=False)
-            trained, tested = np.r_[majority, few], half_of != half
-            x, y, queries = points[trained], codes[trained], points[tested]
-            groups = None if sample.groups is None else sample.groups[trained]
-            everything = np.ones(sizes, bool)
-            contest = crm(x, y, sizes, x.shape[1]).contest(queries, everything, ~everything)
-            balance = compute_sample_weight("balanced", cells[trained])
-            predicted = {
-                "composcope": ConceptModel().fit(x, y, groups).predict(queries).to_numpy(),
-                "crm": np.column_stack(np.divmod(contest.winner, sizes[1])),
-                "group-balanced logistic": logistic(x, y, queries, balance),
+def harder(points, space, codes, groups, pair, rng):
+    """With the least noise, in steps of √2, at which the two concepts are read at 75%."""
+    shares = rng.uniform(0.2, 1, [space.sizes[concept] for concept in pair])
+    kept = rng.random(len(codes)) < shares[tuple(codes[:, pair].T)]
+    groups = None if groups is None else np.unique_inverse(groups[kept])[1]
+    noise, labels = rng.normal(size=points[kept].shape) * points.std(axis=0).mean(), codes[kept]
+    for scale in 2 ** np.arange(-2, 6, 0.5):
+        noisy = points[kept] + scale * noise
+        found = headline(noisy, labels[:, pair], groups=groups, details=True)["concepts"]
+        kappas = found.query("metric == 'pair_transfer_seen'")["value"].to_numpy()
+        if np.prod(kappas + (1 - kappas) / np.take(space.sizes, pair)) < HARD_ACCURACY:
+            break
+    return Sample(noisy, space, labels, groups=groups)
+
+
+def with_split(points, space, codes, groups, pair, rng, tied):
+    """Half of the groups or images train. If `tied`, most of those lie on the table's diagonal."""
+    train = two_halves(Sample(points, space, codes, groups=groups).canonical, 0)[0].train
+    kept = np.ones(len(codes), bool)
+    if tied:
+        common = (codes[:, pair[0]] - codes[:, pair[1]]) % min(np.take(space.sizes, pair)) == 0
+        few = round((train & common).sum() * (1 / TIED_SHARE - 1))
+        kept = ~train | common
+        kept[rng.choice(np.flatnonzero(~kept), few, replace=False)] = True
+    groups = None if groups is None else np.unique_inverse(groups[kept])[1]
+    return figures(Sample(points[kept], space, codes[kept], None, groups, 2 * ~train[kept]), pair)
+
+
+def main(paths):
+    rows, tied, balanced = {}, {}, {}
+    for path in paths:
+        with open_embeddings(path) as file:
+            labels = file.labels
+            data = (
+                file.vectors[:].astype(float),
+                labels.space,
+                labels.codes,
+                group_codes(labels.roles),
+            )
+        pair, rng = weakest_pair(*data), np.random.default_rng(0)
+        name = f"{path.parent.name}, {path.stem}", " with ".join(np.take(labels.space.names, pair))
+        samples = {"": Sample(*data[:3], groups=data[3]), "harder": harder(*data, pair, rng)}
+        for kind, sample in samples.items():
+            found = figures(sample, pair)
+            rows[*name, kind] = {
+                **found["harmonic_mean"][METHODS],
+                "seen": found["seen"]["composcope"],
+                "seen, logistic": found["seen"]["logistic"],
             }
-            right = {name: (each == codes[tested]).all(axis=1) for name, each in predicted.items()}
-            worst.append(pd.DataFrame(right).groupby(cells[tested]).mean().min())
-    return pd.DataFrame(worst).mean()
-
-
-def every_pair_seen(points, sample, half_of):
-    """Mean accuracy over the concepts and both halves."""
-    found = []
-    for half in (0, 1):
-        trained, tested = half_of == half, half_of != half
-        x, y = points[trained], sample.codes[trained]
-        groups = None if sample.groups is None else sample.groups[trained]
-        predicted = {
-            "composcope": ConceptModel().fit(x, y, groups).predict(points[tested]).to_numpy(),
-            "logistic": logistic(x, y, points[tested]),
-        }
-        found.append(
-            {name: (each == sample.codes[tested]).mean() for name, each in predicted.items()}
-        )
-    return pd.DataFrame(found).mean()
+        tied[name] = with_split(*data, pair, rng, True)["worst_group"][METHODS]
+        balanced[name] = with_split(*data, pair, rng, False)["seen"][METHODS]
+    titles = "Harmonic mean", "Worst group, with tied concepts", "Accuracy with every pair seen"
+    for title, table in zip(titles, (rows, tied, balanced), strict=True):
+        print(title, pd.DataFrame(table).T.round(3).to_string(), sep="\n")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("embeddings", nargs="+", type=Path)
-    parser.add_argument("--labels")
-    parser.add_argument("--groups")
-    parser.add_argument("--tied", action="store_true", help="also with two concepts tied")
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    selection = {key: value for key in ("labels", "groups") if (value := getattr(arguments, key))}
-    for path in arguments.embeddings:
-        with opened(path, None, labels_of([path], selection), selection) as given:
-            points_sample, groups = given.sample, given.sample.groups
-            points = points_sample.take(np.arange(points_sample.count))
-        rng = np.random.default_rng(arguments.seed)
-        units = np.arange(len(points)) if groups is None else groups
-        half_of = halves(
-            units, np.column_stack([points_sample.codes, points_sample.combination_of]), rng
-        )
-        print(path, unseen_pairs(points_sample, arguments.seed).round(3), sep="\n")
-        centred = points - points.mean(axis=0)
-        print(
-            "every pair seen:", every_pair_seen(centred, points_sample, half_of).round(3).to_dict()
-        )
-        if arguments.tied:
-            print(
-                "tied, worst group:",
-                tied_concepts(centred, points_sample, half_of, rng).round(3).to_dict(),
-            )
+    main(parser.parse_args().embeddings)

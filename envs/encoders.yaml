@@ -13,6 +13,7 @@ dependencies:
       - pandas==3.1.2
       - pillow==13.0.0
       - protobuf==7.37.1
+      - scipy==1.17.1
       - sentencepiece==0.2.3
       - timm==1.0.32
       - torch==2.14.1

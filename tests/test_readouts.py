@@ -1,6 +1,7 @@
 """`ConceptModel`, and the benchmark of readouts."""
 
 import json
+import tracemalloc
 from itertools import product
 from pathlib import Path
 
@@ -19,7 +20,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, cross_val_score
 
 from composcope import ConceptModel, audit, cli
-from composcope.readouts import baselines
+from composcope.concepts.space import encode_labels
+from composcope.evaluation.sample import Sample
+from composcope.geometry.additive import AdditiveFit
+from composcope.probes.additive import noise_root
+from composcope.readouts import baselines, tuning
 from composcope.readouts import benchmark as benchmark_module
 from composcope.readouts.curves import Outcome
 from composcope.readouts.gates import Contest, best_cells
@@ -28,7 +33,7 @@ from workflows import Project
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
-STORED = Path(__file__).parent / "stored" / "format-1" / "concept-model.h5"
+STORED = [Path(__file__).parent / f"stored/format-{n}/concept-model.h5" for n in (1, 2)]
 CODES = grid(4, 3, 3, repeats=2)
 LABELS = CODES.assign(a=np.array(["red", "blue", "NA", "007"])[CODES["a"]], c=CODES["c"] / 2)
 POINTS = additive(CODES) + 5
@@ -85,7 +90,7 @@ def test_erasing_leaves_chance_and_spares_the_other_concepts():
 
 def test_it_is_saved_loaded_and_exported(model, tmp_path):
     model.save(tmp_path / "model.h5")
-    for loaded in map(ConceptModel.load, (tmp_path / "model.h5", STORED)):
+    for loaded in map(ConceptModel.load, (tmp_path / "model.h5", *STORED)):
         pd.testing.assert_frame_equal(loaded.predict(POINTS), LABELS)
         assert np.allclose(loaded.erase(POINTS, "b"), model.erase(POINTS, "b"), atol=1e-5)
     with h5py.File(tmp_path / "model.h5", "r+") as file:
@@ -235,7 +240,7 @@ def test_the_exact_curve_agrees_with_a_naive_loop(seed):
 
 
 @given(st.integers(0, 10**6))
-def test_the_search_among_top_values_is_exact(seed):
+def test_the_search_for_the_best_cell_is_exact(seed):
     rng = np.random.default_rng(seed)
     first, second, allowed = (
         rng.normal(size=(20, 70)),
@@ -295,8 +300,147 @@ def test_crm_agrees_with_its_definition_in_torch():
     scores = energies().detach().numpy()
     denominators = logsumexp(scores[:, cells] + free.detach().numpy(), axis=1, keepdims=True)
     expected = scores - logsumexp(scores - denominators, axis=0)
-    ours = all_scores(baselines.crm(points, codes, (4, 4), 16), points)
+    ours = all_scores(next(baselines.crm(points, codes, (4, 4), 16, [1e-4])), points)
     assert (ours.argmax(axis=1) == expected.argmax(axis=1)).mean() > 0.95
+
+
+def test_ideal_words_counts_each_pair_once():
+    points, labels, _ = entangled(3)
+    again = np.r_[np.arange(48), np.tile(np.arange(3), 30)]
+    plain, repeated = (
+        baselines.ideal_words(points[rows], labels.to_numpy()[rows], (4, 4)).weights
+        for rows in (slice(None), again)
+    )
+    assert np.allclose(plain, repeated)
+
+
+def test_crms_answer_for_one_concept_sums_over_the_other():
+    rng = np.random.default_rng(0)
+    scorer = baselines.CellScorer(rng.normal(size=(8, 5)), rng.normal(size=(4, 4)))
+    points = 0.3 * rng.normal(size=(200, 5))
+    chances = np.exp(all_scores(scorer, points)).reshape(-1, 4, 4)
+    expected = np.column_stack([chances.sum(axis=axis).argmax(axis=1) for axis in (2, 1)])
+    assert np.array_equal(scorer.marginal_codes(points), expected)
+    assert (expected @ [4, 1] != chances.reshape(-1, 16).argmax(axis=1)).any()
+
+
+def test_the_gaussian_scores_a_pair_by_its_mahalanobis_distance():
+    points, labels, split = entangled(12)
+    sample = Sample(points[split == "train"], *encode_labels(labels[split == "train"]))
+    candidates = tuning.Candidates(sample, np.ones(72, bool), (0, 1))
+    fit = AdditiveFit(sample.total)
+    gaps = (points - sample.mean)[:, None] - fit.predict(grid(4, 4).to_numpy())
+    distances = (np.linalg.solve(noise_root(fit, 16), gaps[..., None]) ** 2).sum(axis=(2, 3))
+    scores = all_scores(candidates._gaussian[0], points - sample.mean)
+    assert np.ptp(scores + distances / 2, axis=1).max() < 1e-6
+
+
+def test_the_baselines_penalties_are_tuned(monkeypatch):
+    """With many noisy dimensions and few rows, the weakest penalty overfits."""
+    labels, rng = grid(2, 2, repeats=500), np.random.default_rng(0)
+    points = rng.normal(size=(2000, 200)) * np.r_[np.ones(10), np.full(190, 0.2)]
+    points[:, :2] += labels.to_numpy() * [1.8, 2.5]
+    split = np.take([0, 0, 1, 2, 2], np.arange(2000) % 5)
+    split[:500] = np.maximum(split[:500], 1)
+    tuned = benchmark(points, labels, split=split)[1]
+    monkeypatch.setattr(tuning, "PENALTIES", (1e-4,))
+    fixed = benchmark(points, labels, split=split)[1]
+    assert tuned["crm", "open", "worst_group"] > fixed["crm", "open", "worst_group"] + 0.1
+    assert tuned["logistic", "open", "seen"] > fixed["logistic", "open", "seen"]
+
+
+def test_the_repair_is_for_the_broken_pair_and_admits_a_lookup_table():
+    labels, rng = grid(3, 3, 3, 3, repeats=5), np.random.default_rng(1)
+    points = (
+        additive(labels[["a", "c"]], noise=0.4)
+        + rng.normal(size=(3, 3, 24))[labels["b"], labels["d"]]
+    )
+    result = benchmark(points, labels)[0]
+    assert {*map(tuple, result.tables["benchmark"][["concept", "other"]].to_numpy())} == {
+        ("b", "d")
+    }
+    text = " ".join(result.findings)
+    assert "So b with d is not repaired" in text and "of 45 images before the repair" in text
+    asked, values = benchmark(points, labels, repair=("c", "a"))
+    assert "For a with c in" in " ".join(asked.findings)
+    assert values["composcope", "open", "harmonic_mean"] > 0.95
+    with pytest.raises(ValueError, match="true, false or two concepts"):
+        audit(points, labels, repair=("a", "a"))
+
+
+def test_with_a_split_the_row_is_the_saved_model_of_all_concepts():
+    labels = grid(3, 4, 3, repeats=12)
+    points = additive(labels, 10, noise=2)
+    held = (labels["a"] == labels["b"]) | ((labels["a"] == 0) & (labels["c"] == 1))
+    split = np.where(held | (labels.index % 3 == 0), "test", "train")
+    right = ConceptModel().fit(points, labels, split=split).predict(points) == labels
+    for pair in ("ab", "ac"):
+        values = benchmark(points, labels, split=split, repair=[*pair])[1]
+        by_cell = right[[*pair]].all(axis=1)[split == "test"].groupby([labels[n] for n in pair])
+        assert values["composcope", "open", "mean_group"] == pytest.approx(by_cell.mean().mean())
+
+
+def test_the_repairs_tables_ignore_the_order_of_the_rows():
+    points, labels, _ = entangled(10)
+    order = np.random.default_rng(0).permutation(160)
+    first, second = (benchmark(points[rows], labels.iloc[rows])[0] for rows in (slice(None), order))
+    for name in ("benchmark", "editing", "erasure", "held_out_values"):
+        pd.testing.assert_frame_equal(first.tables[name], second.tables[name], atol=1e-6)
+
+
+def test_whole_pair_prompts_are_scored_by_their_cosine():
+    points, labels, split = entangled(12)
+    means = pd.DataFrame(points).groupby([labels["b"], labels["a"]]).mean().to_numpy()
+    text = {name: np.eye(16)[:4] for name in "ab"} | {("b", "a"): means.reshape(4, 4, 16)}
+    result = audit(
+        points, labels, "text", shuffles=0, experiments=[], split=split, text_embeddings=text
+    )
+    right = (points @ means.T / np.linalg.norm(means, axis=1)).argmax(axis=1) == labels @ [1, 4]
+    row = result.tables["benchmark"].query("method == 'text' and metric == 'unseen'").iloc[-1]
+    assert row["value"] == pytest.approx(right[labels["a"] == labels["b"]].mean())
+
+
+def test_a_domain_that_the_split_holds_out_is_named_and_measured():
+    labels = grid(4, 3, repeats=20).set_axis(["style", "kind"], axis=1)
+    points = np.hstack([np.eye(4)[labels["style"]], np.eye(3)[labels["kind"]]])
+    points += 0.05 * np.random.default_rng(0).normal(size=points.shape)
+    split = np.where(labels["style"] == 3, "test", "train")
+    result = audit(points, labels, "additive", shuffles=0, experiments=[], split=split)
+    table = result.tables["held_out_values"].query("concept == 'kind'")
+    assert table[["n", "accuracy"]].to_numpy().tolist() == [[60, 1]] * 4
+    assert any("no training row with style = '3'" in warning for warning in result.warnings)
+    text = " ".join(result.findings)
+    assert "kind is read with an accuracy of 1.00" in text and "0.00 to 0.00" not in text
+
+    points[:60, 4:] = np.roll(points[:60, 4:], 1, axis=1)  # One style shows its kinds differently.
+    table = benchmark(points, labels)[0].tables["held_out_values"]
+    assert table.query("concept == 'kind' and held_out == '0'")["accuracy"].item() == 0
+
+
+def test_erasure_is_measured_by_a_new_probe_on_held_out_rows():
+    labels = grid(3, 4, repeats=100)
+    table = benchmark(additive(labels, 12, noise=0.5), labels)[0].tables["erasure"]
+    accuracy = table.query("erased == 'a'").set_index(["method", "concept"])["accuracy"]
+    assert accuracy[[("erase", "a"), ("subtract_means", "a")]].tolist() == pytest.approx(
+        [1 / 3] * 2, abs=0.08
+    )
+    assert accuracy[[("none", "a"), ("erase", "b"), ("subtract_means", "b")]].min() > 0.95
+
+    # The first concept also shows in a way that depends on the half of the groups.
+    groups = np.arange(1200) % 2
+    points = additive(labels, 12, noise=0.5) + groups[:, None] * additive(labels[["a"]], 12, seed=1)
+    result = benchmark(points, labels, split=2 * groups)[0]
+    assert any(sentence.startswith("Erasing a does not remove it") for sentence in result.findings)
+
+
+def test_wide_embeddings_need_no_square_matrix():
+    labels = grid(4, 4, repeats=4).query("a != b")
+    points = additive(labels, 20_000, noise=1)
+    tracemalloc.start()
+    fitted = ConceptModel().fit(points, labels)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * points.nbytes and fitted.score(points, labels) == 1
 
 
 @pytest.mark.workflow

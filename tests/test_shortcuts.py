@@ -16,7 +16,7 @@ from composcope.evaluation import pairs, retrieval, sample, training
 from composcope.evaluation.folds import pair_folds
 from composcope.evaluation.retrieval import auroc
 from composcope.geometry import divisibility
-from composcope.readouts import benchmark
+from composcope.readouts import repair
 from composcope.report.methods import methods_paragraph
 from planted import additive, grid
 
@@ -85,7 +85,7 @@ def test_input_past_a_limit_is_refused_before_any_fit(module, limit, advice, mon
 
 def test_the_advice_at_the_limits_works(monkeypatch):
     monkeypatch.setattr(training, "MOST_LOGITS", 20)
-    monkeypatch.setattr(benchmark, "MOST_CELLS", 19)
+    monkeypatch.setattr(repair, "MOST_CELLS", 19)
     with pytest.warns(UserWarning, match="20 pairs of values would compete"):
         result = audit(additive(grid(4, 5, 3)), grid(4, 5, 3), "additive", shuffles=0)
     assert result.value("pair_transfer") == 1

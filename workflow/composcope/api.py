@@ -115,11 +115,11 @@ def audit(
     seed: int = 0,
     *,
     train_share: float = 0.9,
-    text_embeddings: Mapping[str, Any] | None = None,
+    text_embeddings: Mapping[Any, Any] | None = None,
     groups: Any = None,
     split: Any = None,
     circular: Mapping[str, float] | None = None,
-    repair: bool = True,
+    repair: bool | Sequence[str] = True,
     supports: Sequence[Support] = DEFAULT_SUPPORTS,
     experiments: Sequence[str] = EXPERIMENTS_ON_DATA,
     drop: Mapping[str, Any] | None = None,
@@ -153,7 +153,8 @@ def audit(
         Under `paper`, the share of the combinations to train on. The published paper uses 0.1.
     text_embeddings : mapping from each concept to a (values, d) array
         The prompts of the `text` probe, in the values' order: numbers by value, text in natural
-        order, a categorical in its own. A mapping from value to vector does as well.
+        order, a categorical in its own. A mapping from value to vector does as well. The
+        key (concept, other) may add an (n₁, n₂, d) array of whole-pair prompts, for the benchmark.
     groups : a column's name, or one value per row
         The object, person or scene that each image shows. No split divides a group.
     split : a column's name, or one value per row
@@ -161,8 +162,9 @@ def audit(
         pairs of values itself.
     circular : mapping from a concept to its period
         Such as {"angle": 360}. Its `error` is then measured around the circle.
-    repair : bool
-        Whether to run the benchmark of readouts, and to measure editing.
+    repair : bool, or two concepts
+        The pair of concepts for the benchmark of readouts. True takes the one that the verdict
+        names. False skips the benchmark, editing, erasure and the held-out values.
     supports : list
         The training supports on which transfer, stability and divisibility are measured: "cross",
         "binary", {"diagonal": k}, {"fraction": f}, {"size": n} or {"combinations": [...]}.
@@ -196,9 +198,10 @@ def audit(
         tags=tags,
         missing=missing,
         targets=targets,
+        repair=repair,
     )
     given = check_inputs(vectors, source, settings)
-    result = audit_inputs(given, settings, protocol, text_embeddings, supports, experiments, repair)
+    result = audit_inputs(given, settings, protocol, text_embeddings, supports, experiments)
     warn(result.warnings)
     return result
 
@@ -250,10 +253,9 @@ def audit_inputs(
     given: Inputs,
     data: DatasetSettings,
     protocol: Protocol,
-    text_embeddings: Mapping[str, Any] | None,
+    text_embeddings: Mapping[Any, Any] | None,
     supports: Sequence[Support],
     experiments: Sequence[str],
-    repair: bool,
 ) -> Audit:
     for name in set(experiments) - set(EXPERIMENTS_ON_DATA):
         raise unknown("experiment", name, EXPERIMENTS_ON_DATA)
@@ -273,7 +275,7 @@ def audit_inputs(
         return {name: value for name, value in (settings | inputs).items() if name in wanted}
 
     per_trial = chosen(("trials", "views"), [*experiments])
-    analyses = per_trial + chosen(("sample",), [*experiments], repair)
+    analyses = per_trial + chosen(("sample",), [*experiments], bool(data.get("repair")))
     parts = [Results({}, given.embedding_warnings)]
     with tqdm(None, "Audit", 1 + len(analyses), unit="step", delay=10, leave=False) as progress:
         probed = sample_for(protocol, sample)

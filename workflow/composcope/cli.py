@@ -141,7 +141,13 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN=PERIOD",
         help="measure this concept's error around a circle; may be repeated",
     )
-    add("--no-repair", action="store_true", help="skip the benchmark of readouts, and editing")
+    add(
+        "--repair",
+        type=lambda text: text.split(","),
+        metavar="CONCEPT,CONCEPT",
+        help="the pair for the benchmark of readouts (default: the one that the verdict names)",
+    )
+    add("--no-repair", action="store_true", help="skip the benchmark, editing and erasure")
     add("--no-supports", action="store_true", help="skip transfer, stability and divisibility")
     add(
         "--control",
@@ -174,7 +180,7 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
 
     _add_audit(command("audit", "audit embeddings that you have, and write a report"))
-    _add_fit(command("fit", "fit a readout that is calibrated for unseen pairs of values"))
+    _add_fit(command("fit", "fit a readout that is tuned for unseen pairs of values"))
     _add_predict(command("predict", "read the concepts of new embeddings with a fitted readout"))
     command("init", "write a commented composcope.yaml")
     run = command(

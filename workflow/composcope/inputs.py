@@ -93,6 +93,7 @@ def check_labels(
     if purpose != "fit":
         check_for_benchmark(roles)
     space.targets(settings.get("targets"))
+    space.pair(settings.get("repair"))
     quantities(space, settings.get("circular"))
     warnings = source.warnings + selection.warnings
     warnings += label_warnings(space, codes)

@@ -35,20 +35,20 @@ _BLOCK_ROWS = 4096
 def fit_inputs(given: Inputs, settings: DatasetSettings, seed: int) -> tuple[Parts, list[str]]:
     """A model's parts, with names and values as text; and all warnings."""
     assert given.sample
-    parts, doubts = fit_sample(given.sample, Protocol(seed=seed).seed)
+    parts, doubts = fit_sample(given.sample, int(Protocol(seed=seed).seed))
     kept = {key: value for key, value in settings.items() if key in ("drop", "tags", "missing")}
     kept["bin"] = given.labels.selection.edges
     return replace(parts, columns=given.columns, settings=kept), given.warnings + doubts
 
 
 class ConceptModel(BaseEstimator):  # type: ignore[misc]
-    """Embeddings as sums of one vector per concept, with a readout that is calibrated for pairs of
+    """Embeddings as sums of one vector per concept, with a readout that is tuned for pairs of
     values that training never showed. docs/repair.md has an example and the method.
 
     Parameters
     ----------
     seed : int
-        Decides the parts of the training data on which the readout is calibrated.
+        Decides the parts of the training data on which the readout is tuned.
 
     Attributes
     ----------
@@ -79,7 +79,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         missing: str = "refuse",
     ) -> Self:
         """The arguments are those of `audit`. With a `split`, only its training rows are fitted,
-        its validation rows calibrate, and its test rows are never read."""
+        its validation rows tune the readout, and its test rows are never read."""
         vectors, source, settings = in_memory(
             embeddings,
             labels,
@@ -191,7 +191,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         warn(vectors.doubts())
         head = concept_slices(parts.sizes)[self._concept(concept)]
         points = self._each_block(vectors, lambda block: block)
-        erased = points - (points - parts.centre) @ parts.readers[head].T @ parts.writers[head]
+        erased = parts.eraser.erase(points, head)
         return np.asarray(erased[:, np.argsort(self._column_order(vectors))])
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -123,7 +123,22 @@ use rule stage as interactions with:
         "results/logs/interactions/{dataset}/{model}.log",
 
 
-# The repair: each readout's accuracy on seen and unseen pairs, and how well editing works.
+# One prompt for each pair of values of the concepts that the repair is for.
+use rule text as pair_text with:
+    input:
+        stamp=stamp("pair_text"),
+        dataset="results/data/{dataset}.h5",
+        weights="results/.state/weights/{model}.json",
+        verdict="results/.state/measured/{dataset}/{model}/pairs.json",
+    output:
+        main="results/.state/text/{dataset}/{model}.npz",
+    log:
+        "results/logs/pair_text/{dataset}/{model}.log",
+    params:
+        repair=dataset_key("repair", True),
+
+
+# The repair: readouts on seen and unseen pairs, editing, erasure, and whole values held out.
 use rule stage as repair with:
     input:
         stamp=stamp("benchmark", "repair"),
@@ -131,6 +146,7 @@ use rule stage as repair with:
         text=prompt_embeddings,
         embeddings=EMBEDDINGS,
         verdict="results/.state/measured/{dataset}/{model}/pairs.json",
+        pair_text=pair_prompt_embeddings,
     output:
         main="results/.state/measured/{dataset}/{model}/benchmark.json",
     log:
@@ -142,6 +158,8 @@ use rule stage as repair with:
         local_threads=own_threads,
     params:
         seed=EVALUATION["seed"],
+        repair=dataset_key("repair", True),
+        targets=dataset_key("targets"),
 
 
 # A ConceptModel to take away.

@@ -195,6 +195,10 @@ def prompt_embeddings(wildcards):
     return expand("results/.state/text/{dataset}/{model}.json", **wildcards) if needed else []
 
 
+def pair_prompt_embeddings(wildcards):
+    return [path.removesuffix(".json") + ".npz" for path in prompt_embeddings(wildcards)]
+
+
 def model_results(wildcards):
     pattern = "results/.state/measured/{dataset}/{model}/{name}.json"
     return expand(pattern, name=PLAN.analyses_of(wildcards), **wildcards)

@@ -34,6 +34,7 @@ def main(arguments: Namespace) -> int:
     dataset = arguments.labels.stem if arguments.labels else "data"
     check_folder(arguments.out, dataset)
     selection = selection_of(arguments)
+    selection["repair"] = not arguments.no_repair and (arguments.repair or True)
     source = labels_of(arguments.embeddings, selection)
     audits = {name: _audit_file(path, source, selection, arguments) for name, path in files.items()}
     results = named_results(audits, dataset, arguments.control)
@@ -76,7 +77,6 @@ def _audit_file(
             text,
             supports,
             EXPERIMENTS_ON_DATA,
-            not arguments.no_repair,
         )
 
 

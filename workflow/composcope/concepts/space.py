@@ -10,7 +10,6 @@ import pandas as pd
 from natsort import natsorted
 
 from composcope.arrays import Integers
-from composcope.concepts.design import renumbered
 from composcope.concepts.spelling import one_spelling_per_number
 from composcope.messages import listing, unknown
 
@@ -54,12 +53,21 @@ class ConceptSpace:
         )
         return sorted({self.concept_index(name) for found in meant for name in found})
 
+    def pair(self, repair: object) -> tuple[int, int] | None:
+        """The two concepts that `repair` names, in order; or None if it is only true or false."""
+        if isinstance(repair, bool | np.bool_ | int) or repair is None:
+            return None
+        named = {*map(self.concept_index, repair)} if isinstance(repair, list | tuple) else set()
+        if len(named) != 2:
+            raise ValueError(f"`repair` must be true, false or two concepts, not {repair!r}.")
+        return min(named), max(named)
+
     def restricted(self, codes: Integers) -> tuple["ConceptSpace", Integers]:
         """With only the values that these codes have, none of which may be blank."""
-        present, renumbered_codes = renumbered(codes)
+        present, new_codes = zip(*map(np.unique_inverse, codes.T), strict=True)
         columns = zip(self.values, present, strict=True)
         values = tuple(tuple(texts[code] for code in kept) for texts, kept in columns)
-        return ConceptSpace(self.names, values), renumbered_codes
+        return ConceptSpace(self.names, values), np.column_stack(new_codes).astype(codes.dtype)
 
     def describe(self, combination: Iterable[int]) -> str:
         """One row of codes as `colour=red, shape=heart`."""

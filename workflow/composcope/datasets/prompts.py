@@ -18,18 +18,33 @@ def prompts(
         values = space.values[space.concept_index(name)]
         for value in set(given[name].get("words", {})) - set(values):
             raise unknown(f"value of {name!r} in the prompts:", value, values)
-    result = {}
-    for name, values in zip(space.names, space.values, strict=True):
-        own = KINDS[kind].prompts.get(name, {}) | given.get(name, {})
-        words = [
-            own.get("words", {}).get(value) or word
-            for value, word in zip(values, _plain_words(values, own.get("scale")), strict=True)
+    return {
+        name: [
+            [template.replace("{}", word) for template in settings.get("templates", _TEMPLATES)]
+            for word in _words(values, settings)
         ]
-        result[name] = [
-            [template.replace("{}", word) for template in own.get("templates", _TEMPLATES)]
-            for word in words
-        ]
-    return result
+        for name, values in zip(space.names, space.values, strict=True)
+        for settings in [KINDS[kind].prompts.get(name, {}) | given.get(name, {})]
+    }
+
+
+def pair_prompts(
+    kind: str, given: Mapping[str, Prompts], space: ConceptSpace, pair: tuple[int, int]
+) -> list[str]:
+    """One for each cell, row by row, as published tables have it: "a photo of a red heart"."""
+    first, second = (
+        _words(
+            space.values[i],
+            KINDS[kind].prompts.get(space.names[i], {}) | given.get(space.names[i], {}),
+        )
+        for i in pair
+    )
+    return [_TEMPLATES[0].format(f"{one} {other}") for one in first for other in second]
+
+
+def _words(values: tuple[str, ...], settings: Prompts) -> list[str]:
+    plain = zip(values, _plain_words(values, settings.get("scale")), strict=True)
+    return [settings.get("words", {}).get(value) or word for value, word in plain]
 
 
 def _plain_words(values: tuple[str, ...], scale: tuple[str, ...] | None) -> list[str]:

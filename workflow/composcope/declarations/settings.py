@@ -28,6 +28,7 @@ class DatasetSettings(TypedDict, total=False):
     tags: dict[str, str]
     missing: str
     targets: list[str]
+    repair: bool | list[str]
     sample: int
     sample_groups: int
     seed: int

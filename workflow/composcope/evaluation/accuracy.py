@@ -41,7 +41,12 @@ def measure_accuracy(
         labelled, fold = as_fold(sample, trial.split)
         rows = np.flatnonzero(fold.test)
         hits = _hits(labelled, rows, labelled.predict(trial.probe, rows), concepts, numeric)
-        scores.append([(*key, float(right @ weights)) for key, (right, weights) in hits.items()])
+        scores.append(
+            [
+                (*key, float(np.average(right, weights=weights)))
+                for key, (right, weights) in hits.items()
+            ]
+        )
         if not trial.split.shuffled:
             real.append((rows, hits))
             sizes = sample.space.sizes

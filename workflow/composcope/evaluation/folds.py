@@ -5,7 +5,7 @@ Pass a sample's `canonical` form, and no fold depends on names or on the order o
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import cycle, permutations
 
 import numpy as np
 
@@ -41,6 +41,13 @@ def image_folds(sample: Sample, seed: int) -> list[Fold]:
         fold_of %= FOLDS
     tests = (fold_of == fold for fold in np.unique(fold_of))
     return [Fold(~test, test) for test in tests if not test.all()]
+
+
+def two_halves(sample: Sample, seed: int) -> list[Fold]:
+    """The `image_folds`, joined into two."""
+    folds = image_folds(sample, seed)
+    half = np.any([fold.test for fold in folds[: len(folds) // 2]], axis=0)
+    return [Fold(~half, half), Fold(half, ~half)] if folds else []
 
 
 def group_folds(sample: Sample, cell_of: Integers, seed: int) -> list[Fold]:
@@ -107,3 +114,17 @@ def sampled_rows(sample: Sample, cell_of: Integers, most: int, seed: int) -> Int
     quotas = np.floor(counts * most / sample.count + rng.random(len(counts)))
     quotas = np.maximum(quotas, min(_LEAST_PER_CELL, most // len(counts)))
     return np.asarray(rows[places < quotas[cell_of[rows]]])
+
+
+def held_out_folds(sample: Sample, pair: tuple[int, int], seed: int) -> list[Fold]:
+    """Folds that test seen and unseen cells together: each holds out some cells, and some images of
+    the others. Where cells have one image each, only whole cells are held out."""
+    table = PairTable.of(sample.codes, sample.space.sizes, pair)
+    repeats = sample.count >= 2 * len(table.cells)
+    sides = image_folds(sample, seed) if repeats else group_folds(sample, table.cell_of, seed)
+    folds = []
+    for (cells, _), side in zip(cell_folds(table, seed, every=False), cycle(sides), strict=False):
+        train = without_cells(table, cells, side).train
+        if (test := ~train & (side.test | (sample.groups is None))).any():
+            folds.append(Fold(train, test))
+    return folds

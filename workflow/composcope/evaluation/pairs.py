@@ -13,7 +13,7 @@ from composcope.concepts.design import concept_slices
 from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.evaluation.cells import Cells, cell_tables
 from composcope.evaluation.entries import Entry, Pair, PairStudy, logistic_entries
-from composcope.evaluation.folds import SHUFFLES, image_folds
+from composcope.evaluation.folds import SHUFFLES, two_halves
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Key, estimate_results
 from composcope.evaluation.uncertainty import Estimate, lowest_of, mean_of
@@ -92,13 +92,10 @@ def _for_pairs(
 
 
 def _cosines(sample: Sample, seed: int) -> list[Entry]:
-    half = np.any([fold.test for fold in image_folds(sample, seed)[::2]], axis=0)
-    halves = [np.flatnonzero(rows) for rows in (half, ~half) if rows.any()]
+    halves = [np.flatnonzero(fold.test) for fold in two_halves(sample, seed)]
     no_span = np.empty((sample.dimension, 0))
-    if len(halves) < 2:
-        return []
     fits = [AdditiveFit(sample.moments_of(sample.blocks(rows), no_span)) for rows in halves]
-    if not all(fit.identified for fit in fits):
+    if not fits or not all(fit.identified for fit in fits):
         return []
     factors = [[fit.factors[head] for fit in fits] for head in concept_slices(fits[0].sizes)]
     return [

@@ -127,7 +127,8 @@ class Sample:
 
         def by_distance(index: Integers) -> Integers:
             known = index != BLANK
-            means = np.bincount(index[known], distances[known]) / np.bincount(index[known])
+            counts = np.maximum(np.bincount(index[known]), 1)
+            means = np.bincount(index[known], distances[known]) / counts
             return np.argsort(means.round(9), kind="stable")
 
         orders = [by_distance(column) for column in self.codes.T]
@@ -175,6 +176,10 @@ class Sample:
         other.mean = other._checked_mean(None)
         return other
 
+    def to_compact(self, centred: Floats) -> Floats:
+        """Any centred points in the `compact` coordinates, without what lies outside them."""
+        return centred if self.compact is self else centred @ self._shared["basis"]
+
     def from_compact(self, vectors: Floats) -> Floats:
         """Directions in the `compact` coordinates, in the embeddings' own."""
         return vectors if self.compact is self else vectors @ self._shared["basis"].T
@@ -201,6 +206,16 @@ class Sample:
         return self.relabelled(
             self.codes[rows], _embeddings=embeddings, _shared=shared, groups=groups, split=split
         )
+
+    def alone(self, rows: Integers) -> "Sample":
+        """Rows with every label, as if there were no others: with their own mean and values."""
+        part = self.subset(rows)
+        space, codes = self.space.restricted(part.codes)
+        return Sample(part._embeddings, space, codes, rows, part.groups)
+
+    def raw(self, rows: Integers) -> Floats:
+        """The `rows` as a probe reads them: not centred."""
+        return self.take(rows) + self.mean
 
     def _changed(self, **attributes: Any) -> "Sample":
         """A copy without what was cached, which may not hold for it."""

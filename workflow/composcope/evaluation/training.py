@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.arrays import Integers, Mask
 from composcope.concepts.design import concept_slices, renumbered
 from composcope.declarations.entries import load
 from composcope.declarations.probes import PROBES
@@ -169,8 +169,3 @@ def _pieces(masks: Sequence[Mask]) -> tuple[list[Integers], list[list[int]]] | N
     pieces: list[Integers] = [*np.split(order, np.cumsum(counts)[:-1])]
     users = [[index for index in range(len(masks)) if bits >> index & 1] for bits in distinct]
     return pieces[int(distinct[0] == 0) :], users[int(distinct[0] == 0) :]
-
-
-def raw_points(sample: Sample, rows: Integers) -> Floats:
-    """The `rows` as a probe from `train` reads them."""
-    return sample.take(rows) + sample.mean

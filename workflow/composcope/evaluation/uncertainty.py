@@ -68,8 +68,8 @@ class Estimate:
         scores, units, strata = scores[scored], units[scored], strata[scored]
         counts = np.maximum(np.bincount(strata), 1)
         weights = 1 / counts[strata] if weights is None else weights[scored]
-        weights = weights / weights.sum()
-        value, peers = float(weights @ scores), _units_in(strata, units)[strata]
+        value, weights = float(np.average(scores, weights=weights)), weights / weights.sum()
+        peers = _units_in(strata, units)[strata]
         centres = np.where(peers > 1, (np.bincount(strata, scores) / counts)[strata], value)
         errors = (scores - centres) * weights * np.sqrt(peers / np.maximum(peers - 1, 1))
         deviations = np.asarray(np.bincount(units, errors, unit_count), float)
@@ -91,6 +91,15 @@ class Estimate:
         return cls(
             mean, np.where(known, values - mean, 0) * scale, min(int(known.sum()), folds) - 1
         )
+
+    @classmethod
+    def of_resamples(cls, tasks: Sequence[Floats], freedom: int, resolution: float) -> "Estimate":
+        """The mean over the tasks that have a value, each given as that value and its resamples."""
+        if not (known := [values for values in tasks if not np.isnan(values[0])]):
+            return cls.unknown()
+        value, *resampled = np.mean(known, axis=0)
+        scale = np.sqrt((freedom + 2) / max(freedom, 1) / len(resampled))
+        return cls(float(value), (resampled - np.mean(resampled)) * scale, freedom, resolution)
 
     def widened(self, factor: float) -> "Estimate":
         return replace(self, deviations=self.deviations * factor)

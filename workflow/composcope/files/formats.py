@@ -26,7 +26,7 @@ VERSIONS = {
 
 
 # Versions that only files with newer features have. All others stay readable by older releases.
-_NEWEST = VERSIONS | {"signature": 2, "dataset": 2, "embeddings": 2}
+_NEWEST = VERSIONS | {"signature": 2, "dataset": 2, "embeddings": 2, "concept-model": 2}
 
 
 def header(kind: str) -> dict[str, Any]:

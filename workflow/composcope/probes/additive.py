@@ -46,8 +46,13 @@ def noise_root(fit: AdditiveFit, dimension: int) -> Floats:
     return np.asarray(np.linalg.cholesky(covariance))
 
 
-def additive_probe(fit: AdditiveFit, dimension: int, concepts: Sequence[int]) -> Probe:
-    """Some concepts' heads. The fit may be in a subspace of the `dimension` features."""
+def additive_probe(
+    fit: AdditiveFit, dimension: int, concepts: Sequence[int], jointly: bool = False
+) -> Probe:
+    """Some concepts' heads. The fit may be in a subspace of the `dimension` features.
+
+    If they are to be read `jointly`, none of them counts as noise to the others.
+    """
     # Whiten by S, and work in the span of the factors, where each Cᵢ is small.
     root = noise_root(fit, dimension)
     basis, coordinates = np.linalg.qr(
@@ -58,7 +63,8 @@ def additive_probe(fit: AdditiveFit, dimension: int, concepts: Sequence[int]) ->
     weighted = coordinates / np.sqrt(np.repeat(values_present, fit.sizes))
     solved, biases = [], []
     for head in (heads[concept] for concept in concepts):
-        means, others = coordinates[:, head], np.delete(weighted, head, axis=1)
+        read = np.r_[tuple(heads[concept] for concept in concepts)] if jointly else head
+        means, others = coordinates[:, head], np.delete(weighted, read, axis=1)
         solved.append(np.linalg.solve(np.eye(len(means)) + others @ others.T, means))
         biases.append(np.where(fit.present[head], -(solved[-1] * means).sum(axis=0) / 2, NEVER))
     weights = solve_triangular(

@@ -49,6 +49,7 @@ def fit_logistic(
     dimension: int | None = None,
     tolerance: float | None = None,
     spread: Spread | None = None,
+    penalty: float = PENALTY,
 ) -> Probe:
     """Minimise mean cross-entropy + λ·v·‖W‖²/2 for (N, d) features and (N, c) codes.
 
@@ -60,7 +61,7 @@ def fit_logistic(
         tolerance = TOLERANCE if len(centred) > FEW_ROWS else TOLERANCE_FOR_FEW_ROWS
     # Round-off in float32 would keep a tighter fit from ever ending.
     precision = np.float32 if tolerance >= TOLERANCE else np.float64
-    inputs = _Inputs(np.ascontiguousarray(centred, dtype=precision), dimension, spread)
+    inputs = _Inputs(np.ascontiguousarray(centred, dtype=precision), dimension, spread, penalty)
     everything = [*range(len(sizes))]
     together = len(centred) * sum(sizes) <= _MOST_LOGITS
     coefficients, unconverged = [], []
@@ -78,7 +79,9 @@ def fit_logistic(
 class _Inputs:
     """The features in principal axes and in units of √v, with a 1 appended for the bias."""
 
-    def __init__(self, features: Floats, dimension: int | None, spread: Spread | None) -> None:
+    def __init__(
+        self, features: Floats, dimension: int | None, spread: Spread | None, penalty: float
+    ) -> None:
         self._features, self.count, self.dtype = features, len(features), features.dtype
         if spread is None or self.count < features.shape[1]:
             spread = principal_axes(features)
@@ -93,7 +96,7 @@ class _Inputs:
         self._axes = self.axes.astype(self.dtype)
         self._mean = self.centre @ self._axes
         self.variances = np.append(spread.variances / v, 1).astype(self.dtype)
-        self.penalties = np.append(np.full(len(self._mean), PENALTY), 0).astype(self.dtype)
+        self.penalties = np.append(np.full(len(self._mean), penalty), 0).astype(self.dtype)
 
     @cached_property
     def rows(self) -> Floats:

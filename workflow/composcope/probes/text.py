@@ -1,6 +1,7 @@
 """Zero-shot readouts: the embeddings of prompts as weights."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,45 @@ def unit_rows(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
 
 
-def by_value(embeddings: Mapping[str, Any], space: ConceptSpace, dimension: int) -> dict[str, Any]:
-    """Each concept's mapping from value to vector, which still holds where some values drop out."""
+def by_value(embeddings: Mapping[Any, Any], space: ConceptSpace, dimension: int) -> dict[Any, Any]:
+    """Each concept's mapping from value to vector, which still holds where some values drop out.
+
+    A key that is two concepts' names has an (n₁, n₂, d) array, with a prompt for each pair of
+    values.
+    """
     heads = zip(space.values, text_probe(embeddings, space, dimension).heads, strict=True)
     mappings = (dict(zip(values, head, strict=True)) for values, head in heads)
-    return dict(zip(space.names, mappings, strict=True))
+    result: dict[Any, Any] = dict(zip(space.names, mappings, strict=True))
+    for names in (key for key in embeddings if isinstance(key, tuple)):
+        first, second = (space.values[space.concept_index(name)] for name in names)
+        vectors = _as_array(embeddings[names])
+        if vectors.shape != (shape := (len(first), len(second), dimension)):
+            raise ValueError(
+                f"text_embeddings[{names!r}] must have shape {shape}, not {vectors.shape}."
+            )
+        rows = unit_rows(vectors).reshape(-1, dimension)
+        result[*map(str, names)] = dict(zip(product(first, second), rows, strict=True))
+    return result
 
 
-def text_probe(embeddings: Mapping[str, Any], space: ConceptSpace, dimension: int) -> Probe:
+def pair_prompts(
+    embeddings: Mapping[Any, Any], space: ConceptSpace, pair: tuple[int, int]
+) -> Floats | None:
+    """From the result of `by_value`: the (n₁, n₂, d) prompts of a pair of concepts, if it has
+    any."""
+    names, (first, second) = tuple(space.names[i] for i in pair), (space.values[i] for i in pair)
+    for step in (1, -1):
+        if vectors := embeddings.get(names[::step]):
+            return np.array([[vectors[(one, other)[::step]] for other in second] for one in first])
+    return None
+
+
+def text_probe(embeddings: Mapping[Any, Any], space: ConceptSpace, dimension: int) -> Probe:
     """From each concept's (values, d) array in the values' order, or its mapping from value to
     vector. A (values, templates, d) array is averaged over its templates."""
-    given = {str(name): vectors for name, vectors in embeddings.items()}
+    given = {
+        str(name): vectors for name, vectors in embeddings.items() if not isinstance(name, tuple)
+    }
     if set(given) != set(space.names):
         raise ValueError(
             f"text_embeddings must have the concepts {listing(space.names)}, not {listing(given)}."

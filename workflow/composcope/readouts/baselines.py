@@ -1,18 +1,19 @@
 """Other people's ways to score a pair of values, for the benchmark's table."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import logsumexp
 
 from composcope.arrays import Floats, Integers, Mask
 from composcope.concepts.design import means_by, one_hot
-from composcope.probes.logistic import PENALTY
-from composcope.probes.probe import NEVER
+from composcope.probes.probe import NEVER, Probe
 from composcope.probes.spread import Spread
 from composcope.readouts.gates import Contest
 
-_BLOCK_ELEMENTS = 2**17
 _CRM_ITERATIONS = 150
 
 
@@ -20,40 +21,45 @@ _CRM_ITERATIONS = 150
 class CellScorer:
     """score(x, cell) = scale[cell]·(head₁ + head₂) + base[cell]·(x·centre) + bias[cell].
 
-    `weights` is (n₁ + n₂, d), and the others, where given, are (n₁, n₂) tables.
+    `weights` is (n₁ + n₂, d). `bias` is an (n₁, n₂) table, and so are the first two of `curved`,
+    which holds scale, base and centre.
     """
 
     weights: Floats
     bias: Floats
-    scale: Floats | None = None
-    base: Floats | None = None
-    centre: Floats | None = None
+    curved: tuple[Floats, Floats, Floats] | None = None
+
+    @classmethod
+    def of_probe(cls, probe: Probe) -> "CellScorer":
+        first, second = np.split(probe.bias, [probe.sizes[0]])
+        return cls(probe.weights, first[:, None] + second)
+
+    def heads(self, points: Floats) -> list[Floats]:
+        return np.split(points @ self.weights.T, [len(self.bias)], axis=1)
 
     def contest(self, points: Floats, seen: Mask, unseen: Mask) -> Contest:
-        # Blocks that fit the processor's cache.
-        blocks = np.array_split(points, 1 + len(points) * seen.shape[1] // _BLOCK_ELEMENTS)
-        parts = [(*self._best(block, seen), *self._best(block, unseen)) for block in blocks]
-        return Contest(*map(np.concatenate, zip(*parts, strict=True)))
+        first, second = self.heads(points)
+        if self.curved is None:
+            return Contest.of_heads(first, second, seen, unseen, self.bias)
+        scale, base, along_centre = *self.curved[:2], points @ self.curved[2]
 
-    def _best(self, points: Floats, allowed: Mask) -> tuple[Integers, Floats]:
-        first, second = np.split(points @ self.weights.T, [len(allowed)], axis=1)
-        cells, scores = np.zeros(len(points), dtype=np.intp), np.full(len(points), -np.inf)
-        along_centre = None if self.centre is None else points @ self.centre
-        # One value of the first concept at a time, so that the whole table is never held.
-        for value in np.flatnonzero(allowed.any(axis=1)):
-            others = np.flatnonzero(allowed[value])
-            sums = second.take(others, axis=1)
-            sums += first[:, [value]]
-            if self.scale is not None and self.base is not None and along_centre is not None:
-                sums *= self.scale[value, others]
-                sums += np.outer(along_centre, self.base[value, others])
-            sums += self.bias[value, others]
-            best = sums.argmax(axis=1)
-            highest = sums[np.arange(len(points)), best]
-            better = highest > scores
-            cells[better] = value * allowed.shape[1] + others[best[better]]
-            scores[better] = highest[better]
-        return cells, scores
+        def adjust(sums: Floats, rows: slice, value: int, others: Integers) -> Floats:
+            shift = np.outer(along_centre[rows], base[value, others]) + self.bias[value, others]
+            return np.asarray(sums * scale[value, others] + shift)
+
+        return Contest.of_heads(first, second, seen, unseen, adjust)
+
+    def marginal_codes(self, points: Floats) -> Integers:
+        """Each concept's likeliest value, with the cells' probabilities summed over the other's."""
+        first, second = self.heads(points)
+        of_first, of_second = np.empty_like(first), np.full_like(second, -np.inf)
+        for value, biases in enumerate(self.bias):
+            scores = first[:, [value]] + second + biases
+            of_first[:, value], of_second = (
+                logsumexp(scores, axis=1),
+                np.logaddexp(of_second, scores),
+            )
+        return np.column_stack([of_first.argmax(axis=1), of_second.argmax(axis=1)])
 
 
 def _marginal_means(
@@ -68,8 +74,13 @@ def _marginal_means(
 
 
 def ideal_words(units: Floats, codes: Integers, sizes: tuple[int, int]) -> CellScorer:
-    """Trager et al.: the dot product with the mean plus two marginal means. The mean cancels."""
-    return CellScorer(*_marginal_means(units - units.mean(axis=0), codes, sizes))
+    """Trager et al.: the dot product with the mean plus two marginal means. The mean cancels.
+
+    Each pair of values counts once, however many images it has.
+    """
+    cells, cell_of = np.unique(codes, axis=0, return_inverse=True)
+    means = means_by(units, cell_of)
+    return CellScorer(*_marginal_means(means - means.mean(axis=0), cells, sizes))
 
 
 def geodesic(units: Floats, codes: Integers, sizes: tuple[int, int]) -> CellScorer:
@@ -93,7 +104,7 @@ def geodesic(units: Floats, codes: Integers, sizes: tuple[int, int]) -> CellScor
     first, second = factors[: sizes[0]], factors[sizes[0] :]
     squares = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) + 2 * first @ second.T
     angles = np.sqrt(np.maximum(squares, 0))
-    return CellScorer(factors, bias, np.sinc(angles / np.pi), np.cos(angles), centre)
+    return CellScorer(factors, bias, (np.sinc(angles / np.pi), np.cos(angles), centre))
 
 
 def _towards(centre: Floats, units: Floats) -> tuple[Floats, Floats]:
@@ -102,8 +113,15 @@ def _towards(centre: Floats, units: Floats) -> tuple[Floats, Floats]:
     return cosines, 1 / np.sinc(np.arccos(cosines) / np.pi)
 
 
-def crm(points: Floats, codes: Integers, sizes: tuple[int, int], dimension: int) -> CellScorer:
-    """Compositional risk minimization, by Mahajan et al., with the logistic probe's penalty.
+def crm(
+    points: Floats,
+    codes: Integers,
+    sizes: tuple[int, int],
+    dimension: int,
+    penalties: Sequence[float],
+) -> Iterator[CellScorer]:
+    """Compositional risk minimization, by Mahajan et al., for each of the logistic probe's
+    `penalties`. Each fit starts from the one before, so give the strongest first.
 
     A softmax over the seen cells has the logits head₁ + head₂ + a free bias. Then every cell, seen
     or not, gets the bias −log mean over training rows of exp(head₁ + head₂) / the softmax's
@@ -112,40 +130,55 @@ def crm(points: Floats, codes: Integers, sizes: tuple[int, int], dimension: int)
     cells, cell_of = np.unique(codes, axis=0, return_inverse=True)
     design, count = one_hot(cells, sizes).astype(np.float32), len(points)
     spread = Spread.from_rows(points)
-    penalty = PENALTY * (spread.variances.sum() / dimension or 1.0)
-    # Whitened, so that L-BFGS needs few steps.
-    whitening = spread.axes / np.sqrt(spread.variances + 100 * penalty)
-    inputs = np.ascontiguousarray(((points - spread.mean) @ whitening).T, dtype=np.float32)
-    penalties = penalty / (spread.variances + 100 * penalty)
+    unit = np.sqrt(spread.variances.sum() / dimension or 1.0)
+    axes, variances = spread.axes / unit, spread.variances / unit**2
+    inputs = np.ascontiguousarray(((points - spread.mean) @ axes).T, dtype=np.float32)
+    absent = _marginal_means(points[:, :1], codes, sizes)[1]
 
-    def forward(flat: Floats) -> tuple[Floats, Floats, Floats]:
-        weights = flat[len(cells) :].reshape(sum(sizes), -1)
+    def forward(free: Floats, weights: Floats) -> tuple[Floats, Floats]:
         heads = weights.astype(np.float32) @ inputs
-        return weights, heads, design @ heads + flat[: len(cells), None].astype(np.float32)
+        return heads, design @ heads + free[:, None].astype(np.float32)
 
-    def loss(flat: Floats) -> tuple[float, Floats]:
-        weights, _, logits = forward(flat)
+    def loss(flat: Floats, penalty: float, scales: Floats) -> tuple[float, Floats]:
+        weights = flat[len(cells) :].reshape(sum(sizes), -1) * scales
+        logits = forward(flat[: len(cells)], weights)[1]
         logits -= logits.max(axis=0)
         right = logits[cell_of, np.arange(count)].mean(dtype=np.float64)
         errors = np.exp(np.maximum(logits, -30, out=logits), out=logits)
         totals = errors.sum(axis=0)
         errors /= totals
         errors[cell_of, np.arange(count)] -= 1
-        slopes = (design.T @ errors) @ inputs.T / count + penalties * weights
-        value = np.log(totals).mean(dtype=np.float64) - right + (penalties * weights**2).sum() / 2
-        return float(value), np.r_[errors.mean(axis=1), slopes.ravel()]
+        slopes = (design.T @ errors) @ inputs.T / count + penalty * weights
+        value = np.log(totals).mean(dtype=np.float64) - right + penalty * (weights**2).sum() / 2
+        return float(value), np.r_[errors.mean(axis=1), (slopes * scales).ravel()]
 
-    start = np.r_[np.log(np.bincount(cell_of)), np.zeros(sum(sizes) * len(inputs))]
-    best = minimize(
-        loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _CRM_ITERATIONS, "ftol": 1e-7}
-    )
-    weights, heads, logits = forward(best.x)
-    top = logits.max(axis=0)
-    denominators = top + np.log(np.exp(logits - top).sum(axis=0))
-    first, second = (each.astype(np.float64) for each in np.split(heads, [sizes[0]]))
-    shift = first.max(axis=0)
-    means = np.exp(first - shift) @ np.exp(np.minimum(second + shift - denominators, 600)).T / count
-    raw = weights @ whitening.T
-    offsets = -raw @ spread.mean
-    bias = offsets[: sizes[0], None] + offsets[sizes[0] :] - np.log(np.maximum(means, 1e-300))
-    return CellScorer(raw, bias + _marginal_means(points[:, :1], codes, sizes)[1])
+    free, weights = np.log(np.bincount(cell_of)), np.zeros((sum(sizes), len(inputs)))
+    for penalty in penalties:
+        # Whitened, so that L-BFGS needs few steps.
+        scales = (variances + 100 * penalty) ** -0.5
+        best = minimize(
+            partial(loss, penalty=penalty, scales=scales),
+            np.r_[free, (weights / scales).ravel()],
+            jac=True,
+            method="L-BFGS-B",
+            options={"maxiter": _CRM_ITERATIONS, "ftol": 1e-6},
+        ).x
+        free, weights = best[: len(cells)], best[len(cells) :].reshape(sum(sizes), -1) * scales
+        heads, logits = forward(free, weights)
+        first, second = np.split(heads.astype(np.float64), [sizes[0]])
+        shift = first.max(axis=0)
+        rest = np.exp(np.minimum(second + shift - logsumexp(logits, axis=0), 600))
+        means = np.exp(first - shift) @ rest.T / count
+        raw = weights @ axes.T
+        linear = CellScorer.of_probe(Probe(raw, -raw @ spread.mean, sizes))
+        yield CellScorer(raw, linear.bias - np.log(np.maximum(means, 1e-300)) + absent)
+
+
+def prompt_contest(units: Floats, prompts: Floats, seen: Mask, unseen: Mask) -> Contest:
+    """By the cosine with each pair's own prompt, from their (n₁, n₂, d) unit vectors."""
+
+    def cosines(_sums: Floats, rows: slice, value: int, others: Integers) -> Floats:
+        return np.asarray(units[rows] @ prompts[value, others].T)
+
+    first, second = (np.zeros((len(units), size)) for size in seen.shape)
+    return Contest.of_heads(first, second, seen, unseen, cosines)

@@ -1,45 +1,27 @@
 """The field's standard tables: each method's accuracy on seen and unseen pairs of values."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from itertools import combinations
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats, Integers
-from composcope.concepts.design import concept_slices
-from composcope.concepts.pairs import PairTable
-from composcope.concepts.roles import TEST, TRAIN, VALIDATION
-from composcope.evaluation.folds import (
-    Fold,
-    cell_folds,
-    group_folds,
-    image_folds,
-    leverage,
-    sampled_rows,
-    without_cells,
-)
+from composcope.arrays import Floats, Integers, Mask
+from composcope.concepts.space import BLANK
 from composcope.evaluation.sample import Sample
-from composcope.evaluation.training import raw_points
-from composcope.evaluation.uncertainty import Estimate, training_inflation
+from composcope.evaluation.uncertainty import Estimate
 from composcope.parallel import in_parallel
-from composcope.probes.probe import Probe
-from composcope.probes.text import text_probe
+from composcope.probes.text import pair_prompts, text_probe
 from composcope.readouts import baselines
-from composcope.readouts.calibration import Calibrator
 from composcope.readouts.curves import Outcome, group_figures
-from composcope.readouts.editing import measure_editing
+from composcope.readouts.fitting import Fitter
 from composcope.readouts.gates import Contest
-from composcope.results import Results, combine, note, rows_used
+from composcope.results import Results
 
-MOST_CELLS = 500_000
-MOST_ROWS_FOR_FOLDS = 4_000
 _RESAMPLES = 100
-_ESTIMATE = ["value", "low", "high"]
+_COMPARED = ("harmonic_mean", "worst_group", "seen", "unseen")
 
 Figures = dict[tuple[str, ...], list[Floats]]
 """For each row of a table, each task's resampled values."""
@@ -47,220 +29,139 @@ Figures = dict[tuple[str, ...], list[Floats]]
 
 @dataclass(frozen=True)
 class Task:
-    """Two concepts to read, and the rows to train, calibrate and test on."""
-
-    pair: tuple[int, int]
-    trained: Integers
-    tested: Integers
-    validation: Integers | None = None
+    fitter: Fitter
+    test: Mask
 
 
-def measure_benchmark(
-    sample: Sample, verdict: Results, seed: int, text_embeddings: Mapping[str, Any] | None = None
+def benchmark_tables(
+    sample: Sample,
+    pair: tuple[int, int],
+    tasks: list[Task],
+    inflation: float,
+    seed: int,
+    text_embeddings: Mapping[Any, Any] | None,
 ) -> Results:
-    """For one pair of concepts: the one with the lowest pair transfer in the `verdict`."""
-    if (cells := math.prod(sorted(sample.space.sizes)[-2:])) > MOST_CELLS:
-        warning = (
-            f"The benchmark of readouts is left out: {cells:,} pairs of values would compete, and "
-            f"its limit is {MOST_CELLS:,}. Keep fewer values, or turn `repair` off."
-        )
-        return Results({}, [warning])
-    text = text_probe(text_embeddings, sample.space, sample.dimension) if text_embeddings else None
-    pair = _chosen_pair(sample, verdict)
-    row_numbers: Integers = np.arange(sample.count)
-    if sample.split is None:
-        space, sample = sample.space, sample.canonical
-        if text:
-            orders = zip(text.heads, space.values, sample.space.values, strict=True)
-            heads = [head[[*map(values.index, canonical)]] for head, values, canonical in orders]
-            text = replace(text, weights=np.vstack(heads))
-        cell_of = PairTable.of(sample.codes, space.sizes, pair).cell_of
-        row_numbers = sampled_rows(sample, cell_of, MOST_ROWS_FOR_FOLDS, seed)
-        sample = sample.subset(row_numbers)
-        (tasks, spread), sides = _from_folds(sample, pair, seed), image_folds(sample, seed)[0]
-    else:
-        parts = (np.flatnonzero(sample.split == part) for part in (TRAIN, TEST, VALIDATION))
-        tasks, spread = [Task(pair, *parts)], 1.0
-        sides = Fold(sample.split == TRAIN, sample.split == TEST)
-    editing = measure_editing(sample, sides, row_numbers, seed)
-    if not tasks:
-        reason = "no pair of values can be held out"
-        return combine([editing, note(f"The benchmark of readouts is left out, as {reason}")])
-
+    """Each figure is the mean over the tasks. Its interval is widened by the `inflation`."""
+    trials = [trial for task in tasks if len((trial := _Trial(sample, pair, task)).rows)]
+    if not trials:
+        return Results()
     # A Bayesian bootstrap over units. The first row of weights gives the figure itself.
-    shape = 1 + _RESAMPLES, sample.units.max() + 1
-    weights = np.random.default_rng([seed, 11]).exponential(size=shape)
+    canonical = sample.canonical
+    units = np.argsort(canonical.order) if canonical.groups is None else canonical.groups
+    tested = np.unique(np.concatenate([trial.rows for trial in trials]))
+    tested_units = np.unique(units[tested])
+    weights = np.random.default_rng([seed, 11]).exponential(
+        size=(1 + _RESAMPLES, len(tested_units))
+    )
     weights[0] = 1
-    figures: Figures = defaultdict(list)
-    by_concept: Figures = defaultdict(list)
 
-    def run(task: Task) -> list[tuple[Figures, tuple[str, ...], Floats]]:
-        trial, own = _Trial(sample, task), weights[:, sample.units[task.tested]]
-        found: list[tuple[Figures, tuple[str, ...], Floats]] = []
-        for method, world, contest in trial.contests(seed, text):
-            if world != "closed":
-                for side, concept in enumerate(task.pair):
-                    predicted, truth = (
-                        np.divmod(each, trial.sizes[1])[side]
-                        for each in (contest.winner, trial.truth)
-                    )
-                    alone = group_figures(predicted == truth, trial.truth, own, trial.counts)
-                    name = sample.space.names[concept]
-                    found += [
-                        (by_concept, (method, name, metric), values)
-                        for metric, values in alone.items()
-                    ]
-            outcome = Outcome(contest, trial.truth, trial.seen.ravel()[trial.truth])
-            together = outcome.figures(own, trial.counts)
-            for each in ("closed", "open") if world == "both" else (world,):
-                found += [
-                    (figures, (method, each, metric), values) for metric, values in together.items()
-                ]
-        return found
+    def run(trial: _Trial) -> None:
+        trial.run(weights[:, np.searchsorted(tested_units, units[trial.rows])], text_embeddings)
 
     size = 16 * sample.count * (sample.dimension + 2 * sum(sample.space.sizes))
-    for found in in_parallel(run, tasks, "Benchmark", size):
-        for target, key, values in found:
-            target[key].append(values)
+    [*in_parallel(run, trials, "Benchmark", size)]
 
     def table(found: Figures, keys: list[str], least: int = 0) -> pd.DataFrame:
-        tested = np.unique(np.concatenate([task.tested for task in tasks]))
-        freedom = len(np.unique(sample.units[tested])) - 1
-        records = []
-        for key, each in found.items():
-            # Resampling shows no spread where every image is right, or every one is wrong.
-            estimate = replace(_estimate(each, spread, freedom), resolution=1 / len(tested))
-            records.append((*key, *estimate.row((least, 1))))
-        return pd.DataFrame(records, columns=[*keys, *_ESTIMATE])
+        records, freedom = [], len(tested_units) - 1
+        for key, of_tasks in found.items():
+            estimate = Estimate.of_resamples(of_tasks, freedom, 1 / len(tested))
+            records.append((*key, *estimate.widened(inflation).row((least, 1))))
+        return pd.DataFrame(records, columns=[*keys, "value", "low", "high"])
 
-    gains = {
+    figures, by_concept = (
+        {key: [found[key] for found in parts] for key in parts[0]}
+        for parts in ([trial.figures for trial in trials], [trial.by_concept for trial in trials])
+    )
+    gains: Figures = {
         (method, metric): [*np.subtract(figures["composcope", "open", metric], values)]
         for (method, world, metric), values in figures.items()
-        if method != "composcope"
-        and world == "open"
-        and metric in ("harmonic_mean", "worst_group", "seen", "unseen")
+        if method != "composcope" and world == "open" and metric in _COMPARED
     }
-    names = sample.space.names
-    described = [
-        (*(names[each] for each in task.pair), len(task.trained), len(task.tested))
-        for task in tasks
-    ]
-    tables = {
+    described = [(trial.fitter.sample.count, len(trial.rows)) for trial in trials]
+    of_pair = {
         "benchmark": table(figures, ["method", "world", "metric"]),
-        "benchmark_by_concept": table(by_concept, ["method", "concept", "metric"]),
-        "benchmark_gains": table(dict(gains.items()), ["over", "metric"], -1),
-        "benchmark_tasks": pd.DataFrame(
-            described, columns=["concept", "other", "trained", "tested"]
-        ),
+        "benchmark_gains": table(gains, ["over", "metric"], -1),
+        "benchmark_tasks": pd.DataFrame(described, columns=["trained", "tested"]),
+        "benchmark_cells": pd.concat([part for trial in trials for part in trial.cells]),
     }
-    return combine([Results(tables), editing, rows_used("benchmark", sample.count)])
-
-
-def _estimate(of_tasks: list[Floats], spread: float, freedom: int) -> Estimate:
-    """The mean over the tasks that have this figure."""
-    known = [values for values in of_tasks if not np.isnan(values[0])]
-    if not known:
-        return Estimate.unknown()
-    value, *resampled = np.mean(known, axis=0)
-    scale = spread * np.sqrt((freedom + 2) / max(freedom, 1) / _RESAMPLES)
-    return Estimate(float(value), (np.array(resampled) - np.mean(resampled)) * scale, freedom)
-
-
-def _chosen_pair(sample: Sample, verdict: Results) -> tuple[int, int]:
-    """With the user's split, it must have unseen test cells, or else is the most correlated."""
-    space, entries = sample.space, verdict.tables["pairs"].query("metric == 'pair_transfer'")
-    transfer: dict[tuple[int, int], float] = defaultdict(lambda: np.inf)
-    for concept, other, value in entries[["concept", "other", "value"]].to_numpy():
-        first, second = sorted(map(space.concept_index, (concept, other)))
-        transfer[first, second] = min(transfer[first, second], round(value, 6))
-    pairs = [*combinations(range(len(space.names)), 2)]
-    if sample.split is not None:
-        trained, tested = (sample.codes[sample.split == part] for part in (TRAIN, TEST))
-
-        def has_unseen_cells(pair: tuple[int, int]) -> bool:
-            cells = [codes[:, pair] @ [space.sizes[pair[1]], 1] for codes in (tested, trained)]
-            return not np.isin(*cells).all()
-
-        pairs = [*filter(has_unseen_cells, pairs)] or [
-            max(pairs, key=lambda pair: PairTable.of(trained, space.sizes, pair).association())
-        ]
-    return min(pairs, key=transfer.__getitem__)
-
-
-def _from_folds(sample: Sample, pair: tuple[int, int], seed: int) -> tuple[list[Task], float]:
-    """Each task trains without some cells and without some images of the others, and tests on
-    both. Where cells have one image each, only the unseen ones are tested."""
-    table = PairTable.of(sample.codes, sample.space.sizes, pair)
-    repeats = sample.count >= 2 * len(table.cells)
-    sides = image_folds(sample, seed) if repeats else group_folds(sample, table.cell_of, seed)
-    tasks, leverages = [], []
-    for turn, (cells, _) in enumerate(cell_folds(table, seed, every=False)):
-        side = sides[turn % len(sides)]
-        if (fold := without_cells(table, cells, side)).test.any():
-            tested = ~fold.train & (side.test | (sample.groups is None))
-            tasks.append(Task(pair, np.flatnonzero(fold.train), np.flatnonzero(tested)))
-            leverages.append(leverage(table.cells, table.sizes, table.cell_of, fold))
-    return tasks, training_inflation(float(np.mean(leverages or [1])))
+    of_pair["benchmark_cells"] = of_pair["benchmark_cells"].reset_index(drop=True)
+    concept, other = (sample.space.names[index] for index in pair)
+    tables = Results(of_pair).labelled(concept=concept, other=other).tables
+    return Results(
+        tables | {"benchmark_by_concept": table(by_concept, ["method", "concept", "metric"])}
+    )
 
 
 class _Trial:
-    """Every method on one task. In the closed world only the test rows' own unseen cells
-    compete."""
+    """Every method on one task, on the test `rows` whose two values were trained on. In the closed
+    world only those rows' own unseen cells compete."""
 
-    def __init__(self, sample: Sample, task: Task) -> None:
-        self._sample, self._task = sample, task
-        self.sizes = (sample.space.sizes[task.pair[0]], sample.space.sizes[task.pair[1]])
-        self._codes = sample.codes[:, task.pair].astype(np.int64)
-        cells: Integers = self._codes[:, 0] * self.sizes[1] + self._codes[:, 1]
-        count = math.prod(self.sizes)
-        self.truth, self.counts = (
-            cells[task.tested],
-            np.bincount(cells[task.trained], minlength=count),
+    def __init__(self, sample: Sample, pair: tuple[int, int], task: Task) -> None:
+        self._sample, self._pair, self.fitter = sample, pair, task.fitter
+        rows = np.flatnonzero(task.test)
+        codes = self.fitter.codes(rows)[:, pair]
+        known = (codes != BLANK).all(axis=1)
+        self.rows, self._codes = rows[known], codes[known]
+        self.figures: dict[tuple[str, ...], Floats] = {}
+        self.by_concept: dict[tuple[str, ...], Floats] = {}
+        self.cells: list[pd.DataFrame] = []
+
+    def run(self, weights: Floats, text_embeddings: Mapping[Any, Any] | None) -> None:
+        counts = self.fitter.tuned(self._pair).final.counts
+        seen, truth = counts > 0, self._codes @ [counts.shape[1], 1]
+        tested = (np.bincount(truth, minlength=seen.size) > 0).reshape(seen.shape)
+        for method, contest_of, marginal_codes in self._methods(text_embeddings):
+            opened = contest_of(seen, ~seen)
+            closed = opened if (seen | tested).all() else contest_of(seen, tested & ~seen)
+            for world, contest in (("closed", closed), ("open", opened)):
+                outcome = Outcome(contest, truth, seen.ravel()[truth])
+                for metric, values in outcome.figures(weights, counts.ravel()).items():
+                    self.figures[method, world, metric] = values
+            predicted = np.column_stack(np.divmod(opened.winner, counts.shape[1]))
+            right = (predicted if marginal_codes is None else marginal_codes) == self._codes
+            for concept, column in zip(self._pair, right.T, strict=True):
+                for metric, values in group_figures(column, truth, weights, counts.ravel()).items():
+                    self.by_concept[method, self._sample.space.names[concept], metric] = values
+            if method in ("logistic", "composcope"):
+                self.cells.append(self._unseen_cells(method, opened.winner == truth, seen))
+        self.fitter.forget()
+
+    def _unseen_cells(self, method: str, right: Mask, seen: Mask) -> pd.DataFrame:
+        unseen, values = ~seen[tuple(self._codes.T)], self.fitter.sample.space.values
+        cells, cell_of = np.unique(self._codes[unseen], axis=0, return_inverse=True)
+        first, second = (
+            np.take(values[i], column) for i, column in zip(self._pair, cells.T, strict=True)
         )
-        self.seen = (self.counts > 0).reshape(self.sizes)
-        tested = (np.bincount(self.truth, minlength=count) > 0).reshape(self.sizes)
-        self._unseen = {"closed": tested & ~self.seen, "open": ~self.seen}
-        if np.array_equal(self._unseen["closed"], self._unseen["open"]):
-            self._unseen = {"both": ~self.seen}
-
-    def contests(self, seed: int, text: Probe | None) -> Iterator[tuple[str, str, Contest]]:
-        sample, task = self._sample, self._task
-        points, codes = raw_points(sample, task.tested), self._codes[task.trained]
-        calibrator = Calibrator(sample, task.trained, task.pair, seed, task.validation)
-        yield from self._of_heads("logistic", calibrator.heads.logistic.logits(points))
-        yield from self._of_heads("additive", calibrator.heads.additive.logits(points))
-
-        units = [self._units(each) for each in (task.trained, task.tested)]
-        for method, scorer, queries in (
-            ("ideal_words", baselines.ideal_words(units[0], codes, self.sizes), units[1]),
-            ("geodesic", baselines.geodesic(units[0], codes, self.sizes), units[1]),
-            (
-                "crm",
-                baselines.crm(
-                    raw_points(sample, task.trained), codes, self.sizes, self._sample.dimension
-                ),
-                points,
-            ),
-        ):
-            for world, unseen in self._unseen.items():
-                yield method, world, scorer.contest(queries, self.seen, unseen)
-        if text is not None:
-            heads = concept_slices(sample.space.sizes)
-            yield from self._of_heads(
-                "text", units[1] @ np.vstack([text.weights[heads[each]] for each in task.pair]).T
-            )
-
-        for world, unseen in self._unseen.items():
-            readout = calibrator.readout(unseen if world == "closed" else None)
-            yield "composcope", world, readout.contest(points, self.seen, unseen)
-
-    def _of_heads(self, method: str, logits: Floats) -> Iterator[tuple[str, str, Contest]]:
-        first, second = np.split(logits, [self.sizes[0]], axis=1)
-        for world, unseen in self._unseen.items():
-            yield method, world, Contest.of_heads(first, second, self.seen, unseen)
-
-    def _units(self, numbers: Integers) -> Floats:
-        points = raw_points(self._sample, numbers)
-        return np.asarray(
-            points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-300)
+        counts = {
+            "n": np.bincount(cell_of),
+            "right": np.bincount(cell_of, right[unseen]).astype(int),
+        }
+        return pd.DataFrame(
+            {"concept_value": first, "other_value": second, "method": method, **counts}
         )
+
+    def _methods(
+        self, text_embeddings: Mapping[Any, Any] | None
+    ) -> Iterator[tuple[str, Callable[[Mask, Mask], Contest], Integers | None]]:
+        """Each one's contest, and its answers for each concept alone if it has its own."""
+        trained, tuned, pair = self.fitter.sample, self.fitter.tuned(self._pair), self._pair
+        points, raw = self.fitter.compact(self.rows), self._sample.raw(self.rows)
+        yield "logistic", partial(tuned.logistic().contest, points), None
+        yield "additive", partial(tuned.final.additive().contest, points), None
+        units, queries = _unit_rows(trained.raw(np.arange(trained.count))), _unit_rows(raw)
+        for name, fit in (("ideal_words", baselines.ideal_words), ("geodesic", baselines.geodesic)):
+            scorer = fit(units, trained.codes[:, pair], tuned.final.sizes)
+            yield name, partial(scorer.contest, queries), None
+        yield "crm", partial(tuned.crm().contest, points), tuned.crm().marginal_codes(points)
+        if text_embeddings:
+            if (prompts := pair_prompts(text_embeddings, trained.space, pair)) is not None:
+                yield "text", partial(baselines.prompt_contest, queries, prompts), None
+            else:
+                heads = text_probe(text_embeddings, trained.space, trained.dimension).heads
+                first, second = (queries @ heads[concept].T for concept in pair)
+                yield "text", partial(Contest.of_heads, first, second), None
+        yield "composcope", partial(self.fitter.readout.contest, raw, pair), None
+
+
+def _unit_rows(points: Floats) -> Floats:
+    return np.asarray(points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-300))

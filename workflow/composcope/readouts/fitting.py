@@ -1,34 +1,160 @@
-"""From labelled embeddings, perhaps with a split, to the parts of a `ConceptModel`."""
+"""From a sample's training rows to the parts of a `ConceptModel`."""
+
+from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
-from composcope.concepts.design import unidentified_concepts
+from composcope.arrays import Floats, Integers, Mask
+from composcope.concepts.design import concept_slices, unidentified_concepts
 from composcope.concepts.roles import TRAIN, VALIDATION
-from composcope.concepts.space import BLANK
+from composcope.concepts.space import BLANK, ConceptSpace
+from composcope.evaluation.folds import sampled_rows
 from composcope.evaluation.sample import Sample
+from composcope.evaluation.training import DECISIONS_ONLY, train
+from composcope.geometry.additive import AdditiveFit
 from composcope.messages import listing
-from composcope.readouts.parts import Parts, fit_parts
+from composcope.probes.probe import Probe
+from composcope.readouts.erasure import Eraser
+from composcope.readouts.gates import Gate, Readout
+from composcope.readouts.parts import Parts
+from composcope.readouts.tuning import TunedPair, cell_counts, familiar, spread_of
+
+MOST_ROWS = 200_000
 
 
-def fit_sample(sample: Sample, seed: int) -> tuple[Parts, list[str]]:
-    """On the rows that have every label. Test rows are not used, and values that no training row
-    has are left out."""
+class Fitter:
+    """Fits on the `train` rows of a sample, and tunes on its `validation` rows, if it has any.
+
+    It knows nothing of the other rows. Its own `sample` has only the values that training has.
+    """
+
+    def __init__(
+        self, whole: Sample, train: Mask, seed: int, validation: Mask | None = None
+    ) -> None:
+        self._whole, self._seed = whole, seed
+        self.sample = whole.alone(np.flatnonzero(train))
+        if self.sample.count > MOST_ROWS:
+            canonical = self.sample.canonical
+            rows = sampled_rows(canonical, canonical.combination_of, MOST_ROWS, seed)
+            self.sample = self.sample.alone(np.sort(rows))
+        rows = np.flatnonzero(validation) if validation is not None else np.zeros(0, dtype=int)
+        rows = rows[(self.codes(rows) != BLANK).all(axis=1)]
+        self._validation = (self.compact(rows), self.codes(rows)) if len(rows) else None
+        self._tuned: dict[tuple[int, int], TunedPair] = {}
+
+    def codes(self, rows: Integers) -> Integers:
+        """Of the whole sample's rows, among the trained values. Any other value is `BLANK`."""
+        columns = []
+        spaces = zip(self._whole.space.values, self.sample.space.values, strict=True)
+        for (every, trained), column in zip(spaces, self._whole.codes[rows].T, strict=True):
+            code_of = {value: code for code, value in enumerate(trained)}
+            columns.append(
+                np.array([*(code_of.get(value, BLANK) for value in every), BLANK])[column]
+            )
+        return np.column_stack(columns)
+
+    def compact(self, rows: Integers) -> Floats:
+        """The whole sample's rows, as the `tuned` readouts read them."""
+        return self.sample.to_compact(self._whole.raw(rows) - self.sample.mean)
+
+    def tuned(self, pair: tuple[int, int]) -> TunedPair:
+        if pair not in self._tuned:
+            self._tuned[pair] = TunedPair(self.sample.compact, pair, self._seed, self._validation)
+        return self._tuned[pair]
+
+    def forget(self) -> None:
+        """Free the memory of what was tuned."""
+        self._tuned.clear()
+
+    @cached_property
+    def readout(self) -> Readout:
+        """Concepts with unseen or rare cells are read in pairs, and the others one by one."""
+        sample, sizes = self.sample, self.sample.space.sizes
+        heads, gates = concept_slices(sizes), []
+        weights, bias = np.zeros((sum(sizes), sample.compact.dimension)), np.zeros(sum(sizes))
+        alone = [*range(len(sizes))]
+        for pair in self._pairs_with_gaps():
+            if set(pair) <= set(alone):
+                alone = [concept for concept in alone if concept not in pair]
+                rows = np.r_[heads[pair[0]], heads[pair[1]]]
+                weights[rows], gate = self.tuned(pair).mixed()
+                # What the heads can hold of the table of biases goes to them, for exporting.
+                assert gate.bias is not None
+                first, second = gate.bias.mean(axis=1), gate.bias.mean(axis=0)
+                bias[rows], rest = np.r_[first, second], gate.bias - first[:, None] - second
+                gates.append(Gate(pair, gate.margins, gate.threshold, rest))
+        if alone:
+            rows = np.r_[tuple(heads[concept] for concept in alone)]
+            weights[rows], bias[rows] = _plain_heads(sample.compact, alone)
+        return Readout(Probe(sample.from_compact(weights), bias, sizes).shifted(sample.mean), gates)
+
+    def _pairs_with_gaps(self) -> list[tuple[int, int]]:
+        """Those with the greatest share of unseen or rare cells come first."""
+        sizes, shares = self.sample.space.sizes, {}
+        for i, j in combinations(range(len(sizes)), 2):
+            counts = cell_counts(self.sample.codes[:, [i, j]], (sizes[i], sizes[j]))
+            shares[i, j] = familiar(counts).mean()
+        return sorted((pair for pair in shares if shares[pair] < 1), key=shares.__getitem__)
+
+    @cached_property
+    def fit(self) -> AdditiveFit:
+        no_span = np.empty((self.sample.dimension, 0))
+        return AdditiveFit(self.sample.moments_of(self.sample.blocks(), no_span))
+
+
+def _plain_heads(sample: Sample, concepts: list[int]) -> tuple[Floats, Floats]:
+    """The mean of the logistic and the additive heads, at the spread of the former."""
+    ordered = sample.subset(sample.canonical.order)
+    points, rows = (
+        ordered.take(np.arange(sample.count), np.float32),
+        np.ones(sample.count, dtype=bool),
+    )
+    logistic = train(ordered, "logistic", rows, concepts, tolerance=DECISIONS_ONLY).shifted(
+        -sample.mean
+    )
+    additive = train(sample, "additive", rows, concepts).shifted(-sample.mean)
+    ratios = [
+        spread_of([points @ theirs.T]) / spread_of([points @ ours.T])
+        for theirs, ours in zip(logistic.heads, additive.heads, strict=True)
+    ]
+    scales = np.repeat(ratios, logistic.sizes)
+    weights = logistic.weights + scales[:, None] * additive.weights
+    return weights / 2, (logistic.bias + scales * additive.bias) / 2
+
+
+def untrained_values(space: ConceptSpace, trained: ConceptSpace) -> list[tuple[str, str]]:
+    """Each concept's name with each of its values that training lacks."""
+    columns = zip(space.names, space.values, map(set, trained.values), strict=True)
+    return [
+        (name, value) for name, values, kept in columns for value in values if value not in kept
+    ]
+
+
+def fitter_for_split(sample: Sample, seed: int) -> Fitter:
+    """By the user's split, or else on all rows; but only on those that have every label."""
     split = np.full(sample.count, TRAIN) if sample.split is None else sample.split
     trained = (split == TRAIN) & (sample.codes != BLANK).all(axis=1)
     if trained.sum() < 2:
         raise ValueError("A readout needs training rows that have every label. Fit fewer concepts.")
-    known = np.all([np.isin(column, column[trained]) for column in sample.codes.T], axis=0)
-    rows = np.flatnonzero(trained | ((split == VALIDATION) & known))
-    space, codes = sample.space.restricted(sample.codes[rows])
-    validation, warnings = split[rows] == VALIDATION, []
-    for name, every, kept in zip(space.names, sample.space.values, space.values, strict=True):
-        if lacking := [value for value in every if value not in kept]:
-            warnings.append(
-                f"No training row has {listing(lacking)} of {name!r}, so it is never read."
-            )
-    if tied := unidentified_concepts(codes[~validation], space.sizes):
+    return Fitter(sample, trained, seed, split == VALIDATION)
+
+
+def fit_sample(whole: Sample, seed: int) -> tuple[Parts, list[str]]:
+    fitter = fitter_for_split(whole, seed)
+    sample, space = fitter.sample, fitter.sample.space
+    warnings = [
+        f"No training row has {name} = {value!r}, so the readout never gives it."
+        for name, value in untrained_values(whole.space, space)
+    ]
+    if tied := unidentified_concepts(sample.codes, space.sizes):
         warnings.append(
-            f"The training combinations cannot tell apart the factors of "
-            f"{listing(space.names[i] for i in tied)}, so theirs are one choice among many."
+            "The training combinations cannot tell apart the factors of "
+            f"{listing(space.names[concept] for concept in tied)}, so theirs are one choice among "
+            "many."
         )
-    return fit_parts(sample.subset(rows).relabelled(codes, space=space), seed, validation), warnings
+    values, mean = [[*texts] for texts in space.values], fitter.fit.intercept + sample.mean
+    eraser = Eraser.fit(sample)
+    return Parts(
+        [*space.names], values, mean, fitter.fit.factors, fitter.readout, eraser, seed
+    ), warnings

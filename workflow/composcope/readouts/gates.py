@@ -1,13 +1,11 @@
 """Decide between a pair of values that training showed and one that it did not.
 
 Linear heads order the unseen pairs well, but are too sure of the seen ones. A gate corrects that.
-An image's *lead* is the score of its best seen cell minus that of its best unseen cell, as a share
-of the lead that this seen cell's training images have. So a typical seen image has a lead of 1, and
-an unseen image of exactly additive data has −1. The seen cell wins only if the lead passes a
-threshold.
+An image's *margin* is the score of its best seen cell minus that of its best unseen cell. The seen
+cell wins only if the margin is a good share of that which its own training images have.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,47 +14,39 @@ from composcope.arrays import Floats, Integers, Mask
 from composcope.concepts.design import concept_slices
 from composcope.probes.probe import Probe, decide
 
-_TOP = 24
-_BLOCK_ELEMENTS = 2**22
+_BLOCK_ELEMENTS = 2**17
 _ROUNDS = 3
 
+Adjustment = Callable[[Floats, slice, int, Integers], Floats]
+"""From the sums of two heads to scores, for some rows, a first value and some second values."""
 
-def best_cells(first: Floats, second: Floats, allowed: Mask) -> tuple[Integers, Floats]:
+
+def best_cells(
+    first: Floats, second: Floats, allowed: Mask, adjust: Floats | Adjustment | None = None
+) -> tuple[Integers, Floats]:
     """For each row of two heads' logits, the allowed cell with the highest sum, and that sum.
 
-    Cells are numbered row by row in the (n₁, n₂) table. With none allowed, the sum is −∞.
+    `adjust` may be a table of biases. Cells are numbered row by row in the (n₁, n₂) table. With
+    none allowed, the sum is −∞.
     """
     cells, scores = np.zeros(len(first), dtype=np.intp), np.full(len(first), -np.inf)
-    left: Integers = np.arange(len(first))
-    ones, others = np.nonzero(allowed)
-    if len(ones) > 4 * _TOP**2 and min(allowed.shape) > _TOP:
-        left = _among_the_top(first, second, allowed, cells, scores)
-    if len(ones) and len(left):
-        for rows in np.array_split(left, 1 + len(left) * len(ones) // _BLOCK_ELEMENTS):
-            sums = first[rows][:, ones] + second[rows][:, others]
+    step = 1 + _BLOCK_ELEMENTS // allowed.shape[1]
+    # One value of the first concept at a time, in blocks that fit the processor's cache.
+    for rows in (slice(start, start + step) for start in range(0, len(first), step)):
+        for value in np.flatnonzero(allowed.any(axis=1)).tolist():
+            others = np.flatnonzero(allowed[value])
+            sums = second[rows].take(others, axis=1)
+            sums += first[rows, value, None]
+            if callable(adjust):
+                sums = adjust(sums, rows, value, others)
+            elif adjust is not None:
+                sums += adjust[value, others]
             best = sums.argmax(axis=1)
-            cells[rows], scores[rows] = (
-                ones[best] * allowed.shape[1] + others[best],
-                sums.max(axis=1),
-            )
+            highest = sums[np.arange(len(sums)), best]
+            better = highest > scores[rows]
+            cells[rows][better] = value * allowed.shape[1] + others[best[better]]
+            scores[rows][better] = highest[better]
     return cells, scores
-
-
-def _among_the_top(
-    first: Floats, second: Floats, allowed: Mask, cells: Integers, scores: Floats
-) -> Integers:
-    """Fill in the best of each head's top values. Returns the rows where another cell could win."""
-    ones, others = (np.argsort(-each, axis=1)[:, : _TOP + 1] for each in (first, second))
-    tops = [np.take_along_axis(*each, axis=1) for each in ((first, ones), (second, others))]
-    rows = np.arange(len(first))
-    for place in range(_TOP):
-        sums = np.where(allowed[ones[:, [place]], others], tops[0][:, [place]] + tops[1], -np.inf)
-        best = sums.argmax(axis=1)
-        better = sums[rows, best] > scores
-        cells[better] = (ones[:, place] * allowed.shape[1] + others[rows, best])[better]
-        scores[better] = sums[rows, best][better]
-    bound = np.maximum(tops[0][:, 0] + tops[1][:, _TOP], tops[0][:, _TOP] + tops[1][:, 0])
-    return np.flatnonzero(scores < bound)
 
 
 @dataclass(frozen=True)
@@ -69,8 +59,17 @@ class Contest:
     unseen_score: Floats
 
     @classmethod
-    def of_heads(cls, first: Floats, second: Floats, seen: Mask, unseen: Mask) -> "Contest":
-        return cls(*best_cells(first, second, seen), *best_cells(first, second, unseen))
+    def of_heads(
+        cls,
+        first: Floats,
+        second: Floats,
+        seen: Mask,
+        unseen: Mask,
+        adjust: Floats | Adjustment | None = None,
+    ) -> "Contest":
+        return cls(
+            *best_cells(first, second, seen, adjust), *best_cells(first, second, unseen, adjust)
+        )
 
     @property
     def margin(self) -> Floats:
@@ -83,19 +82,30 @@ class Contest:
 
 @dataclass(frozen=True)
 class Gate:
-    """For two heads. `leads` is an (n₁, n₂) table: each seen cell's usual lead, and 0 elsewhere."""
+    """For two heads, with (n₁, n₂) tables. `bias` is added to each cell's score. `margins` has each
+    seen cell's usual margin, and 0 elsewhere. A seen cell needs the share `threshold` of that."""
 
     pair: tuple[int, int]
-    leads: Floats
+    margins: Floats
     threshold: float
+    bias: Floats | None = None
 
     @property
     def seen(self) -> Mask:
-        return self.leads > 0
+        return self.margins > 0
 
     def penalty(self, first: Floats, second: Floats) -> Floats:
         """What each row's seen cells lose, all alike, so that their own order stays."""
-        return self.threshold * self.leads.ravel()[best_cells(first, second, self.seen)[0]]
+        best = best_cells(first, second, self.seen, self.bias)[0]
+        return self.threshold * self.margins.ravel()[best]
+
+    def contest(self, first: Floats, second: Floats, seen: Mask, unseen: Mask) -> Contest:
+        """Rare cells are `seen` here, though the gate favours them."""
+        inner = Contest.of_heads(first, second, self.seen, seen & ~self.seen, self.bias)
+        penalty = self.threshold * self.margins.ravel()[inner.seen_cell]
+        inner = replace(inner, seen_score=inner.seen_score - penalty)
+        best = np.maximum(inner.seen_score, inner.unseen_score)
+        return Contest(inner.winner, best, *best_cells(first, second, unseen, self.bias))
 
 
 @dataclass(frozen=True)
@@ -103,42 +113,49 @@ class Readout:
     probe: Probe
     gates: Sequence[Gate]
 
-    def contest(self, points: Floats, seen: Mask, unseen: Mask) -> Contest:
-        """For a readout of two concepts. Rare cells are `seen` here, though the gate favours
-        them."""
-        first, second = np.split(self.probe.logits(points), [self.probe.sizes[0]], axis=1)
-        if not self.gates:
-            return Contest.of_heads(first, second, seen, unseen)
-        (gate,) = self.gates
-        inner = Contest.of_heads(first, second, gate.seen, seen & ~gate.seen)
-        inner = replace(inner, seen_score=inner.seen_score - gate.penalty(first, second))
-        best = np.maximum(inner.seen_score, inner.unseen_score)
-        return Contest(inner.winner, best, *best_cells(first, second, unseen))
+    def _heads(self, points: Floats) -> list[Floats]:
+        logits = self.probe.logits(points)
+        return [logits[:, head] for head in concept_slices(self.probe.sizes)]
+
+    def contest(self, points: Floats, pair: tuple[int, int], seen: Mask, unseen: Mask) -> Contest:
+        """For two of its concepts. In the open world, the winner is what `predict` says."""
+        heads = self._heads(points)
+        for gate in self.gates:
+            if gate.pair == pair:
+                return gate.contest(heads[pair[0]], heads[pair[1]], seen, unseen)
+        # Either may be decided with a third concept. Lifting that choice keeps the others' order.
+        codes, rows = self.predict(points), np.arange(len(points))
+        for concept in pair:
+            highest = heads[concept].max(axis=1)
+            heads[concept][rows, codes[:, concept]] = highest + 1e-9 * (1 + np.abs(highest))
+        return Contest.of_heads(heads[pair[0]], heads[pair[1]], seen, unseen)
 
     def predict(self, points: Floats) -> Integers:
         """The combination with the highest sum of logits, minus the gates' penalties.
 
-        With one gate this is exact. With several, each pair in turn takes its best cell, given the
-        rest.
+        In a model of release 0.2, gates may share a concept. Then each pair in turn takes its best
+        cell, given the rest.
         """
-        logits = self.probe.logits(points)
-        heads = [logits[:, own] for own in concept_slices(self.probe.sizes)]
-        codes = decide(logits, self.probe.sizes)
-        penalties = [gate.penalty(*(heads[each] for each in gate.pair)) for gate in self.gates]
+        heads = self._heads(points)
+        codes = decide(np.hstack(heads), self.probe.sizes)
+        penalties = [
+            gate.penalty(*(heads[concept] for concept in gate.pair)) for gate in self.gates
+        ]
 
-        def given_the_rest(concept: int, own: Gate) -> Floats:
+        def given_the_rest(concept: int, deciding: Gate) -> Floats:
             scores = heads[concept]
             for gate, penalty in zip(self.gates, penalties, strict=True):
-                if gate is not own and concept in gate.pair:
+                if gate is not deciding and concept in gate.pair:
                     side = gate.pair.index(concept)
                     seen = gate.seen if side else gate.seen.T
                     scores = scores - penalty[:, None] * seen[codes[:, gate.pair[1 - side]]]
             return scores
 
-        for _ in range(_ROUNDS if len(self.gates) > 1 else 1):
+        gated = [concept for gate in self.gates for concept in gate.pair]
+        for _ in range(_ROUNDS if len(set(gated)) < len(gated) else 1):
             for gate, penalty in zip(self.gates, penalties, strict=True):
                 first, second = (given_the_rest(concept, gate) for concept in gate.pair)
-                contest = Contest.of_heads(first, second, gate.seen, ~gate.seen)
+                contest = Contest.of_heads(first, second, gate.seen, ~gate.seen, gate.bias)
                 winner = np.where(contest.margin >= penalty, contest.seen_cell, contest.unseen_cell)
                 codes[:, gate.pair[0]], codes[:, gate.pair[1]] = np.divmod(winner, second.shape[1])
         return codes

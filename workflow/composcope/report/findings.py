@@ -6,13 +6,12 @@ of values never seen together? Is the geometry additive beyond noise?
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
 from composcope.declarations.analyses import METRICS
-from composcope.declarations.probes import READOUT_LABELS
 from composcope.report.diagnosis import Diagnosis, Entry, Scores, diagnose
+from composcope.report.repair_findings import repair_findings
 from composcope.report.tables import number
 
 CARRIES_OVER = 0.9
@@ -77,7 +76,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
             *_disagreements(models, scores),
         ],
     }
-    if repair := [*_repair(tables, best.model)]:
+    if repair := [*repair_findings(tables, best)]:
         sections[QUESTIONS["repair"]] = repair
     return Findings(sections, models)
 
@@ -318,52 +317,3 @@ def _disagreements(models: list[Diagnosis], scores: Scores) -> Iterator[str]:
                 f"above {first}. {METRICS[scores.ranked_by].label.capitalize()} decides the "
                 "ranking."
             )
-
-
-def _repair(tables: Mapping[str, pd.DataFrame], model: str) -> Iterator[str]:
-    def own(name: str, keys: list[str]) -> dict[Any, Any]:
-        table = tables.get(name, pd.DataFrame())
-        rows = table[table["model"] == model].dropna(subset="value") if len(table) else table
-        return rows.set_index(keys).to_dict("index") if len(rows) else {}
-
-    figures, gains = (
-        own("benchmark", ["method", "world", "metric"]),
-        own("benchmark_gains", ["over", "metric"]),
-    )
-    measures = {
-        "harmonic_mean": "the harmonic mean of seen and unseen accuracy",
-        "unseen": "accuracy on unseen pairs",
-        "worst_group": "worst-group accuracy",
-    }
-    if metric := next((each for each in measures if ("logistic", each) in gains), None):
-        plain, ours = (
-            figures[method, "open", metric]["value"] for method in ("logistic", "composcope")
-        )
-        gain = gains["logistic", metric]
-        change = f"{measures[metric]} goes from {plain:.2f} to {ours:.2f}"
-        if gain["low"] > 0:
-            yield (
-                f"For {model}, the repaired readout gains {gain['value']:.2f} "
-                f"({gain['low']:.2f} to {gain['high']:.2f}) over a plain logistic probe: "
-                f"{change}."
-            )
-        else:
-            verdict = "does worse than" if gain["high"] < 0 else "gains nothing significant over"
-            yield f"For {model}, the repaired readout {verdict} a plain logistic probe: {change}."
-        if ("logistic", "seen") in gains and gains["logistic", "seen"]["high"] < 0:
-            yield (
-                f"It costs {-100 * gains['logistic', 'seen']['value']:.1f} points of accuracy on "
-                "seen pairs."
-            )
-        if better := [
-            READOUT_LABELS[over]
-            for (over, each), row in gains.items()
-            if each == metric and row["high"] < 0 and over != "logistic"
-        ]:
-            yield f"Another readout would do better here: {joined(better)}."
-    if editing := own("editing", ["concept", "metric"]):
-        yield (
-            f"After one concept is edited, the nearest held-out image has the intended labels "
-            f"{editing['', 'edited']['value']:.0%} of the time, against "
-            f"{editing['', 'unedited']['value']:.0%} without the edit."
-        )

@@ -79,8 +79,15 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
         runs = "one run" if shuffles == 1 else f"{shuffles} runs"
         yield f"Their chance levels come from {runs} with permuted labels."
     if len(tables.get("benchmark", ())):
+        pairs = tables["benchmark"][["model", "concept", "other"]].drop_duplicates().to_numpy()
+        named = joined(
+            [f"{concept} with {other} for {model}" for model, concept, other in pairs], 8
+        )
         yield (
-            "Readouts were compared on seen and unseen pairs of values, and none was fitted or "
-            "calibrated on test images."
+            f"Readouts were compared on seen and unseen pairs of values, of {named}. The repaired "
+            "readout mixes a Gaussian model of additive means, which favours unseen pairs by a "
+            "gate, with compositional risk minimization (Mahajan et al.). Its weight and all "
+            "penalties, those of the baselines included, were chosen on validation images or on "
+            "held-out training images. No readout was fitted or tuned on test images."
         )
     yield f"The seed was {settings['evaluation.seed']}."

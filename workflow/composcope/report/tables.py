@@ -139,20 +139,21 @@ def _of_repair(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
     if not len(tables.get("benchmark", ())):
         return
     rows = tables["benchmark"].query("world == 'open'")
+    rows = rows.assign(concepts=rows["concept"] + " with " + rows["other"])
     world = "Every pair of values competes (the open world)."
     plain_and_ours = rows[rows["method"].isin(["logistic", "composcope"])]
     yield _table(
         ("repair", "repair", "Before and after the repair"),
         f"A plain logistic probe beside the repaired readout, on the same embeddings. {world}",
         plain_and_ours.assign(readout=plain_and_ours["method"].map(READOUT_LABELS)),
-        ("model", "readout"),
+        ("model", "concepts", "readout"),
         {column.name: column for column in _BENCHMARK},
     )
     yield _table(
         ("readouts", "repair", "All readouts"),
         f"The harmonic mean of accuracy on seen and on unseen pairs. {world}",
         rows[rows["metric"] == "harmonic_mean"],
-        ("model",),
+        ("model", "concepts"),
         {name: Column(label, name) for name, label in READOUT_LABELS.items()},
         "method",
     )

@@ -40,7 +40,7 @@ def run(job: Job, **settings: Any) -> None:
             _add_images(job, results)
         write_results(folder / "output", results)
 
-    job.cached(build, ["embeddings", "probes", "text", "verdict"])
+    job.cached(build, ["embeddings", "probes", "text", "pair_text", "verdict"])
 
 
 def _add_images(job: Job, results: Results) -> None:

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from composcope.concepts.roles import group_codes, split_codes
 from composcope.evaluation.protocol import run_trials
 from composcope.evaluation.running import sample_for
@@ -28,6 +30,14 @@ def open_sample(job: Job) -> Iterator[Sample]:
 def read_prompts(job: Job, sample: Sample) -> dict[str, Any]:
     """Empty for a model without a text tower."""
     stored = read_json(job.path("text"))["embeddings"]
+    for path in job.paths("pair_text") if stored else []:
+        with np.load(path) as file:
+            pair, vectors = file["pair"], file["vectors"]
+        if len(vectors):
+            names, sizes = (
+                np.take(each, pair).tolist() for each in (sample.space.names, sample.space.sizes)
+            )
+            stored[*names] = vectors.reshape(*sizes, -1)
     return by_value(stored, sample.space, sample.dimension) if stored else {}
 
 

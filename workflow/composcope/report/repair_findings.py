@@ -1,0 +1,153 @@
+"""What the repair did for one model, in plain words. All of it is read off the tables."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from composcope.declarations.probes import READOUT_LABELS
+from composcope.report.diagnosis import Diagnosis
+
+_MEASURES = {
+    "harmonic_mean": "the harmonic mean of seen and unseen accuracy",
+    "unseen": "accuracy on unseen pairs",
+    "worst_group": "worst-group accuracy",
+}
+# Unseen pairs count as repaired from this share of the accuracy on seen ones.
+_REPAIRED_SHARE = 0.5
+_NAMED = 3
+
+Rows = list[dict[Any, Any]]
+
+
+def repair_findings(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> Iterator[str]:
+    def rows(name: str) -> Rows:
+        table = tables.get(name, pd.DataFrame({"model": []}))
+        return table[table["model"] == best.model].to_dict("records")
+
+    yield from _untrained(rows("untrained_values"), rows("held_out_values"))
+    figures = {
+        (row["method"], row["metric"]): row["value"]
+        for row in rows("benchmark")
+        if row["world"] == "open"
+    }
+    gains = {
+        (row["over"], row["metric"]): row
+        for row in rows("benchmark_gains")
+        if pd.notna(row["value"])
+    }
+    if metric := next((name for name in _MEASURES if ("logistic", name) in gains), None):
+        yield from _before_and_after(best.model, figures, gains, metric)
+        yield from _cell(best, rows("benchmark_cells"))
+        yield from _rivals(figures, gains, metric)
+    editing = {row["metric"]: row["value"] for row in rows("editing") if row["concept"] == ""}
+    if editing:
+        yield (
+            "After one concept is edited, the nearest held-out image has the intended labels "
+            f"{editing['edited']:.0%} of the time, against {editing['unedited']:.0%} without the "
+            "edit."
+        )
+    yield from _erasure(rows("erasure"))
+
+
+def _untrained(values: Rows, held_out: Rows) -> Iterator[str]:
+    for value in [row for row in values if row["tested"]][:_NAMED]:
+        opening = (
+            f"The split keeps every image of {value['concept']} = {value['label']} from training, "
+            "so no readout can name that value"
+        )
+        found = [
+            row
+            for row in held_out
+            if (row["other"], row["held_out"]) == (value["concept"], value["label"])
+        ]
+        if not found:
+            yield f"{opening}."
+            continue
+        row = min(found, key=lambda row: row["accuracy"])
+        yield (
+            f"{opening}. In its {row['n']:,} test images, {row['concept']} is read with an "
+            "accuracy "
+            f"of {row['accuracy']:.2f}, against {row['accuracy_seen']:.2f} when training has such "
+            "images."
+        )
+
+
+def _before_and_after(
+    model: str, figures: dict[Any, float], gains: dict[Any, Any], metric: str
+) -> Iterator[str]:
+    gain = gains["logistic", metric]
+    plain, ours = (figures[method, metric] for method in ("logistic", "composcope"))
+    if gain["low"] > 0:
+        verdict = f"gains {gain['value']:.2f} ({gain['low']:.2f} to {gain['high']:.2f}) over"
+    else:
+        verdict = "is worse than" if gain["high"] < 0 else "gains nothing significant over"
+    pair = f"{gain['concept']} with {gain['other']}"
+    yield (
+        f"For {pair} in {model}, the repaired readout {verdict} a plain logistic probe: "
+        f"{_MEASURES[metric]} goes from {plain:.2f} to {ours:.2f}."
+    )
+    seen, unseen = (figures["composcope", side] for side in ("seen", "unseen"))
+    if unseen < _REPAIRED_SHARE * (seen if pd.notna(seen) else 1):
+        against = f", against {seen:.2f} on seen ones" if pd.notna(seen) else ""
+        yield f"So {pair} is not repaired: its accuracy on unseen pairs is {unseen:.2f}{against}."
+    if ("logistic", "seen") in gains and gains["logistic", "seen"]["high"] < 0:
+        yield (
+            f"The repair lowers accuracy on seen pairs from {figures['logistic', 'seen']:.2f} to "
+            f"{seen:.2f}."
+        )
+
+
+def _cell(best: Diagnosis, cells: Rows) -> Iterator[str]:
+    """The cell that the verdict names, if the benchmark held it out."""
+    if not (best.breaks and best.example):
+        return
+    named = {best.breaks.concept: best.example.label, best.breaks.other: best.example.other_label}
+    found = {
+        row["method"]: row
+        for row in cells
+        if named == {row["concept"]: row["concept_value"], row["other"]: row["other_value"]}
+    }
+    if found:
+        before, after = found["logistic"], found["composcope"]
+        cell = " with ".join(f"{name} = {value}" for name, value in named.items())
+        ending = ", so that cell is not repaired" * (after["right"] < _REPAIRED_SHARE * after["n"])
+        yield (
+            f"With {cell} held out, both values are right in {before['right']:,} of "
+            f"{before['n']:,} images before the repair, and in {after['right']:,} after it{ending}."
+        )
+
+
+def _rivals(figures: dict[Any, float], gains: dict[Any, Any], metric: str) -> Iterator[str]:
+    for (method, name), gain in gains.items():
+        if name == metric and gain["high"] < 0 and method != "logistic":
+            yield (
+                f"The repaired readout is worse than {READOUT_LABELS[method]} "
+                f"({figures['composcope', metric]:.2f} against {figures[method, metric]:.2f})."
+            )
+    worst = {method: value for (method, name), value in figures.items() if name == "worst_group"}
+    ours = worst.pop("composcope")
+    rival = max(worst, key=worst.__getitem__)
+    other = f"{READOUT_LABELS[rival]} ({worst[rival]:.2f})"
+    if round(ours, 2) == round(worst[rival], 2):
+        yield f"On the worst group, the repaired readout ties with {other}."
+    elif ours > worst[rival]:
+        yield f"The repaired readout wins the worst group ({ours:.2f}), ahead of {other}."
+    else:
+        yield f"The worst group is won by {other}, ahead of the repaired readout ({ours:.2f})."
+
+
+def _erasure(rows: Rows) -> Iterator[str]:
+    left = [
+        row
+        for row in rows
+        if row["method"] == "erase"
+        and row["erased"] == row["concept"]
+        and row["low"] > row["chance"]
+    ]
+    if left:
+        row = max(left, key=lambda row: row["low"] - row["chance"])
+        yield (
+            f"Erasing {row['erased']} does not remove it: on held-out images a new probe still "
+            f"reads it at {row['accuracy']:.2f}, where guessing gets {row['chance']:.2f}."
+        )

@@ -1,0 +1,44 @@
+"""Embed one prompt for each pair of values of the two concepts that the repair is for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from composcope.arrays import Floats
+from composcope.concepts.roles import split_codes
+from composcope.datasets.prompts import pair_prompts
+from composcope.declarations.settings import Prompts
+from composcope.encoders.contract import Options
+from composcope.files.archive import open_archive
+from composcope.files.results import read_results
+from composcope.readouts.choice import MOST_CELLS, chosen_pair
+from composcope.stages.encode import loaded
+from composcope.stages.job import Job
+from composcope.stages.weights import read_record
+
+_BATCH = 256
+
+
+def run(
+    job: Job, backend: str, kind: str, given: dict[str, Prompts], repair: bool | Sequence[str]
+) -> None:
+    record, entries = read_record(job), read_results(job.path("verdict")).tables["pairs"]
+    with open_archive(job.path("dataset")) as archive:
+        labels = archive.labels
+    pair = chosen_pair(labels.space, labels.codes, split_codes(labels.roles), entries, repair)
+    texts = pair_prompts(kind, given, labels.space, pair)
+    if not (repair and record["has_text_tower"] and len(texts) <= MOST_CELLS):
+        texts = []
+
+    def build(folder: Path) -> None:
+        vectors: list[Floats] = [np.zeros((0, 0))]
+        if texts:
+            with loaded(job, record, Options("cpu")) as encoder:
+                starts = tqdm(range(0, len(texts), _BATCH), "Prompts", delay=5)
+                vectors = [encoder.encode_text(texts[start : start + _BATCH]) for start in starts]
+        with (folder / "output").open("wb") as file:
+            np.savez(file, pair=pair, vectors=np.vstack(vectors))
+
+    job.cached(build, content=[pair, texts, record["digest"], record["recipe"], backend])
