@@ -12,7 +12,7 @@ from composcope.api import named_results
 from composcope.concepts.design import design_gram, design_rank, full_grid, gram_inverse, one_hot
 from composcope.concepts.pairs import PairTable
 from composcope.concepts.space import encode_labels
-from composcope.evaluation import pairs, retrieval, sample, training
+from composcope.evaluation import entries, retrieval, sample, training
 from composcope.evaluation.folds import pair_folds
 from composcope.evaluation.retrieval import auroc
 from composcope.geometry import divisibility
@@ -107,7 +107,7 @@ def test_the_folds_sums_are_those_of_their_training_rows(repeats):
 
 def test_few_combinations_of_many_rows_are_retrieved_and_samples_are_stated(monkeypatch):
     monkeypatch.setattr(retrieval, "_MOST_IMAGES", 100)
-    monkeypatch.setattr(pairs, "ROWS_FOR_LOGISTIC", 200)
+    monkeypatch.setattr(entries, "ROWS_FOR_LOGISTIC", 200)
     labels = grid(4, 4, 3, repeats=100)
     result = audit(
         additive(labels, noise=0.2), labels, "lda", shuffles=0, supports=[], repair=False

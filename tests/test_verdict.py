@@ -133,10 +133,10 @@ def test_parallelism_removes_image_noise_and_is_the_planted_share():
 
 
 def test_the_cosine_of_noisy_factors_is_the_planted_one():
-    labels = grid(2, 2, repeats=400)
+    labels = grid(2, 2, repeats=1600)
     points = np.pad(labels.to_numpy() @ [[1, 0], [0.6, 0.8]], [(0, 0), (0, 198)])
-    pairs = audit(points + noise(1600, 200), labels).tables["pairs"]
-    assert pairs.query("metric == 'cosine'")["value"].tolist() == pytest.approx([0.6] * 2, abs=0.1)
+    pairs = audit(points + noise(6400, 200), labels).tables["pairs"]
+    assert pairs.query("metric == 'cosine'")["value"].tolist() == pytest.approx([0.6] * 2, abs=0.05)
 
 
 def naive_probe(points, codes, sizes, concept):

@@ -101,7 +101,7 @@ class TwoWay:
         others = [np.unique_inverse(column)[1] for column in table.cells.T[::-1]]
         rest = self._means - additive
         mains = [additive - means_by(self._means, index)[index] for index in others]
-        noise, (rest_deviations, *main_deviations) = self._errors([rest, *mains])
+        (noise, *main_noises), (rest_deviations, *main_deviations) = self._errors([rest, *mains])
         mean_square = float(np.vdot(rest, rest)) / freedom
         interaction = max(mean_square - noise / freedom, 0.0)
         # To first order, the part of `rest` that is itself noise gets twice its true variance.
@@ -109,13 +109,16 @@ class TwoWay:
         of_rest = rest_deviations * np.sqrt(1 - noise_share / 2) / freedom
 
         results = []
-        for main, deviations, index, known in zip(
-            mains, main_deviations, others, encoded, strict=True
+        for main, main_noise, deviations, index, known in zip(
+            mains, main_noises, main_deviations, others, encoded, strict=True
         ):
             main_freedom, spare = self._rank - (index.max() + 1), count - (index.max() + 1)
-            effect = (float(np.vdot(main, main)) - main_freedom * mean_square) / spare
+            square = float(np.vdot(main, main))
+            effect = (square - main_freedom * mean_square) / spare
             of_effect = (deviations - main_freedom * of_rest) / spare
-            if effect <= (negligible if known else 2 * np.linalg.norm(of_effect)):
+            if effect <= negligible or not (
+                known or square - main_noise > 2 * np.linalg.norm(deviations)
+            ):
                 results.append((0.0, 0 * deviations))
                 continue
             whole = effect + interaction
@@ -124,9 +127,9 @@ class TwoWay:
             )
         return results
 
-    def _errors(self, parts: list[Floats]) -> tuple[float, list[Floats]]:
-        """What image noise adds to the sum of squares `rest`, on average; and for each part of the
-        cell means, what each unit adds to the error of its sum of squares, to first order."""
+    def _errors(self, parts: list[Floats]) -> tuple[list[float], list[Floats]]:
+        """For the sums of squares of `rest` and of each `main`: what image noise adds on average,
+        and what each unit adds to their errors, to first order."""
         cell_of, unit_of, counts = self._visits.cell_of, self._visits.unit_of, self._counts
         squares, dots = 0.0, np.zeros((len(parts), len(cell_of)))
         means, singles = self._residual_means.astype(np.float32), np.array(parts, np.float32)
@@ -136,7 +139,7 @@ class TwoWay:
             dots[:, rows] = [np.einsum("ij,ij->i", errors, part[cell_of[rows]]) for part in singles]
         cells: Integers = np.arange(len(counts))
         variance = squares / max(len(cell_of) - len(counts), 1)
-        noise = variance * float((self._residual_projection(cells, cells) / counts).sum())
+        noises = variance * (self._projections(cells, cells) / counts).sum(axis=1)
 
         # Turns a visit's distance from its cell's mean into its part in that mean's error.
         scale = 1 / np.sqrt(counts * np.maximum(counts - 1, 1))
@@ -148,7 +151,7 @@ class TwoWay:
                     self._damp(self._visits.residuals[rows] - means[cells]) * scale[cells, None]
                 )
                 shared = (errors @ errors.T)[first, second]
-                noise += 2 * float(self._residual_projection(cells[first], cells[second]) @ shared)
+                noises += 2 * self._projections(cells[first], cells[second]) @ shared
 
         deviations = []
         for part, of_visits in zip(parts, dots, strict=True):
@@ -157,10 +160,15 @@ class TwoWay:
             alone = (lengths - lengths.mean())[cell_of]
             effects = np.where(counts[cell_of] > 1, 2 * of_visits * scale[cell_of], alone)
             deviations.append(np.asarray(np.bincount(unit_of, effects), float))
-        return max(noise, 0.0), deviations
+        return np.maximum(noises, 0).tolist(), deviations
 
-    def _residual_projection(self, first: Integers, second: Integers) -> Floats:
-        """The entries of I − P between these cells."""
-        nodes = self._table.cells + np.array([0, self._table.sizes[0]])
+    def _projections(self, first: Integers, second: Integers) -> Floats:
+        """The entries between these cells of I − P, and of H for each of the two concepts."""
+        cells = self._table.cells
+        nodes = cells + np.array([0, self._table.sizes[0]])
         additive = self._inverse[nodes[first, :, None], nodes[second, None, :]].sum(axis=(1, 2))
-        return np.asarray((first == second) - additive)
+        alone = [
+            (column[first] == column[second]) / np.bincount(column)[column[first]]
+            for column in cells.T[::-1]
+        ]
+        return np.array([(first == second) - additive, additive - alone[0], additive - alone[1]])
