@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -87,15 +87,17 @@ def feed(
 
     def prepare(rows: Sequence[int]) -> Any:
         batch = encoder.prepare(_Decoding(read, rows))
-        sizes.append(sum(part.nbytes for part in (batch if isinstance(batch, list) else [batch])))
+        parts = batch if isinstance(batch, list) else [batch]
+        sizes.append(sum(getattr(part, "nbytes", 0) for part in parts))
         return batch
 
     def ahead(pool: ThreadPoolExecutor) -> Iterator[Callable[[], Any]]:
         pending: deque[Future[Any]] = deque()
         for rows in batches:
             pending.append(pool.submit(prepare, rows))
-            # Until a batch has shown its size, only one more is begun.
-            room = MOST_BYTES_AHEAD // max(sizes.copy(), default=MOST_BYTES_AHEAD)
+            if not sizes:
+                wait(pending)  # The first batch shows how large they are.
+            room = MOST_BYTES_AHEAD // max([1, *sizes.copy()])
             while len(pending) > min(workers, max(room, 1)):
                 yield pending.popleft().result
         yield from (future.result for future in pending)
