@@ -63,7 +63,7 @@ def test_every_metric_and_table_is_declared():
         "counts",
         "to_collect",
     }
-    assert set(result.tables) - {"notes"} == declared | common
+    assert set(result.tables) - {"notes"} == (declared | common) - {"untrained_values"}
 
 
 def test_no_packages_import_each_other():
