@@ -46,6 +46,18 @@ CASES = {
         {"drop": {"glaze": [""]}},
         None,
     ),
+    "blank rows": (
+        POINTS,
+        CLEAN.mask(np.c_[CODES.index % 9, CODES.index % 3] == 0),
+        {"missing": "skip"},
+        "128 of 192 rows",
+    ),
+    "NA in numbers": (
+        POINTS,
+        CLEAN.assign(form=UNTIDY["weight"].astype(object).mask(CODES.index % 9 == 0, "NA")),
+        {"missing": "skip", "bin": {"form": 4}},
+        "22 of 'form'",
+    ),
     "lookalike": (POINTS, CLEAN.replace({"tin": "Ash"}), {}, "differ only in case"),
     "unknown": (POINTS, CLEAN.replace({"tin": "unknown"}), {}, "'unknown' counts as a value"),
     "lists": (POINTS, CLEAN.replace({"tin": "ash|salt"}), {}, "name the column in `tags`"),

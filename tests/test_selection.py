@@ -56,7 +56,7 @@ def test_a_sample_is_seeded_distinct_and_balanced(seed, count):
         ({"keep": {"knd": [1]}}, "Did you mean 'kind'"),
         ({"drop": {"z": ["c"]}}, "Unknown value of 'z'"),
         ({"drop": {"z": ["a", "b"]}}, "leave no images"),
-        ({"bin": {"kind": 2}}, "'NA' is no number"),
+        ({"bin": {"z": 2}}, "'a' is no number"),
         ({"bin": {"n": [1, 5, 9]}}, "past its bins' edges"),
         ({"thin": {"z": 3}}, "it has 2 values"),
         ({"rename": {"z": {"c": "a"}}}, "Unknown value of 'z'"),

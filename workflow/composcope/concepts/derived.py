@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from composcope.concepts.space import BLANK, encode_column
-from composcope.concepts.spelling import as_number
+from composcope.concepts.spelling import as_number, means_no_label
 from composcope.messages import listing
 
 # A tag needs this many rows, and this share of them, both with it and without it.
@@ -21,9 +21,10 @@ def _numbers(name: str, column: "pd.Series[Any]") -> Any:
     """NaN where there is no label."""
     values, codes = encode_column(name, column, blanks=True)
     numbers = np.array([as_number(value) for value in values])
-    if not np.isfinite(numbers).all():
-        odd = values[np.isfinite(numbers).argmin()]
-        raise ValueError(f"Cannot bin {name!r}: {odd!r} is no number. Mend it, or `drop` it.")
+    # Among numbers, `NA` and its like can only mean a blank.
+    for value, number in zip(values, numbers, strict=True):
+        if not (np.isfinite(number) or means_no_label(value)):
+            raise ValueError(f"Cannot bin {name!r}: {value!r} is no number. Mend it, or `drop` it.")
     return np.append(numbers, np.nan)[codes]
 
 

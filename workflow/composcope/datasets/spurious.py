@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from composcope.concepts.spelling import meaning
 from composcope.datasets.source import Source, expect, find_in, image_files, with_split
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.cells import read_sheets
@@ -51,6 +52,8 @@ def read_celeba(settings: DatasetSettings) -> Source:
 
 def _decoded(table: Table, column: str, meanings: dict[str, str]) -> list[str]:
     cells = table.column(column)
-    odd = sorted(set(cells) - set(meanings))
+    known = {meaning(number): text for number, text in meanings.items()}
+    decoded = {cell: known.get(meaning(cell), "") for cell in set(cells)}
+    odd = sorted(cell for cell, text in decoded.items() if not text)
     expect(not odd, table.path, f"{listing(meanings)} in {column!r}", listing(odd))
-    return [meanings[cell] for cell in cells]
+    return [decoded[cell] for cell in cells]

@@ -8,7 +8,7 @@ from composcope.datasets.selection import columns_used, role_columns
 from composcope.datasets.source import Source, image_files, numbered
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.headers import NUMBER, column_key
-from composcope.files.tables import read_table
+from composcope.files.tables import Table, read_table
 
 
 def read_labels(settings: DatasetSettings) -> Source:
@@ -32,12 +32,6 @@ def _read(settings: DatasetSettings) -> tuple[Source, list[str] | None]:
     expected = [*wanted, *filter(None, [image_column])]
     table = read_table(Path(settings["labels"]), expected, settings.get("encoding"))
     image_column = table.image_column(image_column)
-    dropped = {
-        row
-        for name, values in settings.get("drop", {}).items()
-        for row, cell in enumerate(table.cells(name))
-        if cell in map(str, values)
-    }
 
     others = table.names_except(image_column, *wanted)
     ids = {
@@ -60,10 +54,15 @@ def _read(settings: DatasetSettings) -> tuple[Source, list[str] | None]:
     else:
         names = None
     if image_column:
-        names = table.column(image_column, dropped)
+        names = table.column(image_column, _dropped(table, settings))
         ids = {image_column: names} | ids
+    # Where only their place ties rows to embeddings, a row without any label still holds one.
+    if not ids and (
+        settings.get("missing") == "skip" or any("" in v for v in settings.get("drop", {}).values())
+    ):
+        table = table.with_blank_rows()
     source = Source(
-        table.labels(wanted, dropped, settings.get("tags", ())),
+        table.labels(wanted, _dropped(table, settings), settings.get("tags", ())),
         (lambda rows: [names[row] for row in rows]) if names else numbered,
         None,
         warnings=warnings,
@@ -72,3 +71,12 @@ def _read(settings: DatasetSettings) -> tuple[Source, list[str] | None]:
         where=table.where,
     )
     return source, names
+
+
+def _dropped(table: Table, settings: DatasetSettings) -> set[int]:
+    return {
+        row
+        for name, values in settings.get("drop", {}).items()
+        for row, cell in enumerate(table.cells(name))
+        if cell in map(str, values)
+    }

@@ -23,13 +23,21 @@ _PADDING = re.compile(r"^[\s\u200b\ufeff]+|[\s\u200b\ufeff\x1a]+$")
 class Sheet:
     """`named` says that the format names its columns, so that the first row is surely the header.
 
-    `orders` has the values of each categorical column, in order.
+    `orders` has the values of each categorical column, in order. `blank` has the numbers of the
+    rows whose cells are all empty.
     """
 
     rows: Rows
     named: bool = False
     orders: dict[str, list[str]] = field(default_factory=dict)
     assumed_encoding: str | None = None
+    blank: list[int] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, rows: Iterable[tuple[int, Iterable[object]]], **others: Any) -> "Sheet":
+        texts = [(number, [_text(cell) for cell in cells]) for number, cells in rows]
+        blank = [number for number, cells in texts if len(cells) > 1 and not any(cells)]
+        return cls([row for row in texts if any(row[1])], blank=blank, **others)
 
 
 def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
@@ -41,18 +49,13 @@ def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
     if start == b"PAR1":
         return [_parquet(path)]
     if start == b"PK\x03\x04":
-        return [Sheet(rows) for rows in _workbook(path, path.read_bytes())]
+        return _workbook(path, path.read_bytes())
     if start == b"\xd0\xcf\x11\xe0":
         raise ValueError(f"{path} is an old .xls file. Save it as CSV or xlsx.")
     text = read_text(path, encoding)
     named = bool(re.match(r'\s*\[?\s*\{\s*"', text.content))
-    rows = _json_lines(path, text.content) if named else _tidy(delimited_rows(path, text.content))
-    return [Sheet(rows, named, assumed_encoding=text.assumed)]
-
-
-def _tidy(rows: Iterable[tuple[int, Iterable[object]]]) -> Rows:
-    tidied = ((number, [_text(cell) for cell in cells]) for number, cells in rows)
-    return [(number, cells) for number, cells in tidied if any(cells)]
+    rows = _json_lines(path, text.content) if named else delimited_rows(path, text.content)
+    return [Sheet.of(rows, named=named, assumed_encoding=text.assumed)]
 
 
 def _text(cell: object) -> str:
@@ -86,10 +89,10 @@ def _parquet(path: Path) -> Sheet:
     }
     header = ["" if name.startswith("__index_level_") else name for name in plain]
     records = zip(*(table[name].to_pylist() for name in plain), strict=True)
-    return Sheet(_tidy(enumerate([header, *records])), named=True, orders=orders)
+    return Sheet.of(enumerate([header, *records]), named=True, orders=orders)
 
 
-def _json_lines(path: Path, text: str) -> Rows:
+def _json_lines(path: Path, text: str) -> Iterable[tuple[int, Iterable[object]]]:
     records = {}
     try:
         lines = (
@@ -107,10 +110,10 @@ def _json_lines(path: Path, text: str) -> Rows:
     nested = {name for name, cell in cells if isinstance(cell, list | dict)}
     names = list(dict.fromkeys(name for name, _ in cells if name not in nested))
     body = ((number, map(record.get, names)) for number, record in records.items())
-    return _tidy([(0, names), *body])
+    return [(0, names), *body]
 
 
-def _workbook(path: Path, data: bytes) -> list[Rows]:
+def _workbook(path: Path, data: bytes) -> list[Sheet]:
     import openpyxl
 
     try:
@@ -118,7 +121,7 @@ def _workbook(path: Path, data: bytes) -> list[Rows]:
     except (OSError, KeyError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not a readable xlsx file. Save it as CSV or xlsx.") from error
     visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-    return [_tidy(enumerate(sheet.iter_rows(values_only=True), start=1)) for sheet in visible]
+    return [Sheet.of(enumerate(sheet.iter_rows(values_only=True), start=1)) for sheet in visible]
 
 
 def delimited_rows(path: Path, text: str) -> Iterator[tuple[int, list[str]]]:

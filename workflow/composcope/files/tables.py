@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -77,6 +77,12 @@ class Table:
         return pd.DataFrame(
             {name: self._label_column(name, dropped, name in lists) for name in names}
         )
+
+    def with_blank_rows(self) -> "Table":
+        """With the empty rows under the header, for where a row may have no label at all."""
+        header = max((n for n, _ in self.sheet.rows if n < self.rows[0][0]), default=0)
+        blank: Rows = [(number, []) for number in self.sheet.blank if number > header]
+        return replace(self, rows=sorted(self.rows + blank))
 
     def where(self, rows: list[int]) -> str:
         return f"row {listing(self.rows[row][0] for row in rows)} of {self.path}"
