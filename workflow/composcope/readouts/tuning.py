@@ -33,6 +33,7 @@ MARGIN_SHARE = 0.5
 RARE_SHARE = 0.1
 """A cell with under this share of the images of a typical image's cell is treated as unseen."""
 
+_USUAL_PENALTY = 1e-2
 _ENOUGH_ROWS = 1000
 
 
@@ -137,6 +138,7 @@ class TunedPair:
     ) -> None:
         self.final = Candidates(sample, np.ones(sample.count, dtype=bool), pair)
         self._trials: list[_Trial] = []
+        self._penalty: float | None = None
         place = [self.final.sizes[1], 1]
         if validation is not None:
             self._trials.append(_Trial(self.final, validation[0], validation[1][:, pair] @ place))
@@ -162,15 +164,27 @@ class TunedPair:
         return float(statistics.harmonic_mean(shares or [0]))
 
     def _best_penalty(self, fit: Callable[[Candidates, float], CellScorer]) -> float:
+        """From the strongest on, and past the usual one only while that helps: weak ones are slow."""
+
         def score(penalty: float) -> float:
             return self._score(lambda found, x, seen: fit(found, penalty).contest(x, seen, ~seen))
 
-        # Of equally good ones, the nearest to the middle.
-        return max(sorted(PENALTIES, key=lambda penalty: abs(np.log10(penalty) + 2)), key=score)
+        best, highest = PENALTIES[0], -np.inf
+        for penalty in PENALTIES:
+            found = score(penalty)
+            # Of equally good ones, the nearest to the usual is taken.
+            if found > highest or (found == highest and penalty >= _USUAL_PENALTY):
+                best, highest = penalty, found
+            elif penalty <= _USUAL_PENALTY:
+                break
+        return best
 
-    @cached_property
+    @property
     def _crm_penalty(self) -> float:
-        return self._best_penalty(Candidates.crm)
+        # Not a cached_property, whose lock in Python 3.11 would make all threads take turns.
+        if self._penalty is None:
+            self._penalty = self._best_penalty(Candidates.crm)
+        return self._penalty
 
     def logistic(self) -> CellScorer:
         return self.final.logistic(self._best_penalty(Candidates.logistic))
