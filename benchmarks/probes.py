@@ -30,13 +30,15 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     return work(), time.perf_counter() - start
 
 
-def torch_adam(points: np.ndarray, codes: np.ndarray, sizes: tuple[int, ...]) -> Probe:
+def torch_adam(
+    points: np.ndarray, codes: np.ndarray, sizes: tuple[int, ...], epochs: int = adam.EPOCHS
+) -> Probe:
     torch.manual_seed(0)
     inputs, targets = torch.from_numpy(points), torch.from_numpy(codes).long()
     heads = torch.nn.ModuleList(torch.nn.Linear(points.shape[1], size) for size in sizes)
     optimiser = torch.optim.Adam(heads.parameters(), lr=adam.LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, adam.EPOCHS)
-    for _ in range(adam.EPOCHS):
+    for _ in range(epochs):
         for rows in torch.randperm(len(inputs)).split(adam.BATCH_SIZE):
             batch, wanted = inputs[rows], targets[rows]
             optimiser.zero_grad()

@@ -137,7 +137,8 @@ class _Scores:
                 self.encoded[concept] |= entry.encoded
             # Of equal entries the first comes first, whatever their round-off.
             lowest = self.lowest.get(entry.metric, {})
-            both = [*lowest.get(concept, []), entry]
+            smaller = replace(estimate, deviations=estimate.deviations.astype(np.float32))
+            both = [*lowest.get(concept, []), replace(entry, estimate=smaller)]
             lowest[concept] = sorted(both, key=lambda entry: round(entry.estimate.value, 6))[:2]
 
     def results(self) -> Results:

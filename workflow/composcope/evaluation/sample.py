@@ -325,16 +325,18 @@ class Sample:
     def _read(self, row_sets: Sequence[Integers]) -> Iterator[tuple[int, Floats, Integers]]:
         """Blocks as they are stored, each with its set's index and its places in that set.
 
-        HDF5 reads a range far faster than a list of rows, so whole pages are read.
+        HDF5 reads a range far faster than a list of rows, so ranges of up to a page are read.
         """
         step = max(1, _PAGE_ELEMENTS // self.dimension)
         for start in range(0, self.count, step):
             places = [np.flatnonzero((rows >= start) & (rows < start + step)) for rows in row_sets]
-            if any(map(len, places)):
-                page = np.asarray(self._embeddings[start : start + step])
+            wanted = [rows[in_page] for rows, in_page in zip(row_sets, places, strict=True)]
+            if len(every := np.concatenate(wanted)):
+                first = int(every.min())
+                page = np.asarray(self._embeddings[first : every.max() + 1])
                 for index, (rows, in_page) in enumerate(zip(row_sets, places, strict=True)):
                     for some in self._in_blocks(in_page):
-                        yield index, page[rows[some] - start], some
+                        yield index, page[rows[some] - first], some
                 del page
 
     def _checked_mean(self, row_numbers: Integers | None) -> Floats:
