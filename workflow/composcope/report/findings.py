@@ -280,7 +280,7 @@ def _coverage(best: Diagnosis) -> Iterator[str]:
 
 
 def _additivity(best: Diagnosis, scores: Scores) -> Iterator[str]:
-    value = scores.value(best.model, "parallelism")
+    value = round(scores.value(best.model, "parallelism"), 2)  # As the sentence shows it.
     if pd.isna(value):
         yield "These labels have too few pairs of values to measure parallelism."
     else:
