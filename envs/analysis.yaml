@@ -6,6 +6,7 @@ dependencies:
   - pip:
       - chardet==7.7.0
       - clevercsv==0.8.5
+      - datasets==5.2.0
       - filelock==4.7.0
       - h5py==3.16.0
       - httpx2==2.18.2

@@ -13,9 +13,9 @@ from composcope.arrays import Integers
 from composcope.concepts.checks import label_warnings
 from composcope.concepts.groups import group_warnings
 from composcope.concepts.quantities import quantities
-from composcope.concepts.roles import TEST, check_for_benchmark, group_codes, split_codes
+from composcope.concepts.roles import check_for_benchmark, group_codes, split_codes
 from composcope.concepts.space import ConceptSpace, encode_labels, refuse_blanks
-from composcope.datasets.selection import Selection, roles_of, select
+from composcope.datasets.selection import Selection, outside_test, roles_of, select
 from composcope.datasets.source import Source
 from composcope.declarations.settings import DatasetSettings
 from composcope.evaluation.sample import CollapsedEmbeddings, Sample
@@ -80,11 +80,9 @@ def check_labels(
     source: Source, settings: DatasetSettings, purpose: Purpose = "audit"
 ) -> CheckedLabels:
     """For a `fit`, the test rows are left out before any of their labels is looked at."""
-    among = np.ones(len(source.labels), dtype=bool)
-    if purpose == "fit":
-        split = split_codes(roles_of(source, settings, np.arange(len(among)), blanks=True))
-        among = among if split is None else split != TEST
-    selection = select(source, settings, among)
+    selection = select(
+        source, settings, outside_test(source, settings) if purpose == "fit" else None
+    )
     rows, skips = selection.table.index.to_numpy(), allows_blanks(settings)
     if not skips:
         refuse_blanks(selection.table, source.where)

@@ -126,6 +126,7 @@ $defs:
       path: {$ref: "#/$defs/text"}
       sha256: {type: [string, "null"], pattern: "^[0-9a-fA-F]{64}$"}
       variant: {enum: [real, realistic, toy]}
+      subset: {$ref: "#/$defs/text"}
       images_each: {type: integer, minimum: 1, maximum: 170}
       labels: {$ref: "#/$defs/text"}
       image_column: {$ref: "#/$defs/text"}

@@ -28,7 +28,12 @@ def split_codes(roles: Roles) -> Integers | None:
         return None
     texts, index = np.unique(roles["split"], return_inverse=True)
     if odd := [str(text) for text in texts if text and text.strip().casefold() not in _PARTS]:
-        raise ValueError(f"`split` must say train, val or test (or 0, 1 or 2), not {listing(odd)}.")
+        raise ValueError(
+            f"`split` must say train, val or test (or 0, 1 or 2), not {listing(odd)}. The splits "
+            f"are {listing(texts.tolist(), 20)}. In a config, say what each of the others is, as "
+            f"in `rename: {{split: {{{odd[0]}: test}}}}`, or leave it out with "
+            f"`drop: {{split: [{odd[0]}]}}`. `split: null` pools them all."
+        )
     codes = np.array([_PARTS.get(text.strip().casefold(), TRAIN) for text in texts])[index]
     if not (codes == TRAIN).any():
         raise ValueError("`split` has no training rows.")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from composcope.arrays import Integers, Mask
 from composcope.concepts.derived import bin_edges, binned, tag_columns
-from composcope.concepts.roles import ROLES, group_codes
+from composcope.concepts.roles import ROLES, TEST, group_codes, split_codes
 from composcope.concepts.space import BLANK, encode_column, encode_labels, refuse_blanks
 from composcope.concepts.spelling import as_number, meaning, means_no_label
 from composcope.datasets.sampling import balanced_sample, sample_groups
@@ -36,11 +36,24 @@ def roles_of(
     columns |= {role: source.labels[name] for role, name in role_columns(settings).items()}
     roles = {}
     for role, column in columns.items():
+        if new_names := settings.get("rename", {}).get(name := str(column.name)):
+            column = pd.Series(_renamed(name, column, new_names), name=name)
         if not blanks:
             refuse_blanks(column.iloc[rows].to_frame(), source.where, "Fill it in, or `drop` them.")
         values, codes = encode_column(str(column.name), column.iloc[rows], blanks=True)
         roles[role] = np.array([*values, ""], dtype=object)[codes].tolist()
     return roles
+
+
+def outside_test(source: Source, settings: DatasetSettings) -> Mask:
+    """The rows that a fit may look at."""
+    among = np.ones(len(source.labels), dtype=bool)
+    roles = roles_of(source, settings, np.arange(len(among)), blanks=True)
+    if "split" not in roles:
+        return among
+    dropped = {*map(str, settings.get("drop", {}).get(settings.get("split") or "split", []))}
+    roles["split"] = ["" if part in dropped else part for part in roles["split"]]
+    return np.asarray(split_codes(roles) != TEST)
 
 
 def columns_used(settings: DatasetSettings) -> list[str]:
@@ -174,7 +187,6 @@ def is_among(name: str, column: "pd.Series[Any]", wanted: Sequence[object]) -> A
     blank = codes == BLANK
     result = np.zeros(len(column), dtype=bool)
     for item in wanted:
-        # YAML reads 1.0 and 007 as numbers, which should still find the labels that they were.
         found = [code for code, value in enumerate(values) if value == str(item)]
         number = as_number(str(item))
         found = found or [code for code, value in enumerate(values) if as_number(value) == number]

@@ -219,7 +219,9 @@ KINDS = {
     ),
     "celeba": Kind("datasets.spurious:read_celeba", required=("path",)),
     "huggingface": Kind(
-        "datasets.huggingface:read", keys=("image_column", "bits", "frame"), required=("path",)
+        "datasets.huggingface:read",
+        keys=("subset", "image_column", "bits", "frame"),
+        required=("path",),
     ),
     "table": Kind(
         "datasets.table:read_images",

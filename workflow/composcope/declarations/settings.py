@@ -36,6 +36,7 @@ class DatasetSettings(TypedDict, total=False):
     path: str
     sha256: str | None
     variant: str
+    subset: str
     images_each: int
     grid: dict[str, list[Any]]
     resolution: int
