@@ -5,6 +5,7 @@ import pickle
 import tarfile
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -12,6 +13,8 @@ import torch
 
 import layouts
 import publishers
+from composcope.concepts.space import ConceptSpace
+from composcope.datasets.prompts import pair_prompts, prompts
 from composcope.datasets.readers import read_source
 from composcope.datasets.selection import roles_of, select
 from composcope.files.archive import open_archive
@@ -143,3 +146,27 @@ def test_hugging_face_without_labelled_test_rows(tmp_path):
 def test_the_wrong_folder_is_named(tmp_path, kind, cause):
     with pytest.raises(ValueError, match=cause):
         read_source({"kind": kind, "path": str(tmp_path)})
+
+
+def test_celeba_with_its_lists_as_csv_files(tmp_path):
+    layouts.celeba(tmp_path)
+    settings = {"kind": "celeba", "path": str(tmp_path), "concepts": ["Blond_Hair", "Male"]}
+    labels, roles, _ = chosen(settings)
+    attributes, partition = sorted(tmp_path.glob("*/list_*.txt"))
+    for path, options in ((attributes, {"skiprows": 1}), (partition, {"names": ["partition"]})):
+        table = pd.read_csv(path, sep=r"\s+", **options)
+        table.to_csv(path.with_suffix(".csv"), index_label="image_id")
+        path.unlink()
+    again = chosen(settings)
+    assert again[0].equals(labels) and again[1] == roles
+
+
+def test_prompts_name_the_attribute_and_lose_their_dots():
+    faces = ConceptSpace(("Blond_Hair", "Male"), (("no", "yes"),) * 2)
+    assert prompts("celeba", {}, faces) == {
+        "Blond_Hair": [[f"a photo of a person {word} blond hair"] for word in ("without", "with")],
+        "Male": [[f"a photo of a person who {word} male"] for word in ("is not", "is")],
+    }
+    shoes = ConceptSpace(("attribute", "object"), (("Faux.Fur", "Wool"), ("Boots.Ankle", "Clogs")))
+    assert prompts("czsl", {}, shoes)["object"][0] == ["a photo of a boots ankle"]
+    assert pair_prompts("czsl", {}, shoes, (0, 1))[0] == "a photo of a faux fur boots ankle"

@@ -1,5 +1,6 @@
 """The prompts that describe each concept's values to a text tower."""
 
+import re
 from collections.abc import Mapping
 
 from composcope.concepts.space import ConceptSpace
@@ -8,6 +9,8 @@ from composcope.declarations.settings import Prompts
 from composcope.messages import unknown
 
 _TEMPLATES = ["a photo of a {}"]
+# CelebA's other attributes are things that a person has.
+_CELEBA_STATES = ("attractive", "bald", "blurry", "chubby", "male", "smiling", "wearing", "young")
 
 
 def prompts(
@@ -24,7 +27,7 @@ def prompts(
             for word in _words(values, settings)
         ]
         for name, values in zip(space.names, space.values, strict=True)
-        for settings in [KINDS[kind].prompts.get(name, {}) | given.get(name, {})]
+        for settings in [_defaults(kind, name, values) | given.get(name, {})]
     }
 
 
@@ -33,13 +36,25 @@ def pair_prompts(
 ) -> list[str]:
     """One for each cell, row by row, as published tables have it: "a photo of a red heart"."""
     first, second = (
-        _words(
-            space.values[i],
-            KINDS[kind].prompts.get(space.names[i], {}) | given.get(space.names[i], {}),
-        )
-        for i in pair
+        _words(values, _defaults(kind, name, values) | given.get(name, {}))
+        for name, values in ((space.names[i], space.values[i]) for i in pair)
     )
     return [_TEMPLATES[0].format(f"{one} {other}") for one in first for other in second]
+
+
+def _defaults(kind: str, name: str, values: tuple[str, ...]) -> Prompts:
+    declared = KINDS[kind].prompts.get(name, {})
+    if set(values) == {"no", "yes"}:
+        # The values say nothing without the concept's name. A tag is named as in wears:hat.
+        what = name.rpartition(":")[2].replace("_", " ").lower()
+        subject = "person" if kind == "celeba" else "scene"
+        if kind == "celeba" and what.startswith(_CELEBA_STATES):
+            return {"words": {"yes": f"person who is {what}", "no": f"person who is not {what}"}}
+        return {"words": {"yes": f"{subject} with {what}", "no": f"{subject} without {what}"}}
+    if kind == "czsl":
+        words = {value: re.sub(r"[._]", " ", value).lower() for value in values}
+        return declared | {"words": words}
+    return declared
 
 
 def _words(values: tuple[str, ...], settings: Prompts) -> list[str]:

@@ -62,16 +62,22 @@ def with_split(source: Source) -> Source:
     return replace(source, roles=roles, extras=(*source.extras, "split"))
 
 
-def find_in(folder: Path, name: str) -> Path:
-    """A published file, in the folder or one level down, as archives often unpack."""
+def find_in(folder: Path, *names: str) -> Path:
+    """A published file, in the folder or one level down, as archives often unpack.
+
+    Of several `names`, the first that is there counts.
+    """
     if not folder.is_dir():
         raise ValueError(f"The folder {folder} does not exist.")
-    found = sorted(folder.glob(name)) or sorted(folder.glob(f"*/{name}"))
-    if len(found) > 1:
-        raise ValueError(f"{folder} holds {listing(map(str, found))}. Set `path` to one's folder.")
-    if not found:
-        raise ValueError(f"The folder {folder} holds no {name}.")
-    return found[0]
+    for name in names:
+        found = sorted(folder.glob(name)) or sorted(folder.glob(f"*/{name}"))
+        if len(found) > 1:
+            raise ValueError(
+                f"{folder} holds {listing(map(str, found))}. Set `path` to one's folder."
+            )
+        if found:
+            return found[0]
+    raise ValueError(f"The folder {folder} holds no {' or '.join(names)}.")
 
 
 def expect(holds: bool, path: Path, structure: str, found: object) -> None:

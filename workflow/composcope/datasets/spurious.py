@@ -30,13 +30,16 @@ def read_waterbirds(settings: DatasetSettings) -> Source:
 def read_celeba(settings: DatasetSettings) -> Source:
     root = Path(settings["path"])
     attributes, partition = (
-        find_in(root, name) for name in ("list_attr_celeba.txt", "list_eval_partition.txt")
+        find_in(root, f"{name}.txt", f"{name}.csv")
+        for name in ("list_attr_celeba", "list_eval_partition")
     )
     table = read_table(attributes)
-    names = table.row_names() or []
+    named_by = table.image_column("image_id" if "image_id" in table.header else None)
+    names = table.column(named_by) if named_by else table.row_names() or []
     expect(bool(names), attributes, "a file's name at the start of each row", "none")
     labels = {
-        name: _decoded(table, name, {"-1": "no", "1": "yes"}) for name in table.names_except()
+        name: _decoded(table, name, {"-1": "no", "1": "yes"})
+        for name in table.names_except(named_by)
     }
 
     rows = read_sheets(partition)[0].rows
