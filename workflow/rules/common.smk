@@ -44,6 +44,7 @@ def make_plan():
             config,
             ROOT / "config" / "config.yaml",
             ROOT / "workflow" / "schemas" / "config.schema.yaml",
+            workflow.configfiles,
         )
         return planning("plan").Plan(settings)
     except ValueError as error:

@@ -3,12 +3,13 @@
 import sys
 from argparse import Namespace
 
-from composcope.commands.reading import labels_of, opened, refuse_existing, selection_of
+from composcope.commands.reading import check_outputs, labels_of, opened, selection_of
 from composcope.model import ConceptModel, fit_inputs
 
 
 def main(arguments: Namespace) -> int:
-    refuse_existing([arguments.out, arguments.heads], arguments.force)
+    inputs = [arguments.embeddings, arguments.labels]
+    check_outputs([arguments.out, arguments.heads], inputs, arguments.force)
     selection = selection_of(arguments)
     source = labels_of([arguments.embeddings], selection)
     with opened(arguments.embeddings, arguments.key, source, selection, "fit") as given:

@@ -4,14 +4,14 @@ import sys
 import warnings
 from argparse import Namespace
 
-from composcope.commands.reading import refuse_existing
+from composcope.commands.reading import check_outputs
 from composcope.files.results import csv_text, write_csv
 from composcope.files.vectors import open_vectors
 from composcope.model import ConceptModel
 
 
 def main(arguments: Namespace) -> int:
-    refuse_existing([arguments.out], arguments.force)
+    check_outputs([arguments.out], [arguments.model, arguments.embeddings], arguments.force)
     model = ConceptModel.load(arguments.model)
     with open_vectors(arguments.embeddings, arguments.key, [*map(str, model.factors_)]) as vectors:
         try:

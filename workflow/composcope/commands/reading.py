@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
@@ -15,7 +15,7 @@ from composcope.concepts.space import BLANK
 from composcope.datasets.source import Source, numbered
 from composcope.datasets.table import read_labels
 from composcope.declarations.settings import DatasetSettings
-from composcope.files.atomic import check_unchanged, statuses
+from composcope.files.atomic import check_unchanged, check_writable, statuses
 from composcope.files.labelled import open_embeddings
 from composcope.files.vectors import open_vectors
 from composcope.inputs import Inputs, Purpose, check_inputs
@@ -77,7 +77,17 @@ def opened(
     check_unchanged(before)
 
 
-def refuse_existing(paths: Iterable[Path | None], force: bool) -> None:
-    for path in paths:
-        if path and path.exists() and not force:
+def check_outputs(
+    outputs: Sequence[Path | None], inputs: Sequence[Path | None], force: bool
+) -> None:
+    """Refuse, before any work, files that cannot be written or that would replace another."""
+    taken = [path.resolve() for path in inputs if path]
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise ValueError(f"{path} is named twice. Give each file a path of its own.")
+        taken.append(path.resolve())
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder. Name a file.")
+        if path.exists() and not force:
             raise ValueError(f"{path} exists already. Name another file, or add --force.")
+        check_writable(path.parent)

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from composcope.arrays import Integers
 from composcope.concepts.identifiers import Ids
-from composcope.files.formats import create_hdf5, open_hdf5
+from composcope.files.formats import create_hdf5, damaged, hold_hdf5, reading
 from composcope.files.images import Pixels, decode
 from composcope.files.labelled import Labels
 from composcope.files.special_images import ImageOptions
@@ -154,11 +154,13 @@ class Archive:
             images = (decode(io.BytesIO(self._stored_file(row))) for row in rows)
         for row, image in zip(rows, images, strict=True):
             if pixel_digest(image) != self.digests[row]:
-                raise ValueError(f"{self._file.filename} is damaged. Delete it and run again.")
+                raise damaged(self._file.filename, f"in row {row}")
             yield image
 
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
-    with open_hdf5(path, "dataset") as file:
-        yield Archive(file)
+    with hold_hdf5(path, "dataset") as file:
+        with reading(path):
+            archive = Archive(file)
+        yield archive

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 Status = tuple[int, int, int] | None
@@ -22,6 +23,23 @@ def replacing(path: Path) -> Iterator[Path]:
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """What `replacing` left when it was killed. Nothing else may be writing there."""
+    for path in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+        path.unlink()
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse a folder that cannot be made or written in, without making it."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise ValueError(f"{nearest} is a file, where a folder is needed.")
+    try:
+        TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise ValueError(f"Cannot write in {nearest}: {error.strerror}.") from None
 
 
 def write_json(path: Path, data: Mapping[str, Any]) -> None:

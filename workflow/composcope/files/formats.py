@@ -1,13 +1,17 @@
 """The version of every stored format, and the checks on opening one."""
 
+import hashlib
 import io
 import json
+import re
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from composcope.files.atomic import replacing
 
@@ -27,6 +31,8 @@ VERSIONS = {
 
 # Versions that only files with newer features have. All others stay readable by older releases.
 _NEWEST = VERSIONS | {"signature": 2, "dataset": 2, "embeddings": 2, "concept-model": 2}
+# These leave the store, which checks all that it holds, and are small enough to check on opening.
+_WITH_CHECKSUM = ("signature", "concept-model", "probes")
 
 
 def header(kind: str) -> dict[str, Any]:
@@ -44,10 +50,27 @@ def check_header(found: Mapping[str, Any], kind: str, path: Path) -> None:
 
 
 def read_json(path: Path, kind: str | None = None) -> dict[str, Any]:
-    data: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
-    if kind:
-        check_header(data, kind, path)
+    with reading(path):
+        data: dict[str, Any] = {**json.loads(path.read_text(encoding="utf-8"))}
+        if kind:
+            check_header(data, kind, path)
     return data
+
+
+def damaged(path: object, detail: object) -> ValueError:
+    return ValueError(f"{path} is damaged ({detail}). Restore it, or delete it and make it again.")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file in whatever goes wrong with its content."""
+    try:
+        yield
+    except OSError as error:
+        # With a number, it is the system's error, such as for a missing file, and not HDF5's.
+        raise (error if error.errno else damaged(path, error)) from None
+    except (LookupError, RuntimeError, TypeError, UnicodeError, json.JSONDecodeError) as error:
+        raise damaged(path, error) from None
 
 
 class _PatientFile(io.FileIO):
@@ -82,6 +105,8 @@ def create_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
             with h5py.File(raw, "w") as file:
                 file.attrs.update(header(kind))
                 yield file
+                if kind in _WITH_CHECKSUM:
+                    file.attrs["sha256"] = _checksum(file)
         finally:
             if raw.error:
                 raise raw.error
@@ -89,8 +114,46 @@ def create_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
 
 @contextmanager
 def open_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
+    """For a block that does nothing but read the file."""
+    with hold_hdf5(path, kind) as file, reading(path):
+        yield file
+
+
+@contextmanager
+def hold_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
+    """For a file that stays open during other work, whose errors are not the file's fault."""
     if path.is_file() and not h5py.is_hdf5(path):
         raise ValueError(f"{path} is not a composcope {kind} file.")
-    with h5py.File(path, "r", locking=False) as file:
-        check_header(file.attrs, kind, path)
+    with reading(path):
+        if kind in _WITH_CHECKSUM and _has_zeroed_heap(path.read_bytes()):
+            raise damaged(path, "some of it is zeros")
+        file = h5py.File(path, "r", locking=False)
+    with file:
+        with reading(path):
+            check_header(file.attrs, kind, path)
+            if "sha256" in file.attrs and file.attrs["sha256"] != _checksum(file):
+                raise damaged(path, "its checksum differs")
         yield file
+
+
+def _has_zeroed_heap(data: bytes) -> bool:
+    """HDF5 keeps texts in heaps, and loops for ever at an entry of theirs whose length is 0."""
+    for heap in re.finditer(b"GCOL\x01\0\0\0(.{8})", data, re.DOTALL):
+        place, end = heap.end(), heap.start() + int.from_bytes(heap[1], "little")
+        while place + 16 <= min(end, len(data)):
+            index, length = struct.unpack_from("<H6xQ", data, place)
+            if index == length == 0:
+                return True
+            place += 16 + -(-length // 8) * 8 if index else length
+    return False
+
+
+def _checksum(file: h5py.File) -> str:
+    digest = hashlib.sha256()
+
+    def add(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset):
+            digest.update(name.encode() + np.asarray(item[()]).tobytes())
+
+    file.visititems(add)
+    return digest.hexdigest()

@@ -15,7 +15,7 @@ from composcope.arrays import Integers
 from composcope.concepts.roles import ROLES
 from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.files.digests import data_digest
-from composcope.files.formats import open_hdf5
+from composcope.files.formats import hold_hdf5, reading
 
 COLUMNS = "embedding_columns"
 """Where the embeddings came from a table, the names of its columns."""
@@ -67,7 +67,9 @@ class EmbeddingFile:
 
 @contextmanager
 def open_embeddings(path: Path) -> Iterator[EmbeddingFile]:
-    with open_hdf5(path, "embeddings") as file:
-        columns = file[COLUMNS].asstr()[()].tolist() if COLUMNS in file else None
-        provenance = json.loads(file.attrs["provenance"])
-        yield EmbeddingFile(file["embeddings"], Labels.read(file), provenance, columns)
+    with hold_hdf5(path, "embeddings") as file:
+        with reading(path):
+            columns = file[COLUMNS].asstr()[()].tolist() if COLUMNS in file else None
+            provenance = json.loads(file.attrs["provenance"])
+            found = EmbeddingFile(file["embeddings"], Labels.read(file), provenance, columns)
+        yield found

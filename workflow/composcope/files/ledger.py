@@ -29,6 +29,13 @@ def files_in(path: Path) -> list[Path]:
     ]
 
 
+def _read_record(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        raise ValueError(f"{path} is damaged. Delete it, and run again.") from None
+
+
 class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -40,7 +47,7 @@ class Ledger:
         """The files that composcope wrote and that still exist, edited or not."""
         if not self._begun.exists():
             return recognised_files(self.folder)
-        records = (json.loads(path.read_bytes()) for path in self._records.glob("*.json"))
+        records = map(_read_record, self._records.glob("*.json"))
         paths = (self.folder / record["path"] for record in records)
         return sorted(path for path in paths if path.is_file())
 
@@ -67,7 +74,7 @@ class Ledger:
             return
         recorded = not target.is_relative_to(self.folder / ".state")
         if recorded:
-            self._begin()
+            self.begin()
             self.check([target])
         with replacing(target) as temporary:
             shutil.copyfile(source, temporary)
@@ -80,7 +87,7 @@ class Ledger:
 
     def set_aside(self, files: Iterable[Path]) -> None:
         """Move outdated results out of sight, where they stay until they are made anew."""
-        self._begin()
+        self.begin()
         for path in files:
             self.set_aside_as(path).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path, self.set_aside_as(path))
@@ -88,7 +95,8 @@ class Ledger:
                 if not files_in(self.folder / parent):
                     shutil.rmtree(self.folder / parent, ignore_errors=True)
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
+        """Record the files of a release that kept no records."""
         if not self._begun.exists():
             for path in recognised_files(self.folder):
                 self._record(path, file_digest(path))
@@ -115,7 +123,7 @@ class Ledger:
 
     def _read(self, path: Path) -> dict[str, Any]:
         record = self._record_of(path)
-        return dict(json.loads(record.read_bytes())) if record.exists() else {}
+        return _read_record(record) if record.exists() else {}
 
     def _record_of(self, path: Path) -> Path:
         return self._records / f"{data_digest(path.relative_to(self.folder).as_posix())}.json"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from composcope.files.atomic import replacing, write_json
-from composcope.files.formats import header, read_json
+from composcope.files.formats import header, read_json, reading
 from composcope.results import Results
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
@@ -20,8 +20,9 @@ def write_results(path: Path, results: Results) -> None:
 
 def read_results(path: Path) -> Results:
     stored = read_json(path, "results")
-    tables = {name: pd.DataFrame(columns) for name, columns in stored["tables"].items()}
-    return Results(tables, stored["warnings"])
+    with reading(path):
+        tables = {name: pd.DataFrame(columns) for name, columns in stored["tables"].items()}
+        return Results(tables, stored["warnings"])
 
 
 def csv_text(table: pd.DataFrame) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 import safetensors
 
 from composcope.concepts.identifiers import as_ids, identifies_rows, is_id_name
-from composcope.files.formats import check_header
+from composcope.files.formats import check_header, reading
 from composcope.files.labelled import COLUMNS
 from composcope.files.npz import PickledArray, open_members
 from composcope.files.vector_tables import frame_arrays, read_frame
@@ -25,7 +25,14 @@ _NOT_EMBEDDINGS = re.compile(
     r"(.*[_/.])?(masks?|labels?|targets?|y|ids|codes|classes|factors|attributes)(_(train|val|test))?",
     re.IGNORECASE,
 )
-_UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, safetensors.SafetensorError)
+_UNREADABLE = (
+    OSError,
+    RuntimeError,
+    ValueError,
+    EOFError,
+    zipfile.BadZipFile,
+    safetensors.SafetensorError,
+)
 
 
 @contextmanager
@@ -105,7 +112,8 @@ def _open(path: Path, stack: ExitStack, label_columns: Collection[str]) -> dict[
     if start.startswith(b"\x93NUMPY"):
         return {"": np.load(path, mmap_mode="r", allow_pickle=False)}
     if h5py.is_hdf5(path):
-        return _hdf5(stack.enter_context(h5py.File(path, "r", locking=False)), path)
+        with reading(path):
+            return _hdf5(stack.enter_context(h5py.File(path, "r", locking=False)), path)
     if start.endswith(b"\0\0\0{"):
         return _safetensors(path)
     if start.startswith(b"PK"):

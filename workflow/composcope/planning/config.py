@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import reduce
@@ -21,11 +21,15 @@ from ..declarations.probes import PROBES, SCORINGS
 from ..messages import listing, unknown
 
 _PATH_KEYS = ("store", "labels", "path", "embeddings", "pretrained", "name")
+_LABEL_KEYS = ("keep", "drop", "rename", "prompts")
 
 
-def load_config(given: Mapping[str, Any], defaults: Path, schema: Path) -> dict[str, Any]:
+def load_config(
+    given: Mapping[str, Any], defaults: Path, schema: Path, files: Iterable[Path] = ()
+) -> dict[str, Any]:
+    """`given` is what Snakemake has read from the `files` and from its command line."""
     config = _read(defaults)
-    update_config(config, _tidied(given))
+    update_config(config, _tidied(_with_labels_as_written(given, files)))
     validator = Draft202012Validator(_with_declared_choices(_read(schema)))
     for error in list(validator.iter_errors(config)):
         _parse_number(config, error)
@@ -38,6 +42,29 @@ def load_config(given: Mapping[str, Any], defaults: Path, schema: Path) -> dict[
             if name not in config[kind]:
                 raise ValueError(f"In run.{kind}: {unknown(kind[:-1], name, config[kind])}")
     return config
+
+
+def _with_labels_as_written(given: Mapping[str, Any], files: Iterable[Path]) -> Mapping[str, Any]:
+    """YAML reads 010 as 8, 1_2 as 12 and no as False. As labels, they are the text as it stands."""
+    given = deepcopy(given)
+    datasets = given.get("datasets")
+    for path in reversed([*files]):
+        with suppress(yaml.YAMLError):  # Snakemake takes JSON too.
+            for key, column, node in _label_nodes(yaml.compose(Path(path).read_bytes())):
+                parsed = yaml.SafeLoader("").construct_document(node)
+                for settings in datasets.values() if isinstance(datasets, Mapping) else ():
+                    # What has the wrong shape is left to the schema.
+                    with suppress(LookupError, TypeError):
+                        if settings[key][column] == parsed:
+                            settings[key][column] = yaml.BaseLoader("").construct_document(node)
+    return given
+
+
+def _label_nodes(node: yaml.Node | None) -> Iterator[tuple[str, str, yaml.Node]]:
+    for key, inner in node.value if isinstance(node, yaml.MappingNode) else ():
+        if key.value in _LABEL_KEYS and isinstance(inner, yaml.MappingNode):
+            yield from ((key.value, column.value, labels) for column, labels in inner.value)
+        yield from _label_nodes(inner)
 
 
 def _parse_number(config: Any, error: ValidationError) -> None:

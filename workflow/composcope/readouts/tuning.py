@@ -164,7 +164,7 @@ class TunedPair:
         return float(statistics.harmonic_mean(shares or [0]))
 
     def _best_penalty(self, fit: Callable[[Candidates, float], CellScorer]) -> float:
-        """From the strongest on, and past the usual one only while that helps: weak ones are slow."""
+        """From the strongest on, past the usual one only while that helps: weak ones are slow."""
 
         def score(penalty: float) -> float:
             return self._score(lambda found, x, seen: fit(found, penalty).contest(x, seen, ~seen))

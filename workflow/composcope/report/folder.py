@@ -1,10 +1,14 @@
 """Write results as the workflow lays them out."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from filelock import FileLock
+
 from composcope.declarations.analyses import ANALYSES
 from composcope.figures.gallery import render_all
+from composcope.files.atomic import check_writable, remove_partial_files
 from composcope.files.ledger import Ledger, files_in
 from composcope.files.results import write_tables
 from composcope.files.unrecorded import DATA_TABLES
@@ -13,13 +17,18 @@ from composcope.report.latex import write_latex
 from composcope.report.page import render_report
 from composcope.results import Results
 
+_INCOMPLETE = "INCOMPLETE.txt"
+_EXPLANATION = (
+    "An audit is being written here, or was stopped while it was. These files may come from two "
+    "audits: do not use them. Running the audit again makes the folder whole.\n"
+)
+
 
 def check_folder(folder: Path, dataset: str) -> None:
-    """Refuse, before any work, a folder in which an audit would overwrite the user's files."""
+    """Refuse, before any work, a folder that cannot be written or where files are in the way."""
     if (folder / ".state" / "stamps").exists():
         raise ValueError(f"{folder} holds a workflow's results. Give the audit another folder.")
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{folder} is a file. Give the audit a folder.")
+    check_writable(folder)
     tables = {
         *DATA_TABLES,
         "associations",
@@ -31,13 +40,13 @@ def check_folder(folder: Path, dataset: str) -> None:
     prefix = slug(dataset)[:200]
     named = [*folder.glob(f"figures/{prefix}--*"), *folder.glob(f"tables/{prefix}--*.tex")]
     ledger = Ledger(folder)
-    ledger.check({*(folder / name for name in names), *named, *ledger.files()})
+    with _lock(folder) if (folder / ".state").exists() else nullcontext():
+        ledger.check({*(folder / name for name in names), *named, *ledger.files()})
 
 
 def write_folder(folder: Path, results: Results) -> None:
     """Replace an earlier audit's files, and leave all others alone."""
     check_folder(folder, results.tables["datasets"]["dataset"].iloc[0])
-    ledger = Ledger(folder)
     with TemporaryDirectory() as name:
         made = Path(name)
         write_tables(made, results)
@@ -45,9 +54,31 @@ def write_folder(folder: Path, results: Results) -> None:
         figures = render_all(results.tables, made / "figures")
         page = render_report(results, figures, made / "figures")
         (made / "report.html").write_text(page, encoding="utf-8")
-        targets = [folder / path.relative_to(made) for path in files_in(made)]
-        earlier = ledger.files()
-        ledger.check({*targets, *earlier})
-        ledger.publish(made, folder)
-    for path in set(earlier) - set(targets):
+        publish(made, folder)
+
+
+def publish(made: Path, folder: Path) -> None:
+    """Put the files of `made` in the place of an earlier audit's, one audit at a time."""
+    with _lock(folder):
+        _publish(made, folder)
+
+
+def _lock(folder: Path) -> FileLock:
+    return FileLock(folder / ".state" / "audit.lock")
+
+
+def _publish(made: Path, folder: Path) -> None:
+    """All the earlier files go before any new one comes, and the report is the last to come."""
+    ledger = Ledger(folder)
+    names = [path.relative_to(made) for path in files_in(made)]
+    earlier = ledger.files()
+    ledger.check({*(folder / name for name in names), *earlier})
+    ledger.begin()
+    (folder / _INCOMPLETE).write_text(_EXPLANATION, encoding="utf-8")
+    for path in sorted(earlier, key=lambda path: path.suffix != ".html"):
         path.unlink()
+    for place in {folder / ".state" / "written", *(folder / name.parent for name in names)}:
+        remove_partial_files(place)
+    for name in sorted(names, key=lambda path: path.suffix == ".html"):
+        ledger.publish(made / name, folder / name)
+    (folder / _INCOMPLETE).unlink()
