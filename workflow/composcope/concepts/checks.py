@@ -20,7 +20,7 @@ from composcope.messages import listing
 
 
 def label_warnings(space: ConceptSpace, codes: Integers) -> list[str]:
-    warnings = [*_lookalike_values(space), *_unlabelled_values(space), *_lists_of_tags(space)]
+    warnings = [*spelling_warnings(space), *_unlabelled_values(space), *_lists_of_tags(space)]
     complete = complete_labels(space, codes)
     if blanks := {
         name: count
@@ -73,7 +73,7 @@ def _lists_of_tags(space: ConceptSpace) -> list[str]:
     return warnings
 
 
-def _lookalike_values(space: ConceptSpace) -> list[str]:
+def spelling_warnings(space: ConceptSpace) -> list[str]:
     warnings = []
     for name, values in zip(space.names, space.values, strict=True):
         spellings = defaultdict(list)

@@ -34,6 +34,7 @@ class Analysis:
     Its other arguments are settings: the `params` of its rule, or those of `audit()`.
     An `optional` analysis runs only if `experiments` names it, and one that `repairs` only
     if `repair` is on. Unless it `takes_blanks`, it gets only the rows that have every label.
+    A data set of `scenes`, which has `objects`, gets the analyses for scenes and no others.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Analysis:
     optional: bool = False
     repairs: bool = False
     takes_blanks: bool = False
+    scenes: bool = False
 
 
 # An adjusted R² can fall below 0.
@@ -223,6 +225,55 @@ ANALYSES = (
         optional=True,
     ),
     Analysis(
+        "binding",
+        "evaluation.binding:measure_binding",
+        "sample",
+        metrics=(
+            Metric(
+                "binding",
+                "binding",
+                bounds=(-1, 1),
+                meaning="How well a scene is told from its swap, in which the two objects have "
+                "exchanged a value. 0 is chance, and 1 is always right.",
+            ),
+            Metric(
+                "binding_unseen",
+                "binding of new objects",
+                bounds=(-1, 1),
+                meaning="The same for objects that training never showed, by a sum of one vector "
+                "for each value in each slot. It misses codes that multiply.",
+            ),
+            Metric(
+                "binding_text",
+                "binding by captions",
+                bounds=(-1, 1),
+                meaning="How often a scene is nearer to its own caption than to its swap's, on "
+                "the same scale.",
+            ),
+            Metric(
+                "binding_text_mapped",
+                "binding by mapped captions",
+                bounds=(-1, 1),
+                meaning="The same after a linear map of the captions, fitted on other scenes.",
+            ),
+            Metric(
+                "r2_concepts",
+                "R² of concepts",
+                bounds=_R2,
+                meaning="The share of the variance that one vector for each value explains.",
+            ),
+            Metric(
+                "r2_objects",
+                "R² of objects",
+                bounds=_R2,
+                meaning="The share of the variance that one vector for each object explains.",
+            ),
+        ),
+        tables=("pairs", "swap_example"),
+        charts="figures.binding:charts",
+        scenes=True,
+    ),
+    Analysis(
         "theory",
         "experiments.theory:run",
         "nothing",
@@ -264,13 +315,17 @@ EXPERIMENTS_ON_DATA = tuple(name for name in EXPERIMENTS if BY_NAME[name].needs 
 
 
 def chosen(
-    needs: tuple[str, ...], experiments: tuple[str, ...] | list[str], repair: bool = False
+    needs: tuple[str, ...],
+    experiments: tuple[str, ...] | list[str],
+    repair: bool = False,
+    scenes: bool = False,
 ) -> list[Analysis]:
     """The analyses with these needs that a run with these `experiments` makes."""
     return [
         analysis
         for analysis in ANALYSES
         if analysis.needs in needs
+        and analysis.scenes == scenes
         and (not analysis.optional or analysis.name in experiments)
         and (repair or not analysis.repairs)
     ]

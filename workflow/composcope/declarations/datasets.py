@@ -35,7 +35,8 @@ class Publication:
 class Kind:
     """`read` returns a `Source`, from the files of a `publication` or else from the settings.
 
-    `keys` and `required` are the config keys that not every kind has.
+    `keys` and `required` are the config keys that not every kind has. `defaults` are settings that
+    apply unless the config has others.
     """
 
     read: str
@@ -43,6 +44,7 @@ class Kind:
     required: tuple[str, ...] = ()
     publication: Publication | None = None
     prompts: dict[str, Prompts] = field(default_factory=dict)
+    defaults: DatasetSettings = field(default_factory=DatasetSettings)
 
 
 def _says(template: str, *scale: str, words: dict[str, str] | None = None) -> Prompts:
@@ -95,6 +97,14 @@ KINDS = {
         "datasets.sprites:read",
         keys=("grid", "resolution"),
         prompts=_FLAT_SHAPES | {"size": _SIZE, "orientation": _says(_TURNED)},
+    ),
+    "scenes": Kind(
+        "datasets.scenes:read",
+        keys=("grid", "resolution", "images_each"),
+        defaults={
+            "objects": {"colour": ["colour_1", "colour_2"], "shape": ["shape_1", "shape_2"]},
+            "caption": "a {colour_1} {shape_1} and a {colour_2} {shape_2}",
+        },
     ),
     "digits": Kind(
         "datasets.digits:read",

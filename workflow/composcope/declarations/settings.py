@@ -29,6 +29,9 @@ class DatasetSettings(TypedDict, total=False):
     missing: str
     targets: list[str]
     repair: bool | list[str]
+    objects: dict[str, list[str]]
+    ordered: bool
+    caption: str
     sample: int
     sample_groups: int
     seed: int

@@ -114,7 +114,7 @@ class Sample:
     @cached_property
     def order(self) -> Integers:
         """The rows by label, then by distance from the mean. Their own order does not count."""
-        return np.lexsort([self._squared_distances(), self.combination_of])
+        return np.lexsort([self.squared_distances(), self.combination_of])
 
     @cached_property
     def canonical(self) -> "Sample":
@@ -123,7 +123,7 @@ class Sample:
         That order survives renaming, and rotating, scaling or shifting the embeddings. So does
         every fold that is drawn from it.
         """
-        distances = self._squared_distances() / self._squared_distances().mean()
+        distances = self.squared_distances() / self.squared_distances().mean()
 
         def by_distance(index: Integers) -> Integers:
             known = index != BLANK
@@ -152,7 +152,7 @@ class Sample:
         if "basis" not in self._shared:
             basis, coordinates = np.linalg.qr(self.take(np.arange(self.count)).T)
             self._shared |= {"basis": basis, "coordinates": np.ascontiguousarray(coordinates.T)}
-        shared = self._shared.setdefault("compact", {"distances": self._squared_distances()})
+        shared = self._shared.setdefault("compact", {"distances": self.squared_distances()})
         return self._changed(
             _embeddings=self._shared["coordinates"],
             _normalise=False,
@@ -200,7 +200,7 @@ class Sample:
             for _, block, places in self._read([rows]):
                 embeddings[places] = block
         split = None if self.split is None else self.split[rows]
-        shared: dict[str, Any] = {"distances": self._squared_distances()[rows]}
+        shared: dict[str, Any] = {"distances": self.squared_distances()[rows]}
         if share_axes and len(rows) >= self.dimension:
             shared["spread"] = self.spread
         return self.relabelled(
@@ -304,7 +304,7 @@ class Sample:
         spread: Spread = self._shared["spread"]
         return spread
 
-    def _squared_distances(self) -> Floats:
+    def squared_distances(self) -> Floats:
         if "distances" not in self._shared:
             squares = [np.einsum("ij,ij->i", block, block) for block, _ in self.blocks()]
             self._shared["distances"] = np.concatenate(squares)

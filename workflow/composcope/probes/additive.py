@@ -36,14 +36,20 @@ def shrunk(covariance: Floats, freedom: float, dimension: int) -> Floats:
     return np.asarray(result)
 
 
+def noise_covariance(residual: Floats, freedom: int, variance: float, dimension: int) -> Floats:
+    """S, from the residuals' scatter matrix and the rows' total variance."""
+    covariance = shrunk(residual / max(freedom, 1), freedom, dimension)
+    level = variance / dimension if variance > 0 else 1.0
+    covariance[np.diag_indices_from(covariance)] += _RIDGE * level
+    return covariance
+
+
 def noise_root(fit: AdditiveFit, dimension: int) -> Floats:
     """The lower Cholesky factor of S."""
-    freedom, residual = fit.count - fit.rank, fit.residual()
-    residual /= max(freedom, 1)
-    covariance = shrunk(residual, freedom, dimension)
-    variance = fit.raw_total / fit.count / dimension
-    covariance[np.diag_indices_from(covariance)] += _RIDGE * (variance if variance > 0 else 1.0)
-    return np.asarray(np.linalg.cholesky(covariance))
+    freedom, variance = fit.count - fit.rank, fit.raw_total / fit.count
+    return np.asarray(
+        np.linalg.cholesky(noise_covariance(fit.residual(), freedom, variance, dimension))
+    )
 
 
 def additive_probe(
