@@ -28,6 +28,7 @@ store: store
 datasets:
   sprites: {kind: sprites}
   digits: {kind: digits}
+  scenes: {kind: scenes}
   cards: {kind: cards}
   dsprites:
     kind: dsprites

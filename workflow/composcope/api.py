@@ -21,6 +21,7 @@ from composcope.evaluation.pairs import collapsed_results, measure_pairs
 from composcope.evaluation.protocol import run_trials
 from composcope.evaluation.running import Evaluation, measure, sample_for
 from composcope.inputs import Inputs, check_inputs
+from composcope.matrices import as_matrix, rows_view
 from composcope.messages import unknown, warn
 from composcope.probes.text import by_value
 from composcope.probes.trials import Protocol
@@ -42,7 +43,8 @@ class Audit:
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every table, by the name of its CSV file."""
-        return self._data.tables | self._measured.tables
+        tables = self._data.tables | self._measured.tables
+        return {name: table for name, table in tables.items() if name != "caption_maps"}
 
     @property
     def warnings(self) -> list[str]:
@@ -78,9 +80,8 @@ class Audit:
         write_folder(Path(folder).expanduser(), named_results({model: self}, dataset))
 
     def __repr__(self) -> str:
-        shown = ", ".join(
-            f"{name}={self.value(name):.3f}" for name in ("pair_transfer", "parallelism")
-        )
+        names = ["binding"] if "objects" in self._settings else ["pair_transfer", "parallelism"]
+        shown = ", ".join(f"{name}={self.value(name):.3f}" for name in names)
         return f"<Audit: {shown}, {len(self.warnings)} warnings>"
 
     def _repr_html_(self) -> str:
@@ -127,6 +128,9 @@ def audit(
     tags: Mapping[str, str] | None = None,
     missing: str = "refuse",
     targets: Sequence[str] | None = None,
+    objects: Mapping[str, Sequence[str]] | None = None,
+    ordered: bool = False,
+    caption_embeddings: Any = None,
 ) -> Audit:
     """Measure how nearly embeddings are sums of orthogonal, low-rank concept factors.
 
@@ -180,6 +184,13 @@ def audit(
         With "skip", a blank label is not known, and its row counts for the other concepts.
     targets : list
         The concepts to score. The others are nuisances, across which these must be read.
+    objects : mapping from each concept to its two columns
+        For scenes of two objects, as in {"colour": ["colour_1", "colour_2"], "shape": [...]}. The
+        audit then measures binding in place of all else.
+    ordered : bool
+        Whether the two columns mean something, such as left and right.
+    caption_embeddings : (N, d) array
+        For each row of `embeddings`, the vector of that scene's own caption.
 
     Raises
     ------
@@ -199,9 +210,13 @@ def audit(
         missing=missing,
         targets=targets,
         repair=repair,
+        objects=objects,
+        ordered=ordered or None,
     )
     given = check_inputs(vectors, source, settings)
-    result = audit_inputs(given, settings, protocol, text_embeddings, supports, experiments)
+    result = audit_inputs(
+        given, settings, protocol, text_embeddings, supports, experiments, caption_embeddings
+    )
     warn(result.warnings)
     return result
 
@@ -256,29 +271,36 @@ def audit_inputs(
     text_embeddings: Mapping[Any, Any] | None,
     supports: Sequence[Support],
     experiments: Sequence[str],
+    caption_embeddings: Any = None,
 ) -> Audit:
     for name in set(experiments) - set(EXPERIMENTS_ON_DATA):
         raise unknown("experiment", name, EXPERIMENTS_ON_DATA)
     sample = given.sample
     assert sample
-    if complete := sample.complete:  # Refuses a bad support before the long work.
+    scenes = "objects" in data
+    if caption_embeddings is not None:
+        caption_embeddings = _captions(as_matrix(caption_embeddings), given, scenes)
+    if not scenes and (complete := sample.complete):  # Refuses a bad support before the long work.
         make_rules(supports, complete.space, complete.combinations)
     if text_embeddings is not None:
         text_embeddings = by_value(text_embeddings, sample.space, sample.dimension)
     described = describe_labels(sample.space, sample.codes, sample.groups)
     facts = {**given.facts, "evaluation": asdict(protocol)}
     settings = asdict(protocol) | {"supports": supports, "circular": None, "targets": None, **data}
-    inputs: dict[str, Any] = {"text_embeddings": text_embeddings}
+    inputs: dict[str, Any] = {
+        "text_embeddings": text_embeddings,
+        "caption_embeddings": caption_embeddings,
+    }
 
     def settings_of(analysis: Analysis) -> dict[str, Any]:
         wanted = inspect.signature(load(analysis.run)).parameters
         return {name: value for name, value in (settings | inputs).items() if name in wanted}
 
-    per_trial = chosen(("trials", "views"), [*experiments])
-    analyses = per_trial + chosen(("sample",), [*experiments], bool(data.get("repair")))
+    per_trial = chosen(("trials", "views"), [*experiments], scenes=scenes)
+    analyses = per_trial + chosen(("sample",), [*experiments], bool(data.get("repair")), scenes)
     parts = [Results({}, given.embedding_warnings)]
     with tqdm(None, "Audit", 1 + len(analyses), unit="step", delay=10, leave=False) as progress:
-        probed = sample_for(protocol, sample)
+        probed = sample_for(protocol, sample) if per_trial else None
         evaluation = Evaluation(probed, protocol, run_trials(probed, protocol, text_embeddings))
         for analysis in analyses:
             progress.set_postfix_str(analysis.name, refresh=False)
@@ -296,3 +318,13 @@ def audit_inputs(
         assembly.of_one_model(parts, main, facts),
         settings,
     )
+
+
+def _captions(matrix: Any, given: Inputs, scenes: bool) -> Any:
+    if not scenes:
+        raise ValueError("Captions' embeddings are for scenes of two objects: give `objects` too.")
+    if len(matrix) != given.embedding_count:
+        raise ValueError(
+            f"Unequal lengths: {given.embedding_count:,} embeddings but {len(matrix):,} captions."
+        )
+    return rows_view(matrix, given.embedding_rows)

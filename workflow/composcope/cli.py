@@ -147,6 +147,17 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
         metavar="CONCEPT,CONCEPT",
         help="the pair for the benchmark of readouts (default: the one that the verdict names)",
     )
+    add(
+        "--objects",
+        type=_assignment,
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="CONCEPT=COLUMN,COLUMN",
+        help="measure binding in scenes of two objects, as in colour=colour_1,colour_2",
+    )
+    add("--ordered", action="store_true", help="the two objects' columns mean left and right, say")
+    add("--caption-embeddings", type=_path, metavar="FILE", help="each scene's own caption")
     add("--no-repair", action="store_true", help="skip the benchmark, editing and erasure")
     add("--no-supports", action="store_true", help="skip transfer, stability and divisibility")
     add(

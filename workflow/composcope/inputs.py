@@ -4,17 +4,19 @@
 it has encoded the images, so it calls the two halves in two stages.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, Literal
 
 import numpy as np
 
 from composcope.arrays import Integers
-from composcope.concepts.checks import label_warnings
+from composcope.concepts.checks import label_warnings, spelling_warnings
 from composcope.concepts.groups import group_warnings
 from composcope.concepts.quantities import quantities
 from composcope.concepts.roles import check_for_benchmark, group_codes, split_codes
-from composcope.concepts.space import ConceptSpace, encode_labels, refuse_blanks
+from composcope.concepts.scenes import Scenes, captions_of
+from composcope.concepts.space import BLANK, ConceptSpace, encode_labels, refuse_blanks
 from composcope.datasets.selection import Selection, outside_test, roles_of, select
 from composcope.datasets.source import Source
 from composcope.declarations.settings import DatasetSettings
@@ -38,13 +40,16 @@ class CheckedLabels:
 
 @dataclass(frozen=True)
 class Inputs:
-    """The `sample` is None only for `headline`, if the embeddings have collapsed."""
+    """The `sample` is None only for `headline`, if the embeddings have collapsed. It has the
+    `embedding_rows`, out of the user's `embedding_count`."""
 
     labels: CheckedLabels
     sample: Sample | None
     columns: list[str] | None
     embedding_warnings: list[str]
-    facts: dict[str, str] = field(default_factory=dict)
+    facts: dict[str, str]
+    embedding_rows: Integers
+    embedding_count: int
 
     @property
     def warnings(self) -> list[str]:
@@ -73,7 +78,15 @@ def check_inputs(
             raise
         warnings.append(f"{error} They have collapsed, so every score is 0.")
     facts = {"array": vectors.name, "rows_matched_by": matched_by}
-    return Inputs(labels, sample, vectors.columns, warnings, {k: v for k, v in facts.items() if v})
+    return Inputs(
+        labels,
+        sample,
+        vectors.columns,
+        warnings,
+        {k: v for k, v in facts.items() if v},
+        rows[order],
+        len(vectors.matrix),
+    )
 
 
 def check_labels(
@@ -88,16 +101,36 @@ def check_labels(
         refuse_blanks(selection.table, source.where)
     space, codes = encode_labels(selection.table, blanks=skips)
     roles = roles_of(source, settings, rows)
+    warnings = source.warnings + selection.warnings
+    if "objects" in settings:
+        _check_scenes(space, codes, settings)
+        return CheckedLabels(
+            space, codes, rows, roles, selection, warnings + spelling_warnings(space)
+        )
+    for key in filter(settings.get, ("ordered", "caption")):
+        raise ValueError(f"`{key}` is for scenes of two objects, so it needs `objects`.")
     if purpose != "fit":
         check_for_benchmark(roles)
     space.targets(settings.get("targets"))
     space.pair(settings.get("repair"))
     quantities(space, settings.get("circular"))
-    warnings = source.warnings + selection.warnings
     warnings += label_warnings(space, codes)
     if (groups := group_codes(roles)) is not None:
         warnings += group_warnings(space, codes, groups)
     return CheckedLabels(space, codes, rows, roles, selection, warnings)
+
+
+def _check_scenes(space: ConceptSpace, codes: Integers, settings: DatasetSettings) -> None:
+    for key in filter(settings.get, ("concepts", "targets", "split", "circular")):
+        raise ValueError(f"`{key}` does not apply to scenes. Leave out either it or `objects`.")
+    if (codes == BLANK).any():
+        raise ValueError("A scene needs every label of both objects. `drop` the rows with blanks.")
+    if "caption" in settings:
+        captions_of(settings["caption"], space, codes[:1])
+    scenes = Scenes.of(space, codes, settings["objects"])
+    missing = [*map(scenes.missing_swaps, combinations(range(len(scenes.space.names)), 2))]
+    if all(missing):
+        raise ValueError(missing[0])
 
 
 def check_embeddings(

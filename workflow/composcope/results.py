@@ -64,6 +64,11 @@ def main_rows(tables: Mapping[str, pd.DataFrame], name: str) -> pd.DataFrame:
     return main
 
 
+def has_scenes(tables: Mapping[str, pd.DataFrame]) -> bool:
+    """Whether one data set's tables are those of the binding analysis."""
+    return bool((tables["metrics"]["metric"] == "binding").any())
+
+
 def of_dataset(tables: Mapping[str, pd.DataFrame], dataset: str) -> dict[str, pd.DataFrame]:
     """One data set's rows of the tables that have any data set's."""
     return {

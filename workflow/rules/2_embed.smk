@@ -120,3 +120,17 @@ use rule stage as text with:
         backend=model_key("backend"),
         kind=dataset_key("kind"),
         given=dataset_key("prompts", {}),
+
+
+# Embed each scene's caption.
+use rule text as captions with:
+    input:
+        stamp=stamp("captions"),
+        dataset="results/data/{dataset}.h5",
+        weights="results/.state/weights/{model}.json",
+    output:
+        main="results/.state/captions/{dataset}/{model}.npz",
+    log:
+        "results/logs/captions/{dataset}/{model}.log",
+    params:
+        given=dataset_key("caption"),

@@ -178,3 +178,21 @@ use rule stage as readout with:
         local_threads=own_threads,
     params:
         seed=EVALUATION["seed"],
+
+
+# In scenes of two objects: which of them has which value?
+use rule stage as binding with:
+    input:
+        stamp=stamp("binding"),
+        dataset="results/data/{dataset}.h5",
+        embeddings=EMBEDDINGS,
+        captions=caption_embeddings,
+    output:
+        main="results/.state/measured/{dataset}/{model}/binding.json",
+    log:
+        "results/logs/binding/{dataset}/{model}.log",
+    threads: analysis_cores
+    params:
+        objects=dataset_key("objects"),
+        ordered=dataset_key("ordered", False),
+        seed=EVALUATION["seed"],

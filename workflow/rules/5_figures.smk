@@ -13,7 +13,9 @@ use rule stage as summarise with:
     params:
         dataset=lambda wildcards: PLAN.dataset_name(wildcards),
         model=lambda wildcards: PLAN.model(wildcards).facts(),
-        evaluations=PLAN.config["run"]["evaluations"],
+        evaluations=lambda wildcards: PLAN.config["run"]["evaluations"][
+            : 1 if PLAN.has_scenes(wildcards) else None
+        ],
         evaluation=lambda wildcards: EVALUATION
         | subset(PLAN.config["run"], ["experiments", "repair"], ()),
 

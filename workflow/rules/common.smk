@@ -200,6 +200,11 @@ def pair_prompt_embeddings(wildcards):
     return [path.removesuffix(".json") + ".npz" for path in prompt_embeddings(wildcards)]
 
 
+def caption_embeddings(wildcards):
+    needed = "caption" in PLAN.dataset(wildcards) and PLAN.model(wildcards).may_read_text
+    return expand("results/.state/captions/{dataset}/{model}.npz", **wildcards) if needed else []
+
+
 def model_results(wildcards):
     pattern = "results/.state/measured/{dataset}/{model}/{name}.json"
     return expand(pattern, name=PLAN.analyses_of(wildcards), **wildcards)
@@ -210,8 +215,9 @@ def with_stamps(*paths):
     return [*paths, *JOBS.stamps(paths), PLAN.config_stamp()]
 
 
-def for_each_pair(pattern):
-    return [pattern.format(dataset=dataset, model=model) for dataset, model in PLAN.pairs]
+def for_each_pair(pattern, scenes=(False, True)):
+    pairs = [{"dataset": dataset, "model": model} for dataset, model in PLAN.pairs]
+    return [pattern.format(**pair) for pair in pairs if PLAN.has_scenes(pair) in scenes]
 
 
 def repeat_errors():
@@ -241,7 +247,10 @@ wildcard_constraints:
 
 
 onstart:
-    planning("tidying").set_aside_outdated({path: JOBS.stamps([path]) for path in RESULTS})
+    planning("tidying").set_aside_outdated(
+        {path: JOBS.stamps([path]) for path in RESULTS}
+        | dict.fromkeys(CAPTION_MAPS, JOBS.stamps(["results/metrics.csv"]))
+    )
 
 
 onerror:

@@ -1,3 +1,9 @@
+READOUTS = (
+    for_each_pair("results/readouts/{dataset}/{model}.h5", [False]) * PLAN.config["run"]["repair"]
+)
+# These come with the tables. They are no rule's outputs, since only a model's weights show whether
+# it has a text tower.
+CAPTION_MAPS = for_each_pair("results/readouts/{dataset}/{model}-captions.safetensors", [True])
 # Everything that a run writes for the user.
 RESULTS = [
     path
@@ -7,11 +13,11 @@ RESULTS = [
     "results/metrics.csv",
     "results/tables",
     *for_each_pair("results/metrics/{dataset}/{model}.csv"),
-    *for_each_pair("results/readouts/{dataset}/{model}.h5") * PLAN.config["run"]["repair"],
+    *READOUTS,
     *(f"results/{each.tables[0]}.csv" for each in PLAN.synthetic),
 ]
 if workflow.is_main_process:
-    protect(*RESULTS)
+    protect(*RESULTS, *CAPTION_MAPS)
 
 
 rule embeddings:

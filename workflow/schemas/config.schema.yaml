@@ -119,6 +119,9 @@ $defs:
       missing: {enum: [refuse, skip]}
       targets: {$ref: "#/$defs/names", minItems: 1}
       repair: {type: [boolean, array], minItems: 2, maxItems: 2, items: {$ref: "#/$defs/text"}}
+      objects: {type: object, additionalProperties: {$ref: "#/$defs/names"}}
+      ordered: {type: boolean}
+      caption: {$ref: "#/$defs/text"}
       sample: {$ref: "#/$defs/count"}
       sample_groups: {type: integer, minimum: 2}
       seed: {$ref: "#/$defs/seed"}

@@ -4,6 +4,7 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from composcope.datasets.source import Source
 from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, HEADLINES
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.digests import file_digest
-from composcope.files.vectors import open_arrays
+from composcope.files.vectors import open_arrays, open_vectors
 from composcope.messages import listing, unknown
 from composcope.probes.trials import Protocol
 from composcope.report.findings import findings
@@ -29,8 +30,11 @@ def main(arguments: Namespace) -> int:
     files = dict(zip(model_names(arguments.embeddings), arguments.embeddings, strict=True))
     for name in set(arguments.control) - set(files):
         raise unknown("control", name, files)
-    if arguments.text_embeddings and len(files) > 1:
-        raise ValueError("--text-embeddings belong to one model, so give one embeddings file.")
+    for kind in ("text", "caption"):
+        if getattr(arguments, f"{kind}_embeddings") and len(files) > 1:
+            raise ValueError(
+                f"--{kind}-embeddings belong to one model, so give one embeddings file."
+            )
     dataset = arguments.labels.stem if arguments.labels else "data"
     check_folder(arguments.out, dataset)
     selection = selection_of(arguments)
@@ -67,7 +71,9 @@ def _audit_file(
         **{field.name: getattr(arguments, field.name) for field in fields(Protocol)}
     )
     supports = () if arguments.no_supports else DEFAULT_SUPPORTS
-    with opened(path, arguments.key, source, selection) as given:
+    with opened(path, arguments.key, source, selection) as given, ExitStack() as stack:
+        captions = arguments.caption_embeddings
+        captions = captions and stack.enter_context(open_vectors(captions, None)).matrix
         given.facts.update(file=path.name, file_sha256=file_digest(path))
         text = _text_embeddings(arguments.text_embeddings, given.labels.space.names)
         return audit_inputs(
@@ -77,6 +83,7 @@ def _audit_file(
             text,
             supports,
             EXPERIMENTS_ON_DATA,
+            captions,
         )
 
 
@@ -114,7 +121,8 @@ def _summary(results: Results, report: Path) -> str:
     metrics = results.tables["metrics"]
     overall = metrics[metrics["concept"] == ""]
     table = overall.pivot(index="model", columns="metric", values="value").reindex(
-        index=overall["model"].unique(), columns=HEADLINES
+        index=overall["model"].unique(),
+        columns=[name for name in HEADLINES if name in {*overall["metric"]}],
     )
     text = table.rename_axis(index=None, columns=None).to_string(
         float_format="{:.3f}".format, na_rep="-"

@@ -26,10 +26,21 @@ def selection_of(arguments: Namespace) -> DatasetSettings:
     drop = defaultdict(list)
     for name, value in arguments.drop:
         drop[name].append(value)
-    keys = ("labels", "concepts", "image_column", "encoding", "missing", "targets", *ROLES)
+    keys = (
+        "labels",
+        "concepts",
+        "image_column",
+        "encoding",
+        "missing",
+        "targets",
+        "ordered",
+        *ROLES,
+    )
     given = {key: getattr(arguments, key) for key in keys if getattr(arguments, key, None)}
     for key in ("bin", "tags", "circular"):
         given[key] = dict(getattr(arguments, key, []))
+    if objects := getattr(arguments, "objects", []):
+        given["objects"] = {name: columns.split(",") for name, columns in objects}
     if "targets" in given:
         given["targets"] = [name for names in given["targets"] for name in names.split(",")]
     return cast(DatasetSettings, given | {"drop": drop})

@@ -10,6 +10,7 @@ import pandas as pd
 from composcope.arrays import Integers, Mask
 from composcope.concepts.derived import bin_edges, binned, tag_columns
 from composcope.concepts.roles import ROLES, TEST, group_codes, split_codes
+from composcope.concepts.scenes import slot_columns
 from composcope.concepts.space import BLANK, encode_column, encode_labels, refuse_blanks
 from composcope.concepts.spelling import as_number, meaning, means_no_label
 from composcope.datasets.sampling import balanced_sample, sample_groups
@@ -56,12 +57,18 @@ def outside_test(source: Source, settings: DatasetSettings) -> Mask:
     return np.asarray(split_codes(roles) != TEST)
 
 
+def _named_concepts(settings: DatasetSettings) -> list[str]:
+    if "objects" in settings:
+        return slot_columns(settings["objects"])
+    return settings.get("concepts", [])
+
+
 def columns_used(settings: DatasetSettings) -> list[str]:
     """The columns that the settings mention, concepts first."""
     steps: list[Any] = [settings.get(step) for step in _STEPS]
     tags = tuple(f"{name}:" for name in settings.get("tags", {}))
     named = [
-        *(name for name in settings.get("concepts", []) if not name.startswith(tags)),
+        *(name for name in _named_concepts(settings) if not name.startswith(tags)),
         *role_columns(settings).values(),
         *(name for step in steps for name in step or ()),
     ]
@@ -140,7 +147,7 @@ def _concepts(
     mentioned = [name for name in columns_used(settings) if name not in tagged]
     left_out = [name for name in mentioned if table[name].nunique() == 1]
     left_out += [name for name in source.extras if name not in (*tagged, *settings.get("bin", {}))]
-    wanted = settings.get("concepts") or [name for name in table.columns if name not in left_out]
+    wanted = _named_concepts(settings) or [name for name in table.columns if name not in left_out]
     for columns in tagged.values():
         table = table.assign(**columns)
     names = [

@@ -62,12 +62,16 @@ def draw(
     return np.asarray(np.rint(coverage[..., None] * ImageColor.getrgb(colour)[:3]), np.uint8)
 
 
+def check_shapes(shapes: list[str]) -> None:
+    for shape in shapes:
+        if shape not in SHAPES:
+            raise unknown("sprite shape", shape, SHAPES)
+
+
 def read(settings: DatasetSettings) -> Source:
     grid = GRID | settings.get("grid", {})
     resolution = settings.get("resolution", RESOLUTION)
-    for shape in grid["shape"]:
-        if shape not in SHAPES:
-            raise unknown("sprite shape", shape, SHAPES)
+    check_shapes(grid["shape"])
     table = grid_labels(grid)
 
     def images(rows: Integers) -> Iterator[Pixels]:

@@ -40,7 +40,7 @@ def _read(settings: DatasetSettings) -> tuple[Source, list[str] | None]:
         if table.header.count(name) == 1 and identifies_rows(table.cells(name))
     }
     warnings = table.warnings
-    if "concepts" not in settings:
+    if not {"concepts", "objects"} & settings.keys():
         wanted, note = default_concepts(others + wanted, ids, len(role_columns(settings)))
         places = {column_key(name): place for place, name in enumerate(table.header)}
         wanted.sort(key=lambda name: places.get(column_key(name), 0))

@@ -15,7 +15,7 @@ from composcope.figures.labels import keeping_distinct
 from composcope.figures.style import Chart, Tables, house_style, model_looks
 from composcope.files.results import write_csv
 from composcope.names import shortened, slug
-from composcope.results import of_dataset
+from composcope.results import has_scenes, of_dataset
 
 
 def render_all(tables: Tables, folder: Path) -> list[dict[str, str]]:
@@ -53,6 +53,7 @@ def _charts(tables: Tables) -> Iterator[tuple[str, str, Chart]]:
             for analysis in ANALYSES
             if analysis.charts
             and analysis.needs != "nothing"
+            and analysis.scenes == has_scenes(own)
             and all(metric.name in measured for metric in analysis.metrics[:1])
         )
         for chart in chain(*of_analyses, series.charts(own, looks), data.charts(own, looks)):

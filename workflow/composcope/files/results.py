@@ -1,5 +1,6 @@
 """Result tables: JSON between stages, where text must stay text, and CSV for people."""
 
+import base64
 import re
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pandas as pd
 
 from composcope.files.atomic import replacing, write_json
 from composcope.files.formats import header, read_json, reading
+from composcope.names import slug
 from composcope.results import Results
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
@@ -43,6 +45,10 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 def write_tables(folder: Path, results: Results) -> None:
     """Write every table under `folder`, laid out as results/ is."""
     tables = results.tables | {"warnings": pd.DataFrame({"warning": results.warnings})}
+    for row in tables.pop("caption_maps", pd.DataFrame()).to_dict("records"):
+        name = f"readouts/{slug(row['dataset'])}/{slug(row['model'])}-captions.safetensors"
+        with replacing(folder / name) as temporary:
+            temporary.write_bytes(base64.b64decode(row["safetensors"]))
     for name, table in tables.items():
         write_csv(
             folder / (f"{name}.csv" if name == "metrics" or "/" in name else f"tables/{name}.csv"),

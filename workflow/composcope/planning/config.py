@@ -41,6 +41,8 @@ def load_config(
         for name in config["run"][kind]:
             if name not in config[kind]:
                 raise ValueError(f"In run.{kind}: {unknown(kind[:-1], name, config[kind])}")
+    for name, own in config["datasets"].items():
+        config["datasets"][name] = KINDS[own["kind"]].defaults | own
     return config
 
 

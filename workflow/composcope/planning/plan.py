@@ -58,7 +58,12 @@ class Plan:
     def probe(self, wildcards: Wildcards) -> ProbeKind:
         return PROBES[self.evaluation(wildcards)["probe"]]
 
+    def has_scenes(self, wildcards: Wildcards) -> bool:
+        return "objects" in self.dataset(wildcards)
+
     def evaluations_of(self, wildcards: Wildcards) -> list[str]:
+        if self.has_scenes(wildcards):
+            return []
         return [
             name
             for name, each in self.evaluations.items()
@@ -82,7 +87,10 @@ class Plan:
             for evaluation in self.evaluations_of(wildcards)
             for analysis in chosen(("trials", "views"), wanted)
         ] + [
-            analysis.name for analysis in chosen(("sample",), wanted, self.config["run"]["repair"])
+            analysis.name
+            for analysis in chosen(
+                ("sample",), wanted, self.config["run"]["repair"], self.has_scenes(wildcards)
+            )
         ]
 
     def config_stamp(self) -> str:

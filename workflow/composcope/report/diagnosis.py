@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from composcope.results import has_scenes
+
 SIGNIFICANCE = 0.05
 TRANSFER_GOAL = 0.95
 NOTABLE_GAP = 0.05
@@ -52,9 +54,16 @@ class Scores:
             *dict.fromkeys(key[2] for key in self._metrics if key[1] == "pair_transfer" and key[2])
         ]
         self.ranked_by = "pair_transfer" if measured else "accuracy_balanced"
+        self.ranked_by = "binding" if has_scenes(tables) else self.ranked_by
 
     def value(self, model: str, metric: str, concept: str = "") -> float:
         return self._metrics.get((model, metric, concept), (np.nan,))[0]
+
+    def is_control(self, model: str) -> bool:
+        return bool(self.models.loc[self.models["model"] == model, "control"].iloc[0])
+
+    def interval(self, model: str, metric: str) -> tuple[float, ...]:
+        return self._metrics.get((model, metric, ""), (np.nan,) * 4)[1:3]
 
     def chance(self, model: str, metric: str, concept: str) -> float:
         return self._metrics[model, metric, concept][-1]
@@ -69,7 +78,10 @@ class Scores:
 
     def ranking(self) -> list[str]:
         def merit(model: str) -> list[float]:
-            values = [self.value(model, metric) for metric in (self.ranked_by, "parallelism")]
+            values = [
+                self.value(model, metric)
+                for metric in (self.ranked_by, "parallelism", "binding_text")
+            ]
             return [-round(value, 6) if np.isfinite(value) else 1.0 for value in values]
 
         return sorted(self.models["model"], key=merit)

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 import pandas as pd
 
 from composcope.declarations.analyses import METRICS
+from composcope.report.binding_findings import binding_answers
 from composcope.report.diagnosis import Diagnosis, Entry, Scores, diagnose
 from composcope.report.repair_findings import repair_findings
 from composcope.report.tables import number
+from composcope.results import has_scenes
 
 CARRIES_OVER = 0.9
 READABLE = 0.8
@@ -37,24 +39,23 @@ class Findings:
 
     sections: dict[str, list[str]]
     models: list[Diagnosis]
+    ranking: list[str]
 
     @property
     def sentences(self) -> list[str]:
         return [sentence for section in self.sections.values() for sentence in section]
 
-    @property
-    def ranking(self) -> list[str]:
-        return [each.model for each in self.models]
-
 
 def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
     scores = Scores(tables)
+    if has_scenes(tables):
+        return _of_scenes(scores)
     if scores.held_out is None:
         sentence = (
             "There is no verdict under paper scoring alone: it measures the geometry on the "
             "probes' own training images, where noise can score 0.5. Run with held_out scoring."
         )
-        return Findings({"No verdict": [sentence]}, [])
+        return Findings({"No verdict": [sentence]}, [], [])
     models = [diagnose(tables, scores, model) for model in scores.ranking()]
     best = next((each for each in models if not each.control), models[0])
     sections = {
@@ -66,7 +67,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
         ],
         QUESTIONS["transfer"]: [
             *_ranking(models, scores),
-            *_controls(models, scores),
+            *_controls(scores),
             *_breaks(best),
             *_coverage(best),
         ],
@@ -78,7 +79,14 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
     }
     if repair := [*repair_findings(tables, best)]:
         sections[QUESTIONS["repair"]] = repair
-    return Findings(sections, models)
+    return Findings(sections, models, scores.ranking())
+
+
+def _of_scenes(scores: Scores) -> Findings:
+    ranking = scores.ranking()
+    sections = binding_answers(scores, sorted(ranking, key=scores.is_control))
+    next(iter(sections.values())).extend(_controls(scores))
+    return Findings(sections, [], ranking)
 
 
 def joined(names: list[str], most: int = _NAMED) -> str:
@@ -172,9 +180,9 @@ def _ranking(models: list[Diagnosis], scores: Scores) -> Iterator[str]:
         yield f"{gap}, but {leaders[0]} has the higher parallelism." if leaders else f"{gap}."
 
 
-def _controls(models: list[Diagnosis], scores: Scores) -> Iterator[str]:
-    controls = [each.model for each in models if each.control]
-    others = [each.model for each in models if not each.control]
+def _controls(scores: Scores) -> Iterator[str]:
+    controls = [*filter(scores.is_control, scores.ranking())]
+    others = [name for name in scores.ranking() if name not in controls]
     if not controls:
         yield (
             "No control was measured. Raw pixels can score well, so compare with one before you "

@@ -7,6 +7,7 @@ import pandas as pd
 from composcope import __version__
 from composcope.declarations.probes import evaluation_label
 from composcope.report.findings import joined
+from composcope.results import has_scenes
 
 _SAMPLING = {
     "rows_pair_transfer_logistic": "pair transfer with the logistic probe",
@@ -38,6 +39,15 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
     if data["groups"]:
         yield f"The images form {data['groups']:,} groups, and no split divided a group."
     unit = "groups" if data["groups"] else "images"
+    if has_scenes(tables):
+        yield (
+            "Binding follows Uselis, Koishigarina and Oh (2026). With whole bags of values held "
+            "out in 5 folds, a scene counted as right if its whitened embedding was nearer to a "
+            "least-squares prediction for its own two objects than to that for its swap. A scene "
+            "and its swap weighed alike, and we report 2 × accuracy − 1, with 95% intervals over "
+            f"{unit}. The seed was {settings['evaluation.seed']}."
+        )
+        return
     if (tables["pairs"]["metric"] == "pair_transfer").any():
         yield (
             "For pair transfer, a linear discriminant that takes the concepts to be independent "

@@ -10,10 +10,11 @@ import pandas as pd
 from composcope.declarations.analyses import BY_NAME, HEADLINES, METRICS
 from composcope.declarations.probes import READOUT_LABELS, evaluation_label
 from composcope.report import survey
-from composcope.results import main_rows
+from composcope.results import has_scenes, main_rows
 
 _VERDICT = (*(metric.name for metric in BY_NAME["pairs"].metrics), "accuracy_balanced")
-_GEOMETRY = tuple(name for name in HEADLINES if name not in (*_VERDICT, "accuracy"))
+_BINDING = tuple(metric.name for metric in BY_NAME["binding"].metrics)
+_GEOMETRY = tuple(name for name in HEADLINES if name not in (*_VERDICT, *_BINDING, "accuracy"))
 _MOST_COLUMNS = 7
 
 
@@ -81,8 +82,19 @@ def main_tables(tables: Mapping[str, pd.DataFrame], ranking: Sequence[str]) -> l
         else table
         for name, table in tables.items()
     }
-    found = [*_of_metrics(ranked), *_of_repair(ranked), *_beside_others(ranked)]
-    return [table for table in found if table.rows]
+    makers = [_of_binding] if has_scenes(tables) else [_of_metrics, _of_repair, _beside_others]
+    return [table for make in makers for table in make(ranked) if table.rows]
+
+
+def _of_binding(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
+    caption = "Telling a scene from its swap, where 0 is chance and 1 is always right; and R²."
+    columns, pairs = _metric_columns(_BINDING), tables["pairs"]
+    heading = "binding", "transfer", "The models, ranked"
+    yield _table(heading, caption, tables["metrics"], ("model",), columns)
+    pairs = pairs.assign(concepts=pairs["concept"] + " with " + pairs["other"])
+    if pairs["concepts"].nunique() > 1:
+        heading = "binding-pairs", "transfer", "Each pair of concepts"
+        yield _table(heading, caption, pairs, ("model", "concepts"), columns)
 
 
 def _of_metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from composcope.datasets.describe import thumbnail
 from composcope.declarations.analyses import BY_NAME
 from composcope.declarations.entries import load
@@ -27,6 +29,10 @@ def run(job: Job, **settings: Any) -> None:
         elif analysis.needs == "sample":
             if job.paths("verdict"):
                 settings["verdict"] = read_results(job.path("verdict"))
+            for path in job.paths("captions"):
+                with np.load(path) as file:
+                    if len(file["index"]):
+                        settings["caption_embeddings"] = file["vectors"][file["index"]]
             with open_sample(job) as sample:
                 if job.paths("text"):
                     settings["text_embeddings"] = read_prompts(job, sample)
@@ -40,7 +46,7 @@ def run(job: Job, **settings: Any) -> None:
             _add_images(job, results)
         write_results(folder / "output", results)
 
-    job.cached(build, ["embeddings", "probes", "text", "pair_text", "verdict"])
+    job.cached(build, ["embeddings", "probes", "text", "pair_text", "verdict", "captions"])
 
 
 def _add_images(job: Job, results: Results) -> None:

@@ -51,12 +51,17 @@ class Job:
         self._used += paths
 
     def cached(
-        self, build: Callable[[Path], None], inputs: Sequence[str] = (), content: object = None
+        self,
+        build: Callable[[Path], None],
+        inputs: Sequence[str] = (),
+        content: object = None,
+        extra: str = "",
     ) -> None:
         """Deliver the outputs from the store, where `build(folder)` first puts them if need be.
 
         Each file in the folder is named after its output. The key covers the code, its libraries,
-        the content of the `inputs`, and `content`, which by default is the job's settings.
+        the content of the `inputs`, and `content`, which by default is the job's settings. An
+        `extra` folder, if `build` makes it, goes into the results as it is.
         """
         description = self._description
         before = self._watched | statuses(path for name in inputs for path in self.paths(name))
@@ -77,6 +82,8 @@ class Job:
         ledger = Ledger(Path(description["state"]).parent)
         for name in description["outputs"]:
             ledger.publish(entry / name, self.path(name))
+        if extra and (entry / extra).exists():
+            ledger.publish(entry / extra, ledger.folder / extra)
         self.uses([entry])
 
     def check_code(self) -> None:

@@ -4,21 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
-from composcope.arrays import Floats
 from composcope.concepts.roles import split_codes
 from composcope.datasets.prompts import pair_prompts
 from composcope.declarations.settings import Prompts
-from composcope.encoders.contract import Options
 from composcope.files.archive import open_archive
 from composcope.files.results import read_results
 from composcope.readouts.choice import MOST_CELLS, chosen_pair
-from composcope.stages.encode import loaded
 from composcope.stages.job import Job
+from composcope.stages.text import encode_texts
 from composcope.stages.weights import read_record
-
-_BATCH = 256
 
 
 def run(
@@ -33,12 +28,7 @@ def run(
         texts = []
 
     def build(folder: Path) -> None:
-        vectors: list[Floats] = [np.zeros((0, 0))]
-        if texts:
-            with loaded(job, record, Options("cpu")) as encoder:
-                starts = tqdm(range(0, len(texts), _BATCH), "Prompts", delay=5)
-                vectors = [encoder.encode_text(texts[start : start + _BATCH]) for start in starts]
         with (folder / "output").open("wb") as file:
-            np.savez(file, pair=pair, vectors=np.vstack(vectors))
+            np.savez(file, pair=pair, vectors=encode_texts(job, texts))
 
     job.cached(build, content=[pair, texts, record["digest"], record["recipe"], backend])

@@ -20,4 +20,4 @@ def run(job: Job, config: dict[str, Any]) -> None:
         write_latex(folder / "tables", results.tables)
         (folder / "metrics.csv").rename(folder / "metrics")
 
-    job.cached(build, ["datasets", "models", "experiments"])
+    job.cached(build, ["datasets", "models", "experiments"], extra="readouts")

@@ -3,6 +3,10 @@
 import logging
 from pathlib import Path
 
+import numpy as np
+from tqdm import tqdm
+
+from composcope.arrays import Floats
 from composcope.datasets.prompts import prompts
 from composcope.declarations.settings import Prompts
 from composcope.encoders.contract import Options
@@ -11,6 +15,8 @@ from composcope.files.atomic import write_json
 from composcope.stages.encode import loaded
 from composcope.stages.job import Job
 from composcope.stages.weights import read_record
+
+_BATCH = 256
 
 logger = logging.getLogger(__name__)
 
@@ -40,3 +46,12 @@ def run(job: Job, backend: str, kind: str, given: dict[str, Prompts]) -> None:
 
     content = [texts, record["digest"], record["recipe"], backend]
     job.cached(build, content=content)
+
+
+def encode_texts(job: Job, texts: list[str]) -> Floats:
+    """For no texts, the model is not loaded."""
+    if not texts:
+        return np.zeros((0, 0))
+    with loaded(job, read_record(job), Options("cpu")) as encoder:
+        starts = tqdm(range(0, len(texts), _BATCH), "Texts", delay=5)
+        return np.vstack([encoder.encode_text(texts[start : start + _BATCH]) for start in starts])

@@ -1,0 +1,91 @@
+"""The findings on scenes of two objects."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from composcope.report.diagnosis import Scores
+
+QUESTIONS = {
+    "binding": "Does it know which object has which value?",
+    "unseen": "Does that carry over to new objects?",
+    "text": "Can the text tower reach it?",
+}
+# From here on, three scenes in four are right.
+_BINDS = 0.5
+
+
+def binding_answers(scores: Scores, ranking: list[str]) -> dict[str, list[str]]:
+    """About the first model of the `ranking` for which each question has a figure."""
+
+    def first(metric: str) -> str:
+        measured = (name for name in ranking if pd.notna(scores.value(name, metric)))
+        return next(measured, ranking[0])
+
+    return {
+        QUESTIONS["binding"]: [*_binding(scores, ranking[0])],
+        QUESTIONS["unseen"]: [*_unseen(scores, ranking[0])],
+        QUESTIONS["text"]: [*_text(scores, first("binding_text"))],
+    }
+
+
+def _above_chance(scores: Scores, model: str, metric: str) -> bool:
+    return scores.interval(model, metric)[0] > 0
+
+
+def _binding(scores: Scores, model: str) -> Iterator[str]:
+    shown = scores.shown(model, "binding")
+    if not scores.interval(model, "binding")[1] < _BINDS and not _above_chance(
+        scores, model, "binding"
+    ):
+        yield f"Too few scenes have their swap to tell whether {model} binds: it scores {shown}."
+    elif not _above_chance(scores, model, "binding"):
+        knows = _above_chance(scores, model, "r2_concepts")
+        what = (
+            "is a bag of concepts, which cannot bind" if knows else "does not even show the values"
+        )
+        yield f"No: {model} {what}. It tells a scene from its swap at {shown}, where 0 is chance."
+    else:
+        answer = "Yes" if scores.value(model, "binding") >= _BINDS else "Only weakly"
+        yield f"{answer}: {model} tells a scene from its swap at {shown}, where 0 is chance."
+    concepts, objects = (scores.value(model, f"r2_{name}") for name in ("concepts", "objects"))
+    if pd.notna(objects):
+        yield (
+            f"One vector for each value explains {concepts:.2f} of its variance, and one for each "
+            f"object {objects:.2f}."
+        )
+
+
+def _unseen(scores: Scores, model: str) -> Iterator[str]:
+    value, shown = scores.value(model, "binding_unseen"), scores.shown(model, "binding_unseen")
+    if pd.isna(value):
+        yield (
+            "This was not measured: it takes `ordered` scenes, with two concepts of three or more "
+            "values."
+        )
+    elif not _above_chance(scores, model, "binding"):
+        yield f"No binding was found that could carry over: on new objects it scores {shown}."
+    elif _above_chance(scores, model, "binding_unseen") and value >= _BINDS:
+        yield f"Yes: the binding of {model} carries over to new objects, at {shown}."
+    elif not scores.interval(model, "binding_unseen")[1] < _BINDS:
+        yield f"It is unclear: on new objects, {model} scores {shown}. More values would tell."
+    else:
+        yield f"No: {model} is mostly a bag of memorised objects, and scores {shown} on new ones."
+        yield "This test finds sums of a vector per value and slot, and misses codes that multiply."
+
+
+def _text(scores: Scores, model: str) -> Iterator[str]:
+    plain, mapped = "binding_text", "binding_text_mapped"
+    if pd.isna(scores.value(model, plain)):
+        yield "This was not measured: it takes a text tower, and the scenes' captions."
+        return
+    matching = f"its captions tell a scene from its swap at {scores.shown(model, plain)}"
+    if _above_chance(scores, model, plain) and scores.value(model, plain) >= _BINDS:
+        yield f"Yes: in {model}, {matching}."
+    elif scores.interval(model, "binding")[0] > scores.interval(model, plain)[1]:
+        yield f"No: the images of {model} bind, but its text tower cannot reach that: {matching}."
+    else:
+        yield f"In {model}, {matching}, and the images themselves do not clearly bind better."
+    helps = scores.interval(model, mapped)[0] > scores.interval(model, plain)[1]
+    verb = "raises that to" if helps else "does not clearly help, at"
+    yield f"One linear map of the captions {verb} {scores.shown(model, mapped)}."
