@@ -57,7 +57,7 @@ run-conda: .conda/.installed
 # With the pins of the rules' environments, so that both ways of running give the same numbers.
 $(INSTALLED): pyproject.toml $(wildcard envs/*.yaml)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[encoders,workflow,dev]' $$(sed -n 's/^ *- \(.*==.*\)/\1/p' envs/*.yaml | sort -u)
+	$(BIN)/pip install --editable '.[encoders,text,sound,workflow,dev]' $$(sed -n 's/^ *- \(.*==.*\)/\1/p' envs/*.yaml | sort -u)
 	touch $@
 
 .conda/.installed: environment.yaml

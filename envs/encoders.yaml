@@ -14,7 +14,10 @@ dependencies:
       - pillow==13.0.0
       - protobuf==7.37.1
       - scipy==1.17.1
+      - sentence-transformers==6.3.0
       - sentencepiece==0.2.3
+      - soundfile==0.14.0
+      - soxr==1.2.0
       - timm==1.0.32
       - torch==2.14.1
       - torchvision==0.29.1

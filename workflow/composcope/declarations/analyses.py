@@ -67,7 +67,7 @@ ANALYSES = (
             Metric(
                 "pair_transfer_seen",
                 "score on seen pairs",
-                meaning="The same probe's score on new images of pairs that training did show. "
+                meaning="The same probe's score on new rows of pairs that training did show. "
                 "Only the gap between the two is a failure to compose.",
             ),
             Metric(

@@ -45,6 +45,7 @@ class Kind:
     publication: Publication | None = None
     prompts: dict[str, Prompts] = field(default_factory=dict)
     defaults: DatasetSettings = field(default_factory=DatasetSettings)
+    items: str = "image"
 
 
 def _says(template: str, *scale: str, words: dict[str, str] | None = None) -> Prompts:
@@ -105,6 +106,15 @@ KINDS = {
             "objects": {"colour": ["colour_1", "colour_2"], "shape": ["shape_1", "shape_2"]},
             "caption": "a {colour_1} {shape_1} and a {colour_2} {shape_2}",
         },
+    ),
+    "phrases": Kind("datasets.sentences:read_phrases", items="text"),
+    "captions": Kind(
+        "datasets.sentences:read_captions",
+        defaults={
+            "objects": {"adjective": ["adjective_1", "adjective_2"], "noun": ["noun_1", "noun_2"]},
+            "ordered": True,
+        },
+        items="text",
     ),
     "digits": Kind(
         "datasets.digits:read",
@@ -230,12 +240,12 @@ KINDS = {
     "celeba": Kind("datasets.spurious:read_celeba", required=("path",)),
     "huggingface": Kind(
         "datasets.huggingface:read",
-        keys=("subset", "image_column", "bits", "frame"),
+        keys=("subset", "image_column", "text_column", "audio_column", "bits", "frame"),
         required=("path",),
     ),
     "table": Kind(
-        "datasets.table:read_images",
-        keys=("image_column", "encoding", "bits", "frame"),
+        "datasets.table:read_items",
+        keys=("image_column", "text_column", "audio_column", "encoding", "bits", "frame"),
         required=("labels",),
     ),
     "folder": Kind("datasets.folder:read", keys=("bits", "frame"), required=("path", "pattern")),

@@ -45,6 +45,8 @@ class DatasetSettings(TypedDict, total=False):
     resolution: int
     labels: str
     image_column: str
+    text_column: str
+    audio_column: str
     encoding: str
     pattern: str
     bits: int

@@ -7,15 +7,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from composcope.arrays import Floats
 from composcope.declarations.settings import ModelSettings
-from composcope.files.images import Pixels
 from composcope.messages import listing, unknown
 
 FINAL = 0
 """The layer number of a model's own output. Its blocks count from 1."""
+CUT_SHORT = -1
+"""For texts and sounds, this comes like a layer: 1 if the model saw only the item's start, or 0."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Weights:
     libraries: tuple[str, ...] = ()
     has_text_tower: bool = False
     warnings: list[str] = field(default_factory=list)
+    reads: tuple[str, ...] = ()
+    """The kinds of item, where only the weights tell."""
 
 
 @dataclass(frozen=True)
@@ -80,12 +83,17 @@ class Encoder(Protocol):
     device_name: str
     facts: Facts
 
-    def prepare(self, images: Iterable[Pixels]) -> Any:
+    def prepare(self, items: Iterable[Any], /) -> Any:
         """Make one batch ready, as an array or a list of them. Several threads call this while
-        earlier batches are encoded. Each image is decoded when it is reached, so shrink it then."""
+        earlier batches are encoded. Each image is decoded when it is reached, so shrink it then.
+
+        An item is an image's pixels, a text, or a sound file's bytes."""
 
     def encode(self, batches: Iterable[Any]) -> dict[int, Floats]:
         """The (N, d) float32 vectors of all batches, for `FINAL` and each layer asked for."""
 
+
+@runtime_checkable
+class TextTower(Protocol):
     def encode_text(self, prompts: Sequence[str]) -> Floats:
         """The (prompts, d) vectors of a text tower."""

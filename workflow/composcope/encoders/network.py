@@ -46,14 +46,7 @@ class NetworkEncoder(ABC):
         self._batch_limit = 2**31
         self._captured: dict[int, torch.Tensor] = {}
         blocks = self.blocks() if options.layers else []
-        for layer in options.layers:
-            if layer > len(blocks):
-                raise ValueError(
-                    f"`layers` asks for block {layer}, but the model has {len(blocks)}."
-                )
-            blocks[layer - 1].register_forward_hook(partial(self._capture, layer))
-            names = {part: name for name, part in self.module.named_modules()}
-            facts.modules[layer] = names[blocks[layer - 1]]
+        facts.modules |= hook_layers(self.module, blocks, options.layers, self._capture)
         with torch.inference_mode():
             noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
             inputs = self.transform([Image.fromarray(noise)]).to(self.device)
@@ -135,6 +128,21 @@ class NetworkEncoder(ABC):
         if values.ndim == 4:
             values = values.flatten(1, 2) if self.channels_last else values.flatten(2).mT
         self._captured[layer] = values.mean(dim=1)
+
+
+def hook_layers(
+    module: torch.nn.Module,
+    blocks: Sequence[torch.nn.Module],
+    layers: Sequence[int],
+    hook: Callable[..., None],
+) -> dict[int, str]:
+    """Have `hook(layer, block, inputs, output)` called for these blocks, and give their names."""
+    if layers and max(layers) > len(blocks):
+        raise ValueError(f"`layers` asks for block {max(layers)}, but the model has {len(blocks)}.")
+    for layer in layers:
+        blocks[layer - 1].register_forward_hook(partial(hook, layer))
+    names = {part: name for name, part in module.named_modules()}
+    return {layer: names[blocks[layer - 1]] for layer in layers}
 
 
 def check_repeatable(first: torch.Tensor, second: torch.Tensor) -> None:

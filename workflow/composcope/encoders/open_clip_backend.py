@@ -215,12 +215,12 @@ class OpenClipEncoder(NetworkEncoder):
         )
 
     @cached_property
-    def _tokenizer(self) -> Any:
+    def tokenizer(self) -> Any:
         return open_clip.get_tokenizer(self._name)
 
     @torch.inference_mode()
     def encode_text(self, prompts: Sequence[str]) -> Floats:
-        tokens = self._tokenizer(list(prompts)).to(self.device)
+        tokens = self.tokenizer(list(prompts)).to(self.device)
         return torch.as_tensor(self.module.encode_text(tokens)).cpu().numpy()
 
 

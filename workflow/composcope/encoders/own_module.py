@@ -15,6 +15,7 @@ from torchvision.transforms.functional import to_tensor
 from tqdm import tqdm
 
 from composcope.arrays import Floats
+from composcope.concepts.space import by_position
 from composcope.datasets import folder
 from composcope.encoders.network import check_repeatable
 from composcope.files.images import decode
@@ -33,7 +34,7 @@ class Embedded(NamedTuple):
 
 def embed(
     module: torch.nn.Module,
-    images: Dataset[Any] | DataLoader[Any] | str | PathLike[str],
+    images: Any,
     *,
     pattern: str | None = None,
     transform: Callable[[Image.Image], torch.Tensor] = to_tensor,
@@ -50,8 +51,11 @@ def embed(
         concept; or a dict of one input and its labels. A folder needs a `pattern`, such as
         "{colour}/{shape}_*.png", and its images go through `transform`, which by default gives
         floats from 0 to 1.
+        For a SentenceTransformer it is a list of texts, and the labels are an empty table.
     workers : the DataLoader's processes
     """
+    if any(each.__name__ == "SentenceTransformer" for each in type(module).__mro__):
+        return _of_sentences(module, images, batch_size)
     labels = None
     if isinstance(images, str | PathLike):
         if pattern is None:
@@ -101,6 +105,23 @@ def embed(
     if not vectors:
         raise ValueError("There are no images to embed.")
     return Embedded(np.vstack(vectors), pd.concat(tables, ignore_index=True) if tables else labels)
+
+
+def _of_sentences(model: Any, sentences: Any, batch_size: int) -> Embedded:
+    texts = [] if isinstance(sentences, str) else [*sentences]
+    if not texts:
+        raise ValueError("A SentenceTransformer needs a list of one or more texts.")
+    if empty := [
+        row for row, text in enumerate(texts) if not (isinstance(text, str) and text.strip())
+    ]:
+        raise ValueError(f"There is no text in {by_position(empty)}.")
+    prompt = model.prompts.get(model.default_prompt_name, "")
+    tokens = model.tokenizer([prompt + text for text in texts], verbose=False)["input_ids"]
+    if count := sum(len(each) > model.max_seq_length for each in tokens):
+        warn([f"{count:,} of {len(texts):,} sentences are too long, and were cut short."])
+    with _evaluating(model):
+        vectors = model.encode(texts, batch_size=batch_size)
+    return Embedded(vectors, pd.DataFrame(index=range(len(texts))))
 
 
 class _Files(Dataset[torch.Tensor]):

@@ -1,6 +1,6 @@
 """The raw-pixel control: each image shrunk and flattened."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from PIL import Image
@@ -33,6 +33,3 @@ class PixelEncoder:
 
     def encode(self, batches: Iterable[Floats]) -> dict[int, Floats]:
         return {FINAL: np.vstack(list(batches))}
-
-    def encode_text(self, prompts: Sequence[str]) -> Floats:
-        raise ValueError("Pixels have no text tower.")

@@ -1,4 +1,4 @@
-"""Load a backend, and stream images through it."""
+"""Load a backend, and stream items through it."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,9 +16,8 @@ from composcope.arrays import Floats
 from composcope.declarations.entries import backend_module
 from composcope.declarations.settings import ModelSettings
 from composcope.encoders.contract import Encoder, Options, Weights
-from composcope.files.images import Pixels
 
-Reader = Callable[[Sequence[int]], Iterable[Pixels]]
+Reader = Callable[[Sequence[int]], Iterable[Any]]
 MOST_BYTES_AHEAD = 2**31
 
 
@@ -62,7 +61,7 @@ def batch_size_for(encoder: Encoder, wanted: int | str) -> int:
 
 @dataclass(frozen=True)
 class _Decoding:
-    """Some rows' images. They are decoded as they are asked for, and not kept."""
+    """Some rows' items. They are decoded as they are asked for, and not kept."""
 
     read: Reader
     rows: Sequence[int]
@@ -70,7 +69,7 @@ class _Decoding:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __iter__(self) -> Iterator[Pixels]:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self.read(self.rows))
 
 

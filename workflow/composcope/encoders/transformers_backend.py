@@ -19,6 +19,7 @@ from composcope.encoders.resize import Preprocessing, unsupported
 from composcope.messages import listing
 
 _SIGLIP_TOKENS = 64
+_FOR_TRAINING = "masked_spec_embed"
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 _PREPROCESSING_KEYS = {
     "mean": "image_mean",
@@ -27,14 +28,18 @@ _PREPROCESSING_KEYS = {
     "crop_size": "crop_size",
 }
 _CLASS_TOKEN = re.compile(r"cls_token|class_embedding|class_token")
-_TASK_HEAD = re.compile(r"(^|\.)(\w*classifier|decoder|lm_head|mask_token)(\.|$)")
+_TASK_HEAD = re.compile(r"(^|\.)(\w*classifier|cls|decoder|lm_head|mask_token|proj_out)(\.|$)")
 
 
 def locate(settings: ModelSettings) -> Weights:
     files = model_files(settings["name"], settings.get("revision"), _lacks_files)
-    folder, pooling = files[0].parent, settings.get("pooling", "pooler")
-    if missing := _missing_for_images(folder):
-        raise ValueError(f"{folder} lacks {missing}. Save the model and its image processor there.")
+    folder, reads = files[0].parent, _reads(files[0].parent)
+    if not reads:
+        missing = "config.json" if not (folder / "config.json").exists() else _PROCESSORS[0]
+        raise ValueError(
+            f"{folder} lacks {missing}. Save the model there, with its processor or tokenizer."
+        )
+    pooling = settings.get("pooling", "pooler" if "image" in reads else "mean")
     # Text and image vectors share a space only after the image tower's own pooling.
     reads_text, warnings = _is_dual(folder) and pooling == "pooler", []
     if reads_text and not has_tokenizer(folder):
@@ -44,13 +49,18 @@ def locate(settings: ModelSettings) -> Weights:
             "tokenizer beside it."
         )
     recipe = {"pooling": pooling, **options_of(settings)}
-    return Weights(recipe, files, (*LIBRARIES, "transformers"), reads_text, warnings)
+    libraries = (*LIBRARIES, "transformers", *("soundfile", "soxr") * ("sound" in reads))
+    return Weights(recipe, files, libraries, reads_text, warnings, reads + ("text",) * reads_text)
 
 
-def _missing_for_images(folder: Path) -> str | None:
+def _reads(folder: Path) -> tuple[str, ...]:
     if not (folder / "config.json").exists():
-        return "config.json"
-    return None if any((folder / name).exists() for name in _PROCESSORS) else _PROCESSORS[0]
+        return ()
+    if processors := [folder / name for name in _PROCESSORS if (folder / name).exists()]:
+        return ("sound",) if b'"sampling_rate"' in processors[0].read_bytes() else ("image",)
+    config = json.loads((folder / "config.json").read_bytes())
+    for_text = not config.keys() & {"vision_config", "num_mel_bins", "conv_dim"}
+    return ("text",) if for_text and has_tokenizer(folder) else ()
 
 
 def _is_dual(folder: Path) -> bool:
@@ -60,7 +70,7 @@ def _is_dual(folder: Path) -> bool:
 
 
 def _lacks_files(folder: Path) -> bool:
-    if _missing_for_images(folder):
+    if not _reads(folder):
         return True
     return _is_dual(folder) and not (
         has_tokenizer(folder) and (folder / "tokenizer_config.json").exists()
@@ -71,10 +81,12 @@ def load(weights: Weights, options: Options) -> "TransformersEncoder":
     return TransformersEncoder(weights.files[0].parent, weights.recipe, options)
 
 
-def _load_model(folder: Path, pooling: str, arguments: Mapping[str, Any]) -> tuple[Any, Facts]:
+def load_model(folder: Path, pooling: str, arguments: Mapping[str, Any]) -> tuple[Any, Facts]:
     # Imported here because it takes seconds, and `locate` does without it.
     import transformers
 
+    transformers.utils.logging.disable_progress_bar()
+    transformers.utils.logging.set_verbosity_error()
     config = transformers.AutoConfig.from_pretrained(folder)
     # MAE hides a random share of the patches even in eval mode.
     unmasked: dict[str, Any] = {"mask_ratio": 0.0} if hasattr(config, "mask_ratio") else {}
@@ -92,7 +104,9 @@ def _load_model(folder: Path, pooling: str, arguments: Mapping[str, Any]) -> tup
     )
     # transformers fills missing weights with random numbers, and only logs it.
     if missing := [
-        key for key in report["missing_keys"] if pooling == "pooler" or "pooler" not in key
+        key
+        for key in report["missing_keys"]
+        if (pooling == "pooler" or "pooler" not in key) and not key.endswith(_FOR_TRAINING)
     ]:
         hint = " Set `pooling: cls` or `mean`." if all("pooler" in key for key in missing) else ""
         raise ValueError(f"The checkpoint has no weights for {sorted(missing)[:3]}.{hint}")
@@ -107,14 +121,12 @@ class TransformersEncoder(NetworkEncoder):
     def __init__(self, folder: Path, recipe: Mapping[str, Any], options: Options) -> None:
         import transformers
 
-        transformers.utils.logging.disable_progress_bar()
-        transformers.utils.logging.set_verbosity_error()
         self._folder, self._pooling = folder, recipe["pooling"]
         given = checked_preprocessing(recipe, list(_PREPROCESSING_KEYS))
         self._processor = transformers.AutoImageProcessor.from_pretrained(
             folder, **{_PREPROCESSING_KEYS[key]: value for key, value in given.items()}
         )
-        model, facts = _load_model(folder, self._pooling, recipe.get("arguments", {}))
+        model, facts = load_model(folder, self._pooling, recipe.get("arguments", {}))
         self._tower = getattr(model, "vision_model", model)
         if self._pooling == "cls" and not any(map(_CLASS_TOKEN.search, self._tower.state_dict())):
             raise ValueError("This model has no class token. Set `pooling: pooler` or `mean`.")
@@ -166,11 +178,23 @@ class TransformersEncoder(NetworkEncoder):
 
     @torch.inference_mode()
     def encode_text(self, prompts: Sequence[str]) -> Floats:
-        padding: dict[str, Any] = {"padding": True}
-        if self.module.config.model_type.startswith("siglip"):
-            # SigLIP pools the last position, so it needs the length and case it was trained on.
-            padding = {"padding": "max_length", "max_length": _SIGLIP_TOKENS}
-            prompts = [prompt.lower() for prompt in prompts]
-        tokens = self._tokenizer(list(prompts), truncation=True, return_tensors="pt", **padding)
+        tokens = tower_tokens(self._tokenizer, self.module.config, prompts)
         pooled = self.module.get_text_features(**tokens.to(self.device)).pooler_output
         return torch.as_tensor(pooled).cpu().numpy()
+
+
+def tower_length(config: Any) -> int:
+    siglip = config.model_type.startswith("siglip")
+    return _SIGLIP_TOKENS if siglip else int(config.text_config.max_position_embeddings)
+
+
+def tower_tokens(tokenizer: Any, config: Any, texts: Sequence[str]) -> Any:
+    # SigLIP pools the last position, so it needs the length and case it was trained on.
+    siglip = config.model_type.startswith("siglip")
+    return tokenizer(
+        [text.lower() if siglip else text for text in texts],
+        padding="max_length" if siglip else True,
+        max_length=tower_length(config),
+        truncation=True,
+        return_tensors="pt",
+    )

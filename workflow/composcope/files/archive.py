@@ -1,10 +1,11 @@
-"""A prepared data set: its labels and images in one HDF5 file."""
+"""A prepared data set: its labels and items in one HDF5 file."""
 
 import hashlib
 import io
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,9 @@ from composcope.files.images import Pixels, decode
 from composcope.files.labelled import Labels
 from composcope.files.special_images import ImageOptions
 
+Check = Callable[[str, bytes], tuple[bytes, bytes]]
+"""From an item's name and content to what is stored and its digest."""
+
 _BLOCK = 64
 _PROBLEMS_SHOWN = 50
 
@@ -36,15 +40,18 @@ def write_archive(
     path: Path,
     labels: Labels,
     source_rows: Integers,
-    images: Iterable[Pixels | bytes | Path] | None,
+    images: Iterable[Pixels | bytes | Path | str] | None,
     provenance: dict[str, Any],
     warnings: Sequence[str] = (),
     ids: Ids | None = None,
     options: ImageOptions | None = None,
+    check: Check | None = None,
+    where: Callable[[int], str] = lambda _: "",
 ) -> None:
     """Store equal-sized arrays as arrays, and image files as they are, after decoding each once.
 
-    All images that cannot be read are reported in one error.
+    Texts and sounds are stored as files too, once they pass the `check`. All items that cannot be
+    read are reported in one error, which says `where` each of them is listed.
     """
     with create_hdf5(path, "dataset") as file:
         labels.write(file)
@@ -54,19 +61,29 @@ def write_archive(
             file["ids"] = json.dumps(ids)
         options = options or ImageOptions()
         if images is not None:
-            _write_images(file, labels.images, images, options)
+            check = check or partial(_checked_image, options)
+            _write_items(file, labels.images, images, check, where)
         file.attrs["warnings"] = json.dumps([*warnings, *options.warnings()])
 
 
-def _write_images(
+def _checked_image(options: ImageOptions, name: str, data: bytes) -> tuple[bytes, bytes]:
+    pixels = decode(io.BytesIO(data))
+    if (adjusted := options.apply(name, data)) is not data:
+        data, pixels = adjusted, decode(io.BytesIO(adjusted))
+    return data, pixel_digest(pixels)
+
+
+def _write_items(
     file: h5py.File,
     names: Sequence[str],
-    images: Iterable[Pixels | bytes | Path],
-    options: ImageOptions,
+    images: Iterable[Pixels | bytes | Path | str],
+    check: Check,
+    where: Callable[[int], str],
 ) -> None:
     digests: list[bytes] = []
-    problems, offsets = [], [0]
-    stream = zip(names, tqdm(images, "Preparing", len(names), unit="image", delay=5), strict=True)
+    problems: list[str] = []
+    offsets = [0]
+    stream = zip(names, tqdm(images, "Preparing", len(names), unit="item", delay=5), strict=True)
     while block := list(islice(stream, _BLOCK)):
         arrays = [image for _, image in block if isinstance(image, np.ndarray)]
         if arrays:
@@ -82,18 +99,17 @@ def _write_images(
             assert not isinstance(image, np.ndarray)
             try:
                 data = image.read_bytes() if isinstance(image, Path) else image
-                pixels = decode(io.BytesIO(data))
-                if (adjusted := options.apply(name, data)) is not data:
-                    data, pixels = adjusted, decode(io.BytesIO(adjusted))
-                digests.append(pixel_digest(pixels))
+                data, digest = check(name, data.encode() if isinstance(data, str) else data)
+                digests.append(digest)
             except (OSError, ValueError) as error:
-                problems.append(f"  {name}: {getattr(error, 'strerror', None) or error}")
+                cause = getattr(error, "strerror", None) or error
+                problems.append(f"  {name}: {cause}{where(len(digests) + len(problems))}")
             else:
                 if not problems:
                     offsets.append(_append(file, data))
     if problems:
         more = ["  …"] if len(problems) > _PROBLEMS_SHOWN else []
-        heading = f"{len(problems):,} of {len(names):,} images are missing or unreadable:"
+        heading = f"{len(problems):,} of {len(names):,} items are missing or unreadable:"
         raise ValueError("\n".join([heading, *problems[:_PROBLEMS_SHOWN], *more]))
     file["digests"] = np.frombuffer(b"".join(digests), np.uint8).reshape(len(names), -1)
     if "bytes" in file:
@@ -123,6 +139,7 @@ class Archive:
         self.warnings: list[str] = json.loads(file.attrs["warnings"])
         self.provenance: dict[str, Any] = json.loads(file.attrs["provenance"])
         self.digests: list[bytes] = [row.tobytes() for row in file.get("digests", np.empty(0))[()]]
+        self.kind: str = self.provenance.get("items", "image")
 
     def ids(self) -> Ids:
         """The label table's columns that identify its rows."""
@@ -132,7 +149,12 @@ class Archive:
         return hashlib.sha256(b"".join(self.digests)).hexdigest()
 
     def sizes(self, rows: Sequence[int]) -> list[tuple[int, int]]:
-        """Each image's width and height as it is stored, without decoding it."""
+        """Each image's width and height as it is stored, without decoding it.
+
+        A text or a sound is as wide as it has bytes.
+        """
+        if self.kind != "image":
+            return [(self._offsets[row + 1] - self._offsets[row], 1) for row in rows]
         if self._pixels is not None:
             return [self._pixels.shape[2:0:-1]] * len(rows)
         return [Image.open(io.BytesIO(self._stored_file(row))).size for row in rows]
@@ -143,6 +165,17 @@ class Archive:
 
     def _stored_file(self, row: int) -> Any:
         return self._bytes[self._offsets[row] : self._offsets[row + 1]]
+
+    def items(self, rows: Sequence[int]) -> Iterator[Any]:
+        """The `images`; or the texts, or the sound files' bytes."""
+        if self.kind == "image":
+            yield from self.images(rows)
+            return
+        for row in rows:
+            data = self._stored_file(row).tobytes()
+            if hashlib.sha256(data).digest() != self.digests[row]:
+                raise damaged(self._file.filename, f"in row {row}")
+            yield data.decode() if self.kind == "text" else data
 
     def images(self, rows: Sequence[int]) -> Iterator[Pixels]:
         """The (height, width, 3) images of ascending rows, each checked against its digest."""

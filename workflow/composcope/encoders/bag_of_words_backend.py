@@ -1,0 +1,40 @@
+"""The control for texts: the sum of one fixed random vector for each word, in any order."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from functools import cache
+
+import numpy as np
+
+from composcope.arrays import Floats
+from composcope.declarations.settings import ModelSettings
+from composcope.encoders.contract import CUT_SHORT, FINAL, Facts, Options, Weights
+
+_DIMENSION = 512
+
+
+def locate(settings: ModelSettings) -> Weights:
+    return Weights({"pooling": "sum"})
+
+
+def load(weights: Weights, options: Options) -> "BagOfWords":
+    return BagOfWords()
+
+
+@cache
+def _signs(word: str) -> Floats:
+    bits = np.frombuffer(hashlib.shake_128(word.encode()).digest(_DIMENSION // 8), np.uint8)
+    return 2 * np.unpackbits(bits).astype(np.float32) - 1
+
+
+class BagOfWords:
+    device_name, facts = "cpu", Facts()
+
+    def prepare(self, texts: Iterable[str]) -> Floats:
+        words = (re.findall(r"\w+", text.casefold()) or [text] for text in texts)
+        return np.array([sum(map(_signs, each)) for each in words], np.float32)
+
+    def encode(self, batches: Iterable[Floats]) -> dict[int, Floats]:
+        vectors = np.vstack([*batches])
+        return {FINAL: vectors, CUT_SHORT: np.zeros((len(vectors), 1), np.float32)}

@@ -1,0 +1,59 @@
+"""Texts through a plain transformers model, or through the text tower of CLIP or SigLIP."""
+
+from typing import Any
+
+import transformers
+
+from composcope.encoders.contract import Options, Weights
+from composcope.encoders.sequences import Encoded, SequenceEncoder, cut_short, masked_mean
+from composcope.encoders.transformers_backend import load_model, tower_length, tower_tokens
+
+
+def load(weights: Weights, options: Options) -> SequenceEncoder:
+    return (
+        TowerEncoder(weights, options) if weights.has_text_tower else TextEncoder(weights, options)
+    )
+
+
+class TextEncoder(SequenceEncoder):
+    def __init__(self, weights: Weights, options: Options) -> None:
+        folder, self._pooling = weights.files[0].parent, weights.recipe["pooling"]
+        model, facts = load_model(folder, self._pooling, weights.recipe.get("arguments", {}))
+        self._model = model.get_encoder() if model.config.is_encoder_decoder else model
+        self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
+            folder, padding_side="right"
+        )
+        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
+        positions = getattr(model.config, "max_position_embeddings", 2**31)
+        self._limit = min(self._tokenizer.model_max_length, positions)
+        super().__init__(self._model, options, facts)
+
+    def forward(self, items: list[Any]) -> Encoded:
+        tokens = self._tokenizer(
+            items, padding=True, truncation=True, max_length=self._limit, return_tensors="pt"
+        )
+        output, mask = self._model(**tokens.to(self.device)), tokens["attention_mask"]
+        vectors = {
+            "mean": masked_mean(output.last_hidden_state, mask),
+            "cls": output.last_hidden_state[:, 0].clone(),
+            "pooler": output.get("pooler_output"),
+        }[self._pooling]
+        if vectors is None:
+            raise ValueError("This model has no pooled output. Set `pooling: cls` or `mean`.")
+        return Encoded(vectors, mask, cut_short(self._tokenizer, items, mask, self._limit))
+
+
+class TowerEncoder(SequenceEncoder):
+    def __init__(self, weights: Weights, options: Options) -> None:
+        folder = weights.files[0].parent
+        self._model, facts = load_model(folder, "pooler", weights.recipe.get("arguments", {}))
+        self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
+        self._model.eval().to(options.device)
+        super().__init__(self._model.text_model, options, facts)
+
+    def forward(self, items: list[Any]) -> Encoded:
+        tokens = tower_tokens(self._tokenizer, self._model.config, items)
+        mask = tokens.get("attention_mask", tokens["input_ids"] != self._tokenizer.pad_token_id)
+        cut = cut_short(self._tokenizer, items, mask, tower_length(self._model.config))
+        vectors = self._model.get_text_features(**tokens.to(self.device)).pooler_output
+        return Encoded(vectors, mask, cut)
