@@ -29,6 +29,8 @@ datasets:
   sprites: {kind: sprites}
   digits: {kind: digits}
   scenes: {kind: scenes}
+  phrases: {kind: phrases}
+  captions: {kind: captions}
   cards: {kind: cards}
   dsprites:
     kind: dsprites
@@ -45,12 +47,12 @@ datasets:
   shapes3d: {kind: shapes3d}
 
 models:
-  siglip-b16: {backend: transformers, name: google/siglip-base-patch16-224}
-  dinov2-s: {backend: transformers, name: facebook/dinov2-small}
+  siglip-b16: {backend: transformers, name: google/siglip-base-patch16-224, reads: [image, text]}
+  dinov2-s: {backend: transformers, name: facebook/dinov2-small, reads: [image]}
   resnet18: {backend: timm, name: resnet18.a1_in1k}
   resnet50: {backend: timm, name: resnet50.a1_in1k}
-  vit-b16: {backend: transformers, name: google/vit-base-patch16-224, pooling: cls}
-  siglip2-b16: {backend: transformers, name: google/siglip2-base-patch16-224}
+  vit-b16: {backend: transformers, name: google/vit-base-patch16-224, pooling: cls, reads: [image]}
+  siglip2-b16: {backend: transformers, name: google/siglip2-base-patch16-224, reads: [image, text]}
   random-b32: {backend: open_clip, name: ViT-B-32-quickgelu, pretrained: random, control: true}
   pixels: {backend: pixels, size: 16, control: true}
   clip-b32: {backend: open_clip, name: ViT-B-32-quickgelu, pretrained: openai}
@@ -58,3 +60,7 @@ models:
   openclip-l14: {backend: open_clip, name: ViT-L-14, pretrained: laion2b_s32b_b82k}
   siglip-l16: {backend: open_clip, name: ViT-L-16-SigLIP-256, pretrained: webli}
   siglip2-l16: {backend: open_clip, name: ViT-L-16-SigLIP2-384, pretrained: webli}
+  minilm: {backend: sentence_transformers, name: sentence-transformers/all-MiniLM-L6-v2}
+  bag-of-words: {backend: bag_of_words, control: true}
+  whisper-tiny: {backend: transformers, name: openai/whisper-tiny, reads: [sound]}
+  log-mel: {backend: log_mel, control: true}

@@ -7,9 +7,11 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import timm
 import torch
@@ -40,6 +42,9 @@ def furnish(folder):
         (layouts.huggingface, "from-the-hub"),
     ):
         write(folder / "data" / name)
+    lines = pd.DataFrame(product(["tea", "rain", "work"], ["Oh, {}!", "{}?", "No {}."], range(4)))
+    lines[3] = [f"{tone.format(topic)} {number}" for topic, tone, number in lines.to_numpy()]
+    lines.to_csv(folder / "lines.csv", header=["topic", "tone", "take", "line"], index=False)
     (folder / "checkpoints").mkdir()
     torch.save(timm.create_model("resnet18").state_dict(), folder / "checkpoints/epoch_9.pt")
     Store(folder / "store").entry("stage", "key", lambda entry: (entry / "output").touch())

@@ -32,8 +32,12 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:
 
 def missing_extra(module: str | None) -> str:
     """What to say when an optional library is not installed."""
-    encoders = ("torch", "torchvision", "open_clip", "timm", "transformers")
-    extra = "encoders" if str(module).split(".")[0] in encoders else "workflow"
+    extras = {
+        **dict.fromkeys(("torch", "torchvision", "open_clip", "timm", "transformers"), "encoders"),
+        **dict.fromkeys(("soundfile", "soxr"), "sound"),
+        "sentence_transformers": "text",
+    }
+    extra = extras.get(str(module).split(".")[0], "workflow")
     return (
         f"{module} is not installed. It comes with the {extra!r} extra: in a clone of composcope, "
         f"run pip install '.[{extra}]', or add [{extra}] to the wheel or git URL you installed."

@@ -76,3 +76,8 @@ def of_dataset(tables: Mapping[str, pd.DataFrame], dataset: str) -> dict[str, pd
         for name, table in tables.items()
         if "dataset" in table
     }
+
+
+def item_name(tables: Mapping[str, pd.DataFrame]) -> str:
+    """What one data set's rows are: "images", "sentences", "sounds", or "items" if unknown."""
+    return str(tables["datasets"]["items"].iloc[0])

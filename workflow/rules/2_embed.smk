@@ -50,7 +50,7 @@ use rule stage as encode with:
         local_threads=own_threads,
         local_encoders=own_encoder,
     params:
-        backend=model_key("backend"),
+        backend=lambda wildcards: PLAN.backend(wildcards),
         layers=model_key("layers", []),
         parts=embedding_jobs,
         precision=model_key("precision"),

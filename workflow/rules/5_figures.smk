@@ -13,9 +13,7 @@ use rule stage as summarise with:
     params:
         dataset=lambda wildcards: PLAN.dataset_name(wildcards),
         model=lambda wildcards: PLAN.model(wildcards).facts(),
-        evaluations=lambda wildcards: PLAN.config["run"]["evaluations"][
-            : 1 if PLAN.has_scenes(wildcards) else None
-        ],
+        evaluations=lambda wildcards: PLAN.wanted_evaluations(wildcards),
         evaluation=lambda wildcards: EVALUATION
         | subset(PLAN.config["run"], ["experiments", "repair"], ()),
 
@@ -39,6 +37,7 @@ use rule stage as tables with:
         local_threads=own_threads,
     params:
         config=lambda wildcards: PLAN.used_config(),
+        skipped=PLAN.skipped,
 
 
 # Render each figure as PNG and PDF.

@@ -123,8 +123,7 @@ def encoder_cores(wildcards):
 
 
 def cluster_gpus(wildcards):
-    settings = model_keys("backend", "device")(wildcards)
-    return int(settings["backend"] != "pixels" and settings["device"] != "cpu")
+    return int(PLAN.needs_gpu(wildcards))
 
 
 def own_threads(wildcards, threads):
@@ -201,7 +200,7 @@ def pair_prompt_embeddings(wildcards):
 
 
 def caption_embeddings(wildcards):
-    needed = "caption" in PLAN.dataset(wildcards) and PLAN.model(wildcards).may_read_text
+    needed = "caption" in PLAN.dataset(wildcards) and PLAN.reads_captions(wildcards)
     return expand("results/.state/captions/{dataset}/{model}.npz", **wildcards) if needed else []
 
 

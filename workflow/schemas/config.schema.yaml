@@ -52,11 +52,12 @@ properties:
     additionalProperties: {$ref: "#/$defs/model"}
 
 $defs:
-  # The choices for these four, and the keys of each kind, come from composcope/declarations/.
+  # The choices for these five, and the keys of each kind, come from composcope/declarations/.
   probe: {}
   scoring: {}
   experiment: {}
   kind: {}
+  backend: {}
   text: {type: string, minLength: 1}
   count: {type: integer, minimum: 1}
   seed: {type: integer, minimum: 0}
@@ -133,6 +134,8 @@ $defs:
       images_each: {type: integer, minimum: 1, maximum: 170}
       labels: {$ref: "#/$defs/text"}
       image_column: {$ref: "#/$defs/text"}
+      text_column: {$ref: "#/$defs/text"}
+      audio_column: {$ref: "#/$defs/text"}
       encoding: {$ref: "#/$defs/text"}
       bits: {type: integer, minimum: 1, maximum: 16}
       frame: {type: integer, minimum: 0}
@@ -168,7 +171,8 @@ $defs:
     additionalProperties: false
     required: [backend]
     properties:
-      backend: {enum: [open_clip, timm, transformers, pixels]}
+      backend: {$ref: "#/$defs/backend"}
+      reads: {type: array, minItems: 1, items: {enum: [image, text, sound]}}
       name: {$ref: "#/$defs/text"}
       pretrained: {$ref: "#/$defs/text"}
       revision: {$ref: "#/$defs/text"}
@@ -189,12 +193,17 @@ $defs:
       resize: {$ref: "#/$defs/resize"}
       compile: {type: boolean}
     allOf:
-      - if: {properties: {backend: {const: pixels}}}
+      - if: {properties: {backend: {enum: [pixels, bag_of_words, log_mel]}}}
         then:
           propertyNames: {enum: [backend, size, control, batch_size]}
         else:
           required: [name]
+      - if: {properties: {backend: {const: pixels}}}
+        else:
           propertyNames: {not: {enum: [size]}}
+      - if: {properties: {backend: {const: sentence_transformers}}}
+        then:
+          propertyNames: {not: {enum: [pretrained, seed, state_dict, preprocessing]}}
       - if: {properties: {backend: {const: transformers}}}
         then:
           propertyNames: {not: {enum: [pretrained, seed, state_dict]}}

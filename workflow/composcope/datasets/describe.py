@@ -4,6 +4,7 @@ import base64
 import io
 import itertools
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from composcope.concepts.design import (
 from composcope.concepts.pairs import PairTable
 from composcope.concepts.roles import group_codes
 from composcope.concepts.space import BLANK, ConceptSpace
+from composcope.declarations.items import PLURALS
 from composcope.files.archive import Archive
 from composcope.files.digests import data_digest
 from composcope.results import Results, combine
@@ -36,6 +38,7 @@ def describe_labels(space: ConceptSpace, codes: Integers, groups: Integers | Non
         combinations, combination_of = distinct_combinations(complete)
         images_each = np.bincount(combination_of)
     overview = {
+        "items": "items",
         "images": len(codes),
         "complete_images": len(complete),
         "concepts": len(space.names),
@@ -81,11 +84,22 @@ def describe_archive(archive: Archive) -> Results:
     if archive.digests:
         both = [archive.labels.digest(), archive.images_digest()]
         parts[0].tables["datasets"]["digest"] = data_digest(both)[:16]
+        parts[0].tables["datasets"]["items"] = PLURALS[archive.kind]
         parts += [_duplicates(archive), Results({"examples": _examples(archive)})]
     return combine(parts)
 
 
-def thumbnail(archive: Archive, row: int) -> str:
+def shown(archive: Archive, rows: Sequence[int]) -> dict[str, list[str]]:
+    """The columns that show these rows' items: their names, and their pictures or texts."""
+    pictured = archive.digests and archive.kind == "image"
+    columns = {
+        "image": [archive.labels.images[row] for row in rows],
+        "png": [_thumbnail(archive, row) if pictured else "" for row in rows],
+    }
+    return columns | ({"text": [*archive.items(rows)]} if archive.kind == "text" else {})
+
+
+def _thumbnail(archive: Archive, row: int) -> str:
     """An image, small, as base64 PNG."""
     image = Image.fromarray(next(archive.images([row])))
     buffer = io.BytesIO()
@@ -110,16 +124,18 @@ def _duplicates(archive: Archive) -> Results:
     if not records:
         return Results({"duplicates": table})
     conflicting = sum(not same for _, _, same in records)
+    content = "pixels" if archive.kind == "image" else "content"
     warning = (
-        f"{len(records):,} images have the same pixels as another, {conflicting:,} of them under "
-        "other labels, which no model can tell apart. They are listed in tables/duplicates.csv."
+        f"{len(records):,} {PLURALS[archive.kind]} have the same {content} as another, "
+        f"{conflicting:,} of them under other labels, which no model can tell apart. They are "
+        "listed in tables/duplicates.csv."
     )
     return Results({"duplicates": table}, [warning])
 
 
 def _examples(archive: Archive) -> pd.DataFrame:
     """One image for each value, with the other concepts as alike as the data allow."""
-    labels, records = archive.labels, []
+    labels, records, chosen = archive.labels, [], []
     anchor = np.median(labels.codes, axis=0).astype(int)
     distance = (labels.codes != anchor).sum(axis=1)
     for name, values, column in zip(
@@ -127,6 +143,6 @@ def _examples(archive: Archive) -> pd.DataFrame:
     ):
         for code in np.unique(np.linspace(0, len(values) - 1, _VALUES_SHOWN).round().astype(int)):
             rows = np.flatnonzero(column == code)
-            row = int(rows[distance[rows].argmin()])
-            records.append((name, values[code], labels.images[row], thumbnail(archive, row)))
-    return pd.DataFrame(records, columns=["concept", "label", "image", "png"])
+            chosen.append(int(rows[distance[rows].argmin()]))
+            records.append((name, values[code]))
+    return pd.DataFrame(records, columns=["concept", "label"]).assign(**shown(archive, chosen))

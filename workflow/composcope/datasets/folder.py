@@ -1,4 +1,4 @@
-"""A user's images, labelled by their paths through a pattern such as `{object}/{colour}.png`."""
+"""A user's images or sounds, labelled by a pattern of paths, such as `{object}/{colour}.png`."""
 
 import re
 import unicodedata
@@ -10,6 +10,7 @@ from natsort import natsorted
 from PIL import Image
 
 from composcope.datasets.source import Source, image_files
+from composcope.declarations.items import PLURALS, SOUND_SUFFIXES, items_of
 from composcope.declarations.settings import DatasetSettings
 from composcope.messages import listing
 
@@ -24,7 +25,10 @@ def read(settings: DatasetSettings) -> Source:
     if len(set(concepts)) != len(concepts):
         raise ValueError(f"The pattern {pattern!r} names a concept twice. Write * for the second.")
     shortest, longest = _regex(pattern, "+?"), _regex(pattern, "+")
-    folders, found = _walk(root, pattern.count("/"))
+    items, suffixes = items_of(settings), {*SOUND_SUFFIXES}
+    if items == "image":
+        suffixes = {end for end, kind in Image.registered_extensions().items() if kind != "HDF5"}
+    folders, found = _walk(root, pattern.count("/"), suffixes)
     names, records, unmatched = [], [], []
     for name in found:
         composed = unicodedata.normalize("NFC", name)
@@ -40,10 +44,12 @@ def read(settings: DatasetSettings) -> Source:
         records.append(match.groups())
     if not names:
         raise ValueError(
-            f"No image under {root} fits {pattern!r}. Found: {listing(found) or 'none'}."
+            f"No {items} under {root} fits {pattern!r}. Found: {listing(found) or 'none'}."
+            + " For sounds, the pattern must end in their suffix, such as .wav." * (not found)
         )
     warning = (
-        f"{len(unmatched):,} images do not fit {pattern!r} and are left out: {listing(unmatched)}."
+        f"{len(unmatched):,} {PLURALS[items]} do not fit {pattern!r} and are left out: "
+        f"{listing(unmatched)}."
     )
     source = image_files(pd.DataFrame(records, columns=concepts), root, names)
     return replace(source, watched=folders, warnings=[warning] if unmatched else [])
@@ -57,9 +63,8 @@ def _regex(pattern: str, repeat: str) -> re.Pattern[str]:
     return re.compile("".join(pieces), re.IGNORECASE)
 
 
-def _walk(root: Path, depth: int) -> tuple[list[Path], list[str]]:
-    """The folders down to `depth`, and the images in them, relative to `root`."""
-    suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind != "HDF5"}
+def _walk(root: Path, depth: int, suffixes: set[str]) -> tuple[list[Path], list[str]]:
+    """The folders down to `depth`, and the files of these kinds in them, relative to `root`."""
     folders, images = [root], []
     for folder in folders:
         for path in folder.iterdir():

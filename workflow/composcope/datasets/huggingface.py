@@ -11,13 +11,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from natsort import natsorted
 
+from composcope.arrays import Integers
 from composcope.concepts.identifiers import default_concepts, identifies_rows
 from composcope.datasets.hub_layout import features_of, find_layout
 from composcope.datasets.parquet import stream_images
-from composcope.datasets.source import Source, expect, image_files, with_split
+from composcope.datasets.source import (
+    Source,
+    expect,
+    image_files,
+    item_column,
+    texts_of,
+    with_split,
+)
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.tables import read_table
-from composcope.messages import listing
+from composcope.messages import listing, unknown
 
 
 def read(settings: DatasetSettings) -> Source:
@@ -37,22 +45,25 @@ def read(settings: DatasetSettings) -> Source:
     splits = [layout.split_of.get(place, "train") for place in place_of]
     doubts = []
 
-    if files[0].stem == "metadata":
-        column = _chosen(files[0], _file_columns(labels), settings.get("image_column"))
+    numbers = [row for table in tables for row in table.index]
+
+    def names(rows: Integers) -> list[str]:
+        return [f"{place_of[row].as_posix()}:{numbers[row]}" for row in rows]
+
+    if (column := settings.get("text_column")) is not None:
+        if column not in labels:
+            raise unknown("column", column, labels.columns)
+        source = replace(texts_of(labels, labels.pop(column).tolist()), names=names)
+    elif files[0].stem == "metadata":
+        column = _chosen(files[0], _file_columns(labels), item_column(settings))
         items = [*map(Path.joinpath, (place.parent for place in place_of), labels.pop(column))]
         source = image_files(labels, root, [item.as_posix() for item in items])
         splits = [layout.split_of.get(*each) for each in zip(items, splits, strict=True)]
         if layout.split_of and (strays := [item for item in items if item not in layout.split_of]):
             doubts = [f"No split has {listing(map(str, strays))}, so these take their table's."]
     else:
-        numbers = [row for table in tables for row in table.index]
-        column = _chosen(files[0], _stored_columns(files[0]), settings.get("image_column"))
-        source = Source(
-            labels,
-            lambda rows: [f"{place_of[row].as_posix()}:{numbers[row]}" for row in rows],
-            partial(stream_images, files, column),
-            lambda _: files,
-        )
+        column = _chosen(files[0], _stored_columns(files[0]), item_column(settings))
+        source = Source(labels, names, partial(stream_images, files, column), lambda _: files)
 
     ids = [name for name in labels if name != "split" and identifies_rows(labels[name])]
     concepts, notes = default_concepts([*map(str, labels.columns)], [*map(str, ids)])
@@ -118,8 +129,8 @@ def _chosen(path: Path, columns: Mapping[str, str], wanted: str | None) -> str:
         return "file_name"
     if len(chosen) != 1:
         raise ValueError(
-            f"The columns of images in {path} are: {listing(columns) or 'none'}. "
-            "`image_column` must name one. In a metadata file, its name ends in file_name."
+            f"The columns of images or sounds in {path} are: {listing(columns) or 'none'}. "
+            "`image_column` or `audio_column` must name one. For sentences, set `text_column`."
         )
     return chosen[0]
 

@@ -11,6 +11,8 @@ import pandas as pd
 from composcope.arrays import Integers
 from composcope.concepts.identifiers import Ids
 from composcope.concepts.space import by_position
+from composcope.declarations.settings import DatasetSettings
+from composcope.files.digests import data_digest
 from composcope.files.finding import Finder
 from composcope.files.images import Pixels
 from composcope.messages import listing
@@ -18,7 +20,8 @@ from composcope.messages import listing
 
 @dataclass(frozen=True)
 class Source:
-    """A label table, and a way to stream the images of any of its rows.
+    """A label table, and a way to stream the images of any of its rows: or their texts, or their
+    sound files.
 
     `images`, `names` and `files` each take ascending row numbers. The images are decided by
     their names, the content of `files` and the `recipe`, which therefore form the store's key.
@@ -31,7 +34,7 @@ class Source:
 
     labels: pd.DataFrame
     names: Callable[[Integers], list[str]]
-    images: Callable[[Integers], Iterator[Pixels | bytes | Path]] | None
+    images: Callable[[Integers], Iterator[Pixels | bytes | Path | str]] | None
     files: Callable[[Integers], list[Path]] = lambda _: []
     recipe: dict[str, Any] = field(default_factory=dict)
     watched: list[Path] = field(default_factory=list)
@@ -53,6 +56,21 @@ def image_files(labels: pd.DataFrame, root: Path, names: list[str]) -> Source:
 
     return Source(
         labels, lambda rows: [names[row] for row in rows], lambda rows: iter(files(rows)), files
+    )
+
+
+def item_column(settings: DatasetSettings) -> str | None:
+    return (
+        settings.get("text_column") or settings.get("audio_column") or settings.get("image_column")
+    )
+
+
+def texts_of(labels: pd.DataFrame, texts: list[str]) -> Source:
+    return Source(
+        labels,
+        numbered,
+        lambda rows: (texts[row] for row in rows),
+        recipe={"texts": data_digest(texts)},
     )
 
 

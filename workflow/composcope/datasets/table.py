@@ -5,7 +5,7 @@ from pathlib import Path
 
 from composcope.concepts.identifiers import default_concepts, identifies_rows
 from composcope.datasets.selection import columns_used, role_columns
-from composcope.datasets.source import Source, image_files, numbered
+from composcope.datasets.source import Source, image_files, item_column, numbered, texts_of
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.headers import NUMBER, column_key
 from composcope.files.tables import Table, read_table
@@ -15,20 +15,24 @@ def read_labels(settings: DatasetSettings) -> Source:
     return _read(settings)[0]
 
 
-def read_images(settings: DatasetSettings) -> Source:
+def read_items(settings: DatasetSettings) -> Source:
     source, names = _read(settings)
     if names is None:
         raise ValueError(
-            f"Set `image_column:` to the column of {settings['labels']} with the images' paths."
+            f"Set `image_column:` to the column of {settings['labels']} with the images' paths; "
+            "or `text_column:` for sentences, or `audio_column:` for sounds."
         )
-    paths = [name.replace("\\", "/") for name in names]
-    images = image_files(source.labels, Path(settings["labels"]).parent, paths)
-    return replace(images, warnings=source.warnings, where=source.where)
+    if "text_column" in settings:
+        items = texts_of(source.labels, names)
+    else:
+        paths = [name.replace("\\", "/") for name in names]
+        items = image_files(source.labels, Path(settings["labels"]).parent, paths)
+    return replace(items, warnings=source.warnings, where=source.where)
 
 
 def _read(settings: DatasetSettings) -> tuple[Source, list[str] | None]:
-    """The labels, and the images' names if the table has them."""
-    wanted, image_column = columns_used(settings), settings.get("image_column")
+    """The labels, and the items' files or texts if the table has them."""
+    wanted, image_column = columns_used(settings), item_column(settings)
     expected = [*wanted, *filter(None, [image_column])]
     table = read_table(Path(settings["labels"]), expected, settings.get("encoding"))
     image_column = table.image_column(image_column)

@@ -111,8 +111,8 @@ class PairStudy:
         negligible = 1e-10 * residuals.fit.raw_total / self.sample.count
         found = analysis.both(negligible, [self.encoded[concept] for concept in table.pair])
         warning = (
-            f"No pair of values has two {'groups' if grouped else 'images'}, so image noise "
-            "cannot be told from an interaction, and lowers parallelism. Add repeated images."
+            f"No pair of values has two {'groups' if grouped else 'rows'}, so noise "
+            "cannot be told from an interaction, and lowers parallelism. Add repeats."
         ) * (not analysis.has_repeats)
         for pair, (value, deviations) in zip([table.pair, table.pair[::-1]], found, strict=False):
             estimate = Estimate(value, deviations, len(deviations) - 1).with_draws([], SHUFFLES)

@@ -63,4 +63,4 @@ def _too_small_warning(sample: Sample) -> str:
         f"{testable(sample.combinations).sum()} combinations are too few for the paper's held-out "
         f"geometry; {remedy}. Of its figures, only r2_raw (over all combinations) is given. "
         "Accuracy, pair transfer and parallelism do not need a large grid."
-    ) + ("" if sample.has_repeats else " With so few images, the chance levels are rough.")
+    ) + ("" if sample.has_repeats else " With so few rows, the chance levels are rough.")

@@ -37,8 +37,8 @@ def measure_interactions(sample: Sample) -> Results:
         else:
             by_chance = 0.0
             warnings = [
-                "With these concepts and one image a combination, an interaction cannot be told "
-                "from noise, so its share is not corrected for chance. Add repeated images."
+                "With these concepts and one row a combination, an interaction cannot be told "
+                "from noise, so its share is not corrected for chance. Add repeats."
             ]
         shares.append(max(squares - freedom * by_chance, 0) / total)
 

@@ -50,7 +50,7 @@ def measure_retrieval(sample: Sample, seed: int) -> Results:
     columns = ["concept", "label", "other", "other_label", "method", "auroc"]
     found = Results({"retrieval": pd.DataFrame(records, columns=columns)})
     if not records:
-        reason = "without the withheld pair, its values had under two training images each"
+        reason = "without the withheld pair, its values had under two training rows each"
         return combine([found, note(f"Retrieval is left out, as {reason}")])
     return combine([found, rows_used("retrieval", min(counts))])
 

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -15,8 +16,7 @@ _COLUMNS = 10
 
 
 def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
-    if len(tables.get("examples", ())):
-        data = tables["examples"]
+    if len(data := tables.get("examples", pd.DataFrame())) and data["png"].any():
         rows = [
             (str(concept), list(zip(group["png"], map(short, group["label"]), strict=True)))
             for concept, group in data.groupby("concept", sort=False)

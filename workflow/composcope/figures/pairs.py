@@ -22,7 +22,7 @@ from composcope.figures.style import (
     panels,
     wide,
 )
-from composcope.results import main_rows
+from composcope.results import item_name, main_rows
 
 _METRICS = BY_NAME["pairs"].metrics
 _RANKED_BY = ["pair_transfer", "parallelism"]
@@ -102,7 +102,8 @@ def _cells(tables: Tables, model: str) -> Iterator[Chart]:
     yield Chart(
         "cells",
         f"In which pairs with {other} does {model} misread {concept}?",
-        f"How many of each cell's images get the right {concept}, from the additive probe."
+        f"How many of each cell's {item_name(tables)} get the right {concept}, "
+        "from the additive probe."
         + (" The frame marks the cell that falls most clearly." if named["named"] else "")
         + (" Only the values that are read worst are drawn." if len(shown) < len(data) else ""),
         data,

@@ -50,7 +50,7 @@ def _benchmark(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
     return Chart(
         "benchmark",
         "Which readout gets both seen and unseen pairs right?",
-        "For each model's own pair of concepts: the share of test images with both values right, "
+        "For each model's own pair of concepts: the share of test rows with both values right, "
         "when every pair of values competes "
         "(the open world). Lines are 95% intervals. A bias can buy unseen pairs at the cost of "
         "seen ones, so judge by the harmonic mean. The CSV has the closed world and the areas "

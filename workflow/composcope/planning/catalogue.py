@@ -47,7 +47,7 @@ def expand_models(config: Mapping[str, Any]) -> dict[str, Model]:
     models = []
     for series in config["run"]["models"]:
         settings = config["models"][series]
-        weights_key = "name" if settings["backend"] == "transformers" else "pretrained"
+        weights_key = "name" if settings["backend"].endswith("transformers") else "pretrained"
         versions: list[tuple[str, dict[str, Any], int | None]] = [
             (f"{series}@step{step}", settings | {weights_key: path}, int(step))
             for step, path in sorted(

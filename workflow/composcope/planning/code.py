@@ -7,7 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _DATA_SUFFIXES = (".html", ".css", ".js", ".csv")
-_DISTRIBUTIONS = {"PIL": "pillow", "sklearn": "scikit-learn", "open_clip": "open_clip_torch"}
+_DISTRIBUTIONS = {
+    "PIL": "pillow",
+    "sklearn": "scikit-learn",
+    "open_clip": "open_clip_torch",
+    "sentence_transformers": "sentence-transformers",
+}
 _DECIDE_NO_RESULT = {
     "composcope",
     "filelock",

@@ -17,6 +17,7 @@ from snakemake.utils import update_config
 
 from ..declarations.analyses import EXPERIMENTS
 from ..declarations.datasets import KINDS
+from ..declarations.items import BACKENDS
 from ..declarations.probes import PROBES, SCORINGS
 from ..messages import listing, unknown
 
@@ -98,7 +99,13 @@ def _tidied(given: Mapping[str, Any], of_paths: bool = False) -> dict[str, Any]:
 
 
 def _with_declared_choices(schema: dict[str, Any]) -> dict[str, Any]:
-    choices = {"probe": PROBES, "scoring": SCORINGS, "experiment": EXPERIMENTS, "kind": KINDS}
+    choices = {
+        "probe": PROBES,
+        "scoring": SCORINGS,
+        "experiment": EXPERIMENTS,
+        "kind": KINDS,
+        "backend": BACKENDS,
+    }
     for name, values in choices.items():
         schema["$defs"][name]["enum"] = list(values)
     particular = {key for kind in KINDS.values() for key in kind.keys + kind.required}

@@ -5,8 +5,10 @@ from typing import Any, TypeVar
 
 from ..declarations.analyses import chosen
 from ..declarations.datasets import KINDS
+from ..declarations.items import BACKENDS, NEED_NO_GPU, PLURALS, items_of, reads
 from ..declarations.probes import PROBES, ProbeKind
 from ..files.digests import data_digest
+from ..messages import listing
 from ..names import slug
 from .catalogue import Model, expand_models, ready_embeddings
 
@@ -30,16 +32,40 @@ class Plan:
         self.ready = {
             name: ready_embeddings(own) for name, own in settings.items() if "embeddings" in own
         }
-        self.published = [name for name, own in settings.items() if KINDS[own["kind"]].publication]
-        self.pairs = [
-            (name, model) for name in self.datasets for model in self.ready.get(name, self.models)
-        ]
         if not self.models and len(self.ready) < len(self.datasets):
-            raise ValueError("run.models is empty, but images need a model.")
+            raise ValueError("run.models is empty, but images, sentences and sounds need a model.")
+        self.pairs: list[tuple[str, str]] = []
+        self.skipped: list[str] = []
+        for name, own in settings.items():
+            self._add_pairs(name, items_of(own))
+        if not self.pairs:
+            raise ValueError(f"Nothing is left to run. {' '.join(self.skipped)}")
+        self.datasets = {name: self.datasets[name] for name, _ in self.pairs}
+        run["datasets"] = [*self.datasets.values()]
+        self.published = [
+            name for name in self.datasets if KINDS[settings[name]["kind"]].publication
+        ]
         self.encoders = sorted(
             {self.models[model].encoder for name, model in self.pairs if name not in self.ready}
         )
         self.synthetic = chosen(("nothing",), run["experiments"])
+
+    def _add_pairs(self, dataset: str, items: str) -> None:
+        able = [name for name, model in self.models.items() if items in reads(model.settings)]
+        self.pairs += [(dataset, name) for name in self.ready.get(dataset, able)]
+        others = {model.series: None for name, model in self.models.items() if name not in able}
+        if others and dataset not in self.ready:
+            self.skipped.append(
+                f"{self.datasets[dataset]} has {PLURALS[items]}, so it is skipped for the models "
+                f"that cannot read them: {listing(others)}."
+            )
+
+    def items(self, wildcards: Wildcards) -> str:
+        return items_of(self.dataset(wildcards))
+
+    def backend(self, wildcards: Wildcards) -> str:
+        """The one that encodes this data set's items with this model."""
+        return BACKENDS[self.model(wildcards).settings["backend"]][self.items(wildcards)]
 
     def dataset_name(self, wildcards: Wildcards) -> str:
         return str(_look_up(self.datasets, wildcards["dataset"]))
@@ -58,8 +84,24 @@ class Plan:
     def probe(self, wildcards: Wildcards) -> ProbeKind:
         return PROBES[self.evaluation(wildcards)["probe"]]
 
+    def needs_gpu(self, wildcards: Wildcards) -> bool:
+        return (
+            self.backend(wildcards) not in NEED_NO_GPU
+            and self.config["embedding"]["device"] != "cpu"
+        )
+
     def has_scenes(self, wildcards: Wildcards) -> bool:
         return "objects" in self.dataset(wildcards)
+
+    def reads_captions(self, wildcards: Wildcards) -> bool:
+        return self.items(wildcards) == "image" and self.model(wildcards).may_read_text
+
+    def wanted_evaluations(self, wildcards: Wildcards) -> list[dict[str, str]]:
+        """Zero-shot ones are for images of one object."""
+        zero_shot = self.items(wildcards) == "image" and not self.has_scenes(wildcards)
+        return [
+            each for each in self.evaluations.values() if PROBES[each["probe"]].fit or zero_shot
+        ]
 
     def evaluations_of(self, wildcards: Wildcards) -> list[str]:
         if self.has_scenes(wildcards):
@@ -67,7 +109,7 @@ class Plan:
         return [
             name
             for name, each in self.evaluations.items()
-            if PROBES[each["probe"]].fit or self.model(wildcards).may_read_text
+            if PROBES[each["probe"]].fit or self.reads_captions(wildcards)
         ]
 
     def needs_prompts(self, wildcards: Wildcards) -> bool:

@@ -24,7 +24,7 @@ def measure_editing(
     """Edit one concept of a held-out row, and search the held-out rows of other groups. Only edits
     whose intended combination is among those are tried."""
     if len(points) < 2:
-        return note("Editing is left out, as too few held-out images have trained values")
+        return note("Editing is left out, as too few held-out rows have trained values")
     rng, space = np.random.default_rng([seed, 13]), fitter.sample.space
     names, heads, readout, fit = (
         space.names,

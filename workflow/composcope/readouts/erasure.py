@@ -65,7 +65,7 @@ def measure_erasure(
     except CollapsedEmbeddings:
         held_out = None
     if not (held_out and (folds := two_halves(held_out.canonical, seed))):
-        return note("Erasure is left out, as there are too few images to train and test on")
+        return note("Erasure is left out, as there are too few rows to train and test on")
     concepts = range(len(space.names))
 
     def read(vectors: Floats) -> list[tuple[str, float, float, float, float]]:

@@ -69,7 +69,7 @@ def measure_repair(
         parts.append(measure_editing(task.fitter, points, codes, groups, row_numbers[rows], seed))
         parts.append(measure_erasure(task.fitter.sample, points, codes, groups, seed))
     if not whole:
-        parts.append(note("Editing and erasure are left out, as there are too few images"))
+        parts.append(note("Editing and erasure are left out, as there are too few rows"))
     return combine([*parts, rows_used("benchmark", sample.count)])
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from composcope.results import has_scenes
+from composcope.results import has_scenes, item_name
 
 SIGNIFICANCE = 0.05
 TRANSFER_GOAL = 0.95
@@ -23,6 +23,7 @@ class Scores:
 
     def __init__(self, tables: Mapping[str, pd.DataFrame]) -> None:
         self.models = tables["models"][tables["models"]["layer"].isna()]
+        self.items = item_name(tables)
         evaluations = tables["evaluations"].sort_values("main", ascending=False, kind="stable")
         main = evaluations.iloc[0]
         usable = evaluations[
@@ -154,6 +155,7 @@ class Diagnosis:
     `failing` entries, lowest first, are clearly worse in new pairs than in seen ones."""
 
     model: str
+    items: str
     control: bool
     hardest: Reading | None
     not_encoded: list[str]
@@ -202,7 +204,8 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
         ]
     return Diagnosis(
         model,
-        bool(own("models")["control"].iloc[0]),
+        scores.items,
+        scores.is_control(model),
         hardest,
         weakest.loc[~weakest["encoded"].astype(bool), "concept"].tolist(),
         breaks,

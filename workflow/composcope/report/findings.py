@@ -53,7 +53,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
     if scores.held_out is None:
         sentence = (
             "There is no verdict under paper scoring alone: it measures the geometry on the "
-            "probes' own training images, where noise can score 0.5. Run with held_out scoring."
+            "probes' own training rows, where noise can score 0.5. Run with held_out scoring."
         )
         return Findings({"No verdict": [sentence]}, [], [])
     models = [diagnose(tables, scores, model) for model in scores.ranking()]
@@ -154,7 +154,7 @@ def _associations(table: pd.DataFrame, targets: list[str]) -> Iterator[str]:
             [f"{one} with {other} (Cramér's V {value:.2f})" for one, other, value in rows]
         )
         yield (
-            f"Some concepts are strongly correlated in these images: {pairs}. A probe can read one "
+            f"Some concepts are strongly correlated in these data: {pairs}. A probe can read one "
             "by way of the other, which flatters its accuracy."
         )
 
@@ -185,8 +185,8 @@ def _controls(scores: Scores) -> Iterator[str]:
     others = [name for name in scores.ranking() if name not in controls]
     if not controls:
         yield (
-            "No control was measured. Raw pixels can score well, so compare with one before you "
-            "conclude."
+            "No control was measured. A model that has learnt nothing can score well, so compare "
+            "with one before you conclude."
         )
         return
     if not others:
@@ -242,8 +242,8 @@ def _example(best: Diagnosis, opening: str) -> Iterator[str]:
     if (pair := best.breaks) and pair.fails_to_compose and (example := best.example):
         yield (
             f"{opening}, if training never shows {pair.concept} = {example.label} with "
-            f"{pair.other} = {example.other_label}, {example.right} such images get the right "
-            f"{pair.concept}, against {example.right_if_seen} if it does."
+            f"{pair.other} = {example.other_label}, {example.right} such {best.items} get the "
+            f"right {pair.concept}, against {example.right_if_seen} if it does."
         )
 
 
@@ -251,7 +251,7 @@ def _cause(pair: Entry) -> str:
     """Composition is blamed only for the gap between seen and new pairs."""
     if pd.isna(pair.gap):
         return (
-            "No seen pair has an image to spare for testing, so a concept that is hard to read "
+            "No seen pair has a row to spare for testing, so a concept that is hard to read "
             "cannot be told from one that fails to compose."
         )
     seen = f"On seen pairs it scores {number(pair.seen)}"
@@ -261,7 +261,7 @@ def _cause(pair: Entry) -> str:
                 f"{seen}, which is not clearly better. So {pair.concept} is hard to read even on "
                 "seen pairs, and no failure to compose was found."
             )
-        return f"{seen}, but with these images that gap is too small or too uncertain to count."
+        return f"{seen}, but with these data that gap is too small or too uncertain to count."
     if pair.logistic >= CARRIES_OVER:
         return f"{seen}. The additive probe is at fault, not the encoder."
     blame = f"{seen}. Both probes fall short on new ones, so the encoder is at fault for that gap"

@@ -24,6 +24,7 @@ def methods_paragraph(tables: Mapping[str, pd.DataFrame]) -> str:
 def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
     data, models = tables["datasets"].iloc[0], tables["models"].query("layer.isna()")
     main = tables["evaluations"][tables["evaluations"]["main"]].iloc[0]
+    items = data["items"]
     settings = dict(tables["provenance"][["key", "value"]].to_numpy().tolist())
     sizes = tables["counts"].groupby("concept", sort=False).size()
     concepts = joined([f"{name} ({size} values)" for name, size in sizes.items()], 8)
@@ -33,12 +34,12 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
     ]
     yield (
         f"We measured the embeddings of {joined(names, 8)} with composcope {__version__}, on "
-        f"{data['images']:,} images of {data['dataset']}, which show {data['combinations']:,} "
+        f"{data['images']:,} {items} of {data['dataset']}, which show {data['combinations']:,} "
         f"combinations of {concepts}."
     )
     if data["groups"]:
-        yield f"The images form {data['groups']:,} groups, and no split divided a group."
-    unit = "groups" if data["groups"] else "images"
+        yield f"The {items} form {data['groups']:,} groups, and no split divided a group."
+    unit = "groups" if data["groups"] else items
     if has_scenes(tables):
         yield (
             "Binding follows Uselis, Koishigarina and Oh (2026). With whole bags of values held "
@@ -52,7 +53,7 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
         yield (
             "For pair transfer, a linear discriminant that takes the concepts to be independent "
             "was trained without some pairs of values and tested on them; its recall was scaled so "
-            "that 0 is chance and 1 is perfect. The same probe was also scored on new images of "
+            f"that 0 is chance and 1 is perfect. The same probe was also scored on new {items} of "
             "the pairs that it was trained on."
         )
     if len(tables["pairs"]):
@@ -60,11 +61,11 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
             "Parallelism is the share of a concept's effect that does not depend on another "
             "concept's value, corrected for noise. Each concept got its lowest score over the "
             "other concepts, and we report the mean over concepts, with 95% intervals over "
-            f"{unit} and over the choice of folds. No images were sampled for these."
+            f"{unit} and over the choice of folds. No {items} were sampled for these."
         )
     if data["complete_images"] < data["images"]:
         yield (
-            "Each pair of concepts used the images that had both labels. The other analyses used "
+            f"Each pair of concepts used the {items} that had both labels. The other analyses used "
             f"the {data['complete_images']:,} that had every label."
         )
     scored = tables["metrics"].query("metric == 'pair_transfer' and concept != ''")["concept"]
@@ -76,7 +77,7 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
         if 0 < main.get(column, 0) < data["complete_images"]
     ]
     if sampled:
-        yield f"Some analyses used a sample of the images from every cell: {joined(sampled)}."
+        yield f"Some analyses used a sample of the {items} from every cell: {joined(sampled)}."
     splits = f"{main['folds']} folds" if main["folds"] > 1 else "one split"
     yield (
         "Accuracy, R² and cosines are adapted from Uselis, Dittadi and Oh (2026), with "
@@ -97,7 +98,7 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
             f"Readouts were compared on seen and unseen pairs of values, of {named}. The repaired "
             "readout mixes a Gaussian model of additive means, which favours unseen pairs by a "
             "gate, with compositional risk minimization (Mahajan et al.). Its weight and all "
-            "penalties, those of the baselines included, were chosen on validation images or on "
-            "held-out training images. No readout was fitted or tuned on test images."
+            f"penalties, those of the baselines included, were chosen on validation {items} or on "
+            f"held-out training {items}. No readout was fitted or tuned on test {items}."
         )
     yield f"The seed was {settings['evaluation.seed']}."

@@ -95,6 +95,7 @@ def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
         "notes": _grouped(tables["notes"], "note") if "notes" in tables else [],
         "headroom": _records(tables, "headroom"),
         "counts": _grouped(tables["counts"], "concept"),
+        "sentences": [*filter(_has_text, _records(tables, "examples"))],
         "duplicates": len(tables["duplicates"]) if "duplicates" in tables else None,
         "provenance": _grouped(tables["provenance"], "model"),
     }
@@ -110,8 +111,12 @@ def _breaking_pair(tables: Mapping[str, pd.DataFrame], found: Findings) -> dict[
         return None
     chosen, entry = min(named, key=lambda both: (both[0].control, both[1].additive >= CARRIES_OVER))
     examples = [row for row in _records(tables, "pair_examples") if row["model"] == chosen.model]
-    images = [row for row in examples if row.get("png")]
+    images = [row for row in examples if row.get("png") or _has_text(row)]
     return {"model": chosen, "breaks": entry.additive < CARRIES_OVER, "images": images}
+
+
+def _has_text(row: Mapping[str, Any]) -> bool:
+    return isinstance(row.get("text"), str)
 
 
 def _records(tables: Mapping[str, pd.DataFrame], name: str) -> list[Any]:

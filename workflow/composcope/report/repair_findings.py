@@ -43,7 +43,8 @@ def repair_findings(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> Iter
     editing = {row["metric"]: row["value"] for row in rows("editing") if row["concept"] == ""}
     if editing:
         yield (
-            "After one concept is edited, the nearest held-out image has the intended labels "
+            f"After one concept is edited, the nearest held-out {best.items[:-1]} has the "
+            "intended labels "
             f"{editing['edited']:.0%} of the time, against {editing['unedited']:.0%} without the "
             "edit."
         )
@@ -53,7 +54,7 @@ def repair_findings(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> Iter
 def _untrained(values: Rows, held_out: Rows) -> Iterator[str]:
     for value in [row for row in values if row["tested"]][:_NAMED]:
         opening = (
-            f"The split keeps every image of {value['concept']} = {value['label']} from training, "
+            f"The split keeps every row of {value['concept']} = {value['label']} from training, "
             "so no readout can name that value"
         )
         found = [
@@ -66,10 +67,10 @@ def _untrained(values: Rows, held_out: Rows) -> Iterator[str]:
             continue
         row = min(found, key=lambda row: row["accuracy"])
         yield (
-            f"{opening}. In its {row['n']:,} test images, {row['concept']} is read with an "
+            f"{opening}. In its {row['n']:,} test rows, {row['concept']} is read with an "
             "accuracy "
             f"of {row['accuracy']:.2f}, against {row['accuracy_seen']:.2f} when training has such "
-            "images."
+            "rows."
         )
 
 
@@ -114,7 +115,8 @@ def _cell(best: Diagnosis, cells: Rows) -> Iterator[str]:
         ending = ", so that cell is not repaired" * (after["right"] < _REPAIRED_SHARE * after["n"])
         yield (
             f"With {cell} held out, both values are right in {before['right']:,} of "
-            f"{before['n']:,} images before the repair, and in {after['right']:,} after it{ending}."
+            f"{before['n']:,} {best.items} before the repair, and in {after['right']:,} after "
+            f"it{ending}."
         )
 
 
@@ -148,6 +150,6 @@ def _erasure(rows: Rows) -> Iterator[str]:
     if left:
         row = max(left, key=lambda row: row["low"] - row["chance"])
         yield (
-            f"Erasing {row['erased']} does not remove it: on held-out images a new probe still "
+            f"Erasing {row['erased']} does not remove it: on held-out rows a new probe still "
             f"reads it at {row['accuracy']:.2f}, where guessing gets {row['chance']:.2f}."
         )

@@ -55,7 +55,7 @@ _BENCHMARK = [
     Column(
         "seen pairs",
         "seen",
-        "The share of images with both values right, in pairs that training showed.",
+        "The share of rows with both values right, in pairs that training showed.",
     ),
     Column("unseen pairs", "unseen", "The same in pairs that training never showed."),
     Column("harmonic mean", "harmonic_mean", "Of those two. It is high only if both are."),
@@ -132,7 +132,7 @@ def _of_metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
     best, differences = overall["model"].iloc[0], main_rows(tables, "differences")
     yield _table(
         ("differences", "transfer", f"Differences from {best}"),
-        f"Each model minus {best}, on the same images and splits. The intervals allow for the "
+        f"Each model minus {best}, on the same rows and splits. The intervals allow for the "
         "number of pairs of models.",
         differences[differences["other"] == best],
         ("model",),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from composcope.datasets.describe import thumbnail
+from composcope.datasets.describe import shown
 from composcope.declarations.analyses import BY_NAME
 from composcope.declarations.entries import load
 from composcope.evaluation.running import Evaluation, measure, sample_for
@@ -50,7 +50,7 @@ def run(job: Job, **settings: Any) -> None:
 
 
 def _add_images(job: Job, results: Results) -> None:
-    """Give each table that has a `row` column that row's image."""
+    """Give each table that has a `row` column that row's item."""
     with (
         open_archive(job.path("dataset")) as archive,
         open_embeddings(job.path("embeddings")) as file,
@@ -61,7 +61,5 @@ def _add_images(job: Job, results: Results) -> None:
             raise changed_while_read(job.path("dataset"))
         for table in results.tables.values():
             if "row" in table:
-                table["image"] = [archive.labels.images[row] for row in table["row"]]
-                table["png"] = [
-                    thumbnail(archive, row) if archive.digests else "" for row in table["row"]
-                ]
+                for column, cells in shown(archive, table["row"].tolist()).items():
+                    table[column] = cells

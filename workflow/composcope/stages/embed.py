@@ -3,7 +3,9 @@
 import json
 from pathlib import Path
 
-from composcope.files.archive import open_archive
+from composcope.declarations.items import PLURALS
+from composcope.encoders.contract import CUT_SHORT
+from composcope.files.archive import Archive, open_archive
 from composcope.files.formats import create_hdf5, read_json
 from composcope.files.shards import Shards, gather
 from composcope.stages.job import Job
@@ -17,6 +19,7 @@ def run(job: Job, layer: int) -> None:
             if any(other != first for other in others):
                 raise LookupError("The parts were encoded with different libraries or weights.")
             places = Shards(job.store, first["keys"][str(layer)]).locate(archive.digests)
+            warnings = first["warnings"] + _cut_short(job, archive, first["keys"])
         except LookupError as error:
             for part in job.paths("parts"):
                 part.unlink(missing_ok=True)
@@ -25,7 +28,7 @@ def run(job: Job, layer: int) -> None:
             **first["encoder"],
             "layer": layer or "final",
             **first["facts"][str(layer)],
-            "warnings": [] if layer else first["warnings"],
+            "warnings": [] if layer else warnings,
             "data": archive.provenance,
             "images_digest": archive.images_digest(),
             "labels_digest": labels.digest(),
@@ -39,3 +42,16 @@ def run(job: Job, layer: int) -> None:
 
     job.uses(places)
     job.cached(build, content=[provenance, sorted(path.name for path in places)])
+
+
+def _cut_short(job: Job, archive: Archive, keys: dict[str, str]) -> list[str]:
+    if str(CUT_SHORT) not in keys:
+        return []
+    shards = Shards(job.store, keys[str(CUT_SHORT)])
+    job.uses(shards.locate(archive.digests))
+    count = int(shards.read(archive.digests).sum())
+    warning = (
+        f"{count:,} of {len(archive.digests):,} {PLURALS[archive.kind]} are too long for the "
+        "model, and were cut short."
+    )
+    return [warning] if count else []

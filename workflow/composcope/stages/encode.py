@@ -1,4 +1,4 @@
-"""Encode the images that the store lacks, for one part of a data set."""
+"""Encode the items that the store lacks, for one part of a data set."""
 
 import ctypes
 import logging
@@ -12,8 +12,9 @@ from tqdm import tqdm
 
 from composcope.arrays import Floats
 from composcope.declarations.entries import backend_module
+from composcope.declarations.items import PLURALS
 from composcope.encoders import adoption
-from composcope.encoders.contract import FINAL, Encoder, Options
+from composcope.encoders.contract import CUT_SHORT, FINAL, Encoder, Options
 from composcope.encoders.running import (
     batch_size_for,
     encode_batches,
@@ -48,6 +49,7 @@ def run(
 ) -> None:
     reuse_freed_memory()
     record = read_record(job)
+    record["backend"] = backend  # One model may have one for each kind of item.
     # All that decides a model's vectors, and nothing else: a miss can cost GPU-days.
     identity = {
         "backend": backend,
@@ -58,9 +60,15 @@ def run(
         "precision": precision,
         "resize": resize,
     }
-    keys = {layer: adoption.key_of(identity, layer) for layer in (FINAL, *layers)}
-    facts = {layer: adoption.recorded_facts(job.store, key) for layer, key in keys.items()}
     with open_archive(job.path("dataset")) as archive:
+        if record["reads"] and archive.kind not in record["reads"]:
+            raise ValueError(
+                f"This model cannot read {PLURALS[archive.kind]}. To have it skipped for them, "
+                f"add `reads: [{', '.join(record['reads'])}]` to its entry in the config."
+            )
+        outputs = [FINAL, *layers] + [CUT_SHORT] * (archive.kind != "image")
+        keys = {layer: adoption.key_of(identity, layer) for layer in outputs}
+        facts = {layer: adoption.recorded_facts(job.store, key) for layer, key in keys.items()}
         part = _Part(job, archive, keys, parts)
         if part.missing(part.own) or None in facts.values():
             options = Options(job.runtime["device"], precision, resize, compile, tuple(layers))
@@ -106,7 +114,7 @@ def reuse_freed_memory() -> None:
 
 
 class _Part:
-    """This job's share of the data set's distinct images."""
+    """This job's share of the data set's distinct items."""
 
     def __init__(self, job: Job, archive: Archive, keys: dict[int, str], parts: int) -> None:
         self._job, self._archive, self._key, self._parts = job, archive, keys[FINAL], parts
@@ -125,7 +133,7 @@ class _Part:
         batch_size = batch_size_for(encoder, self._job.runtime["batch_size"])
 
         def encode_sample(digests: Sequence[bytes]) -> dict[int, Floats]:
-            vectors = encode_rows(encoder, self._archive.images, self._rows(digests), batch_size)
+            vectors = encode_rows(encoder, self._archive.items, self._rows(digests), batch_size)
             logger.info("Encoded %d images, to compare with stored vectors", len(digests))
             return vectors
 
@@ -161,12 +169,12 @@ class _Part:
         title = f"{self._job.subject} on {encoder.device_name}"
         writer = ShardWriter(self._job.store, self._shards, encoder.device_name)
         with (
-            feed(encoder, self._archive.images, batches, max(1, self._job.threads - 1)) as ready,
+            feed(encoder, self._archive.items, batches, max(1, self._job.threads - 1)) as ready,
             tqdm(
                 None,
                 title,
                 sum(map(len, batches)),
-                unit="image",
+                unit=self._archive.kind,
                 mininterval=2,
                 disable=not batches,
             ) as bar,

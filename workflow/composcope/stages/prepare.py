@@ -1,5 +1,6 @@
-"""A source becomes one HDF5 file of labels and checked images."""
+"""A source becomes one HDF5 file of labels and checked items."""
 
+import hashlib
 import logging
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from composcope.datasets.readers import read_source
+from composcope.declarations.items import items_of
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.archive import open_archive, write_archive
 from composcope.files.atomic import changed_while_read, write_json
@@ -39,6 +41,8 @@ def run(job: Job, dataset: DatasetSettings) -> None:
         key: value for key, value in dataset.items() if key in ("frame", "bits")
     }
     provenance |= options
+    if (items := items_of(dataset)) != "image":
+        provenance["items"] = items
     ids = {name: [column[row] for row in rows] for name, column in source.ids.items()}
     if published:
         provenance["source_sha256"] = list(published.values())
@@ -58,6 +62,8 @@ def run(job: Job, dataset: DatasetSettings) -> None:
             checked.warnings,
             ids,
             ImageOptions(**options),
+            {"text": _checked_text, "sound": _checked_sound}.get(items),
+            lambda place: f" ({source.where([rows[place]])})" if "labels" in dataset else "",
         )
         write_json(folder / "images", {"images": len(rows)})
 
@@ -74,6 +80,20 @@ def run(job: Job, dataset: DatasetSettings) -> None:
     with open_archive(job.path("output")) as archive:
         for warning in archive.warnings:
             logger.warning("Warning: %s", warning)
+
+
+def _checked_text(name: str, data: bytes) -> tuple[bytes, bytes]:
+    if not data.decode().strip():
+        raise ValueError("the text is empty")
+    return data, hashlib.sha256(data).digest()
+
+
+def _checked_sound(name: str, data: bytes) -> tuple[bytes, bytes]:
+    from composcope.files.sounds import decode_sound  # It needs an optional extra.
+
+    decode_sound(data)
+    # Of the file, since the last bits of decoded samples vary between machines.
+    return data, hashlib.sha256(data).digest()
 
 
 def _digest(path: Path) -> str | None:

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from composcope.arrays import Floats
 from composcope.datasets.prompts import prompts
 from composcope.declarations.settings import Prompts
-from composcope.encoders.contract import Options
+from composcope.encoders.contract import Options, TextTower
 from composcope.files.archive import open_archive
 from composcope.files.atomic import write_json
 from composcope.stages.encode import loaded
@@ -32,6 +32,7 @@ def run(job: Job, backend: str, kind: str, given: dict[str, Prompts]) -> None:
 
     def build(folder: Path) -> None:
         with loaded(job, record, Options("cpu")) as encoder:
+            assert isinstance(encoder, TextTower)
             embeddings = {
                 name: [encoder.encode_text(each).tolist() for each in values]
                 for name, values in texts.items()
@@ -53,5 +54,6 @@ def encode_texts(job: Job, texts: list[str]) -> Floats:
     if not texts:
         return np.zeros((0, 0))
     with loaded(job, read_record(job), Options("cpu")) as encoder:
+        assert isinstance(encoder, TextTower)
         starts = tqdm(range(0, len(texts), _BATCH), "Texts", delay=5)
         return np.vstack([encoder.encode_text(texts[start : start + _BATCH]) for start in starts])

@@ -23,6 +23,7 @@ class WeightsRecord(TypedDict):
     libraries: list[str]
     has_text_tower: bool
     warnings: list[str]
+    reads: list[str]
 
 
 def read_record(job: Job) -> WeightsRecord:
