@@ -76,7 +76,7 @@ def run(seed: int) -> Results:
     }
     points, _ = shapes.mixture(shapes.circles_and_parabolas(4), 1600, np.random.default_rng(seed))
     tables["curves"] = pd.DataFrame(points, columns=["x", "y"]).assign(
-        entry=discover(points).assign(points)
+        entry=discover(points, noise=0).assign(points)
     )
     return Results(tables)
 

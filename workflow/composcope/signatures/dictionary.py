@@ -7,97 +7,145 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from composcope.arrays import Floats, Integers
-from composcope.signatures.chance import REACH
 from composcope.signatures.features import as_points, monomial_count, monomials
 from composcope.signatures.hierarchy import Family
 from composcope.signatures.moments import Frame, Moments
 from composcope.signatures.pencils import PENCIL_RANK
-from composcope.signatures.search import Search
+from composcope.signatures.pieces import local_dimension
+from composcope.signatures.search import UNEXPLAINED, Entry, Search, claimed, owners
 from composcope.signatures.signature import Signature, _Anchor, _Rule
+from composcope.signatures.soundness import at_best_noise, filled, piece_entries
 from composcope.signatures.thin import MOST_RANK
 from composcope.signatures.varieties import MOST_FEATURES, Variety
 
 
 @dataclass(frozen=True, eq=False)
 class Dictionary:
-    """What `discover` found: signatures, largest first, and the families that they form."""
+    """What `discover` found: signatures, largest first, and the families that they form.
+
+    `noise` is as it was given, or else as it was estimated. Without any entry, that is NaN.
+    """
 
     signatures: list[Signature]
     families: list[Family]
-    _varieties: list[Variety] = field(repr=False)
+    noise: float
+    _entries: list[Entry] = field(repr=False)
     _dimension: int = field(repr=False)
-    _noise: float = field(repr=False)
 
     @property
     def dimensions(self) -> list[int]:
         """Of each signature's shape: 1 for a curve, 2 for a surface, and so on."""
-        return [variety.dimension for variety in self._varieties]
+        return [entry.variety.dimension for entry in self._entries]
 
     def assign(self, points: ArrayLike) -> Integers:
         """For each of (N, d) points, its signature's index, or −1 where none fits."""
-        return _owners(self._varieties, as_points(points, self._dimension), self._noise)
+        return owners(self._entries, as_points(points, self._dimension))
 
 
 def discover(
-    points: ArrayLike, degree: int = 2, noise: float = 0.0, *, min_points: int = 20, seed: int = 0
+    points: ArrayLike,
+    degree: int = 2,
+    noise: float | None = None,
+    *,
+    min_points: int = 20,
+    seed: int = 0,
 ) -> Dictionary:
     """Find the curves, surfaces and other shapes on which (N, d) points lie.
 
     Parameters
     ----------
     degree : the highest degree. Each entry gets the lowest that explains its points.
-    noise : the standard deviation of a coordinate, in the points' units. Err on the high side.
+    noise : the standard deviation of a coordinate, in the points' units. By default it is
+        estimated, which takes a few times as long.
     min_points : the fewest points that confirm an entry.
     seed : of the random starting points.
     """
     checked = as_points(points)
     monomial_count(checked.shape[1], degree)
-    if not 0 <= noise < np.inf:
+    if noise is not None and not 0 <= noise < np.inf:
         raise ValueError(f"The noise is a standard deviation, and cannot be {noise}.")
-    if len(checked) < (needed := max(min_points, min(2 * checked.shape[1] + 2, MOST_RANK))):
+    if len(checked) < (needed := points_needed(checked.shape[1], min_points)):
         raise ValueError(f"Too few points: {len(checked)}, and an entry needs {needed}.")
     rounding = float(np.finfo(checked.dtype).eps * np.abs(checked).max())
-    noise = max(noise, rounding, 1e-8 * Frame.of(checked).scale)
+    least = max(noise or 0, rounding, 1e-8 * Frame.of(checked).scale)
     # A repeated point confirms nothing.
-    distinct = np.unique(checked, axis=0)
-    search = Search(degree, min_points, np.random.default_rng(seed))
-    enough = len(distinct) >= min_points
-    entries = search.run(distinct.astype(np.float64), noise) if enough else []
-    for count, rank in search.unsearched:
-        limit = (
-            f"{count:,} points lie on no shape that spans {MOST_RANK} dimensions or fewer. They "
-            f"span {rank}, where a hypersurface of degree {degree} has "
-            f"{monomial_count(rank, degree):,} coefficients, and the limit is {MOST_FEATURES}. "
-            "Raise `noise` if it is too low, lower the degree, or keep only the points' leading "
-            "principal components."
-        )
-        if not entries:
-            raise ValueError(limit)
-        if count > len(distinct) / 4:
-            warnings.warn(limit, stacklevel=2)
+    distinct = np.unique(checked, axis=0).astype(np.float64)
+    unsearched: list[tuple[int, int]] = []
+    hollow: list[Entry] = []
 
-    owners = _owners([entry.variety for entry in entries], distinct, noise)
-    counts = np.bincount(owners + 1, minlength=len(entries) + 1)[1:]
+    def search(level: float) -> list[Entry]:
+        unsearched.clear()
+        found = Search(degree, min_points, np.random.default_rng(seed), unsearched).run(
+            distinct, level
+        )
+        hollow.extend(found)
+        return filled(found, distinct)
+
+    entries = []
+    if len(distinct) >= min_points:
+        entries = at_best_noise(search, distinct, least) if noise is None else search(least)
+
+    def pieces(among: Floats) -> list[Entry]:
+        return piece_entries(among, degree, least, min_points, np.random.default_rng(seed))
+
+    if further := pieces(distinct[~claimed(entries, distinct)]):
+        guessed = noise is None and any(entry.noise > 2 * least for entry in entries)
+        # A level of noise that leaves much structure unexplained fits only scraps of the shapes.
+        if guessed and claimed(further, distinct).mean() > UNEXPLAINED:
+            entries = pieces(distinct) or further
+        else:
+            entries += further
+    for count, rank in unsearched if noise is not None else []:
+        if not entries:
+            raise ValueError(_too_wide(count, rank, degree))
+        if count > len(distinct) / 4 and entries[-1].piece is None:
+            warnings.warn(_too_wide(count, rank, degree), stacklevel=2)
+    if not entries:
+        warnings.warn(_nothing_sound(distinct, bool(hollow), noise is None), stacklevel=2)
+
+    owner = owners(entries, distinct)
+    counts = np.bincount(owner + 1, minlength=len(entries) + 1)[1:]
     kept = [index for index in np.argsort(-counts, kind="stable") if counts[index]]
-    signatures = [_signature(entries[index].variety, distinct[owners == index]) for index in kept]
+    signatures = [_signature(entries[index].variety, distinct[owner == index]) for index in kept]
+    entries = [entries[index] for index in kept]
     members: dict[int, list[Signature]] = {}
-    for index, signature in zip(kept, signatures, strict=True):
-        if (family := entries[index].family) is not None:
-            members.setdefault(id(family), []).append(signature)
+    for entry, signature in zip(entries, signatures, strict=True):
+        if entry.family is not None:
+            members.setdefault(id(entry.family), []).append(signature)
     families = [
         Family(each, rank=PENCIL_RANK) for each in members.values() if len(each) > PENCIL_RANK
     ]
-    varieties = [entries[index].variety for index in kept]
-    return Dictionary(signatures, families, varieties, checked.shape[1], noise)
+    if noise is None:
+        noise = float(np.median([entry.noise for entry in entries])) if entries else np.nan
+    return Dictionary(signatures, families, noise, entries, checked.shape[1])
 
 
-def _owners(varieties: list[Variety], points: Floats, noise: float) -> Integers:
-    """The nearest shape within reach. A curve goes before a surface that holds it."""
-    costs = [np.full(len(points), np.inf)]
-    for variety in varieties:
-        offsets = variety.offsets(points, noise, REACH)
-        costs.append(np.where(offsets < 1, variety.dimension + offsets, np.inf))
-    return np.asarray(np.argmin(costs, axis=0) - 1)
+def points_needed(dimension: int, min_points: int) -> int:
+    return max(min_points, min(2 * dimension + 2, MOST_RANK))
+
+
+def _too_wide(count: int, rank: int, degree: int) -> str:
+    return (
+        f"{count:,} points lie on no shape that spans {MOST_RANK} dimensions or fewer. They span "
+        f"{rank}, where a hypersurface of degree {degree} has {monomial_count(rank, degree):,} "
+        f"coefficients, and the limit is {MOST_FEATURES}. Raise `noise` if it is too low, lower "
+        "the degree, or keep only the points' leading principal components."
+    )
+
+
+def _nothing_sound(points: Floats, some_fit: bool, estimated: bool) -> str:
+    reason = (
+        "Some shapes fit, but their points do not fill them."
+        if some_fit
+        else "No shape holds more points than chance would."
+    )
+    if len(points) > 2:
+        reason += f" Locally, the points spread in about {local_dimension(points):.1f} dimensions."
+    advice = "" if estimated else "leaving `noise` out, "
+    return (
+        f"No concept was found. {reason} Try {advice}more points, a higher `degree`, or another "
+        "number of principal components."
+    )
 
 
 def _signature(variety: Variety, members: Floats) -> Signature:

@@ -1,20 +1,25 @@
 """scikit-learn estimators built on signatures.
 
-Real classes are seldom exact varieties, so both use a soft signature: φᵀ(M + εI)⁻¹φ. Times ε, it
-tends to the score φᵀTφ as ε falls, and it stays informative where M has no null space.
+Real classes are seldom exact varieties, so the classifier and the outlier detector use a soft
+signature: φᵀ(M + εI)⁻¹φ. Times ε, it tends to the score φᵀTφ as ε falls, and it stays
+informative where M has no null space.
 """
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, ClusterMixin, OutlierMixin
+from sklearn.decomposition import PCA
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from composcope.arrays import Floats, Integers
+from composcope.signatures.dictionary import Dictionary, discover, points_needed
 from composcope.signatures.features import monomials, random_projection
 from composcope.signatures.moments import Frame, Moments, blocks
+from composcope.signatures.thin import MOST_RANK
 
 
 class _SoftSignatures(BaseEstimator):  # type: ignore[misc]
@@ -120,3 +125,38 @@ class SignatureOutlierDetector(OutlierMixin, _SoftSignatures):  # type: ignore[m
 
     def predict(self, X: ArrayLike) -> Integers:
         return np.where(self.decision_function(X) < 0, -1, 1)
+
+
+class SignatureClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
+    """`discover` as a clusterer, with its parameters. A point on no shape is labelled −1.
+
+    Points of more than 30 dimensions are first reduced to that many principal components.
+    `dictionary_` has the signatures, in those coordinates.
+    """
+
+    def __init__(
+        self, degree: int = 2, noise: float | None = None, *, min_points: int = 20, seed: int = 0
+    ) -> None:
+        self.degree, self.noise, self.min_points, self.seed = degree, noise, min_points, seed
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        points = validate_data(self, X, dtype=[np.float64, np.float32], ensure_min_samples=2)
+        self._pca = None
+        if points.shape[1] > MOST_RANK:
+            self._pca = PCA(min(MOST_RANK, len(points)), random_state=self.seed).fit(points)
+        reduced = self._reduced(points)
+        if len(points) < points_needed(reduced.shape[1], self.min_points):
+            warnings.warn(f"No concept was found: {len(points)} points are too few.", stacklevel=2)
+            self.dictionary_ = Dictionary([], [], np.nan, [], reduced.shape[1])
+        else:
+            self.dictionary_ = discover(reduced, **self.get_params())
+        self.labels_ = self.dictionary_.assign(reduced)
+        return self
+
+    def predict(self, X: ArrayLike) -> Integers:
+        check_is_fitted(self)
+        points = validate_data(self, X, reset=False, dtype=[np.float64, np.float32])
+        return self.dictionary_.assign(self._reduced(points))
+
+    def _reduced(self, points: Floats) -> Floats:
+        return points if self._pca is None else np.asarray(self._pca.transform(points))

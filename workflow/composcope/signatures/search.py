@@ -4,26 +4,38 @@ flats."""
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from composcope.arrays import Floats, Mask
+from composcope.arrays import Floats, Integers, Mask
 from composcope.signatures.chance import REACH
 from composcope.signatures.features import monomial_count
 from composcope.signatures.growing import Cloud
 from composcope.signatures.pencils import pencils
+from composcope.signatures.pieces import neighbour_distances
 from composcope.signatures.separating import Separation
 from composcope.signatures.thin import ThinSearch
 from composcope.signatures.varieties import MOST_FEATURES, Flat, Variety
 
 # A flat stays an entry, beside the shapes within it, if they leave this share of its points.
-_UNEXPLAINED = 0.2
+UNEXPLAINED = 0.2
 
 
 @dataclass(frozen=True)
 class Entry:
-    """Entries with one `family` object form a family."""
+    """Entries with one `family` object form a family. If a shape's equations also hold far from
+    it, the entry is only the `piece` near these points."""
 
     variety: Variety
+    noise: float
     family: object = None
+    piece: Floats | None = None
+
+    def offsets(self, points: Floats) -> Floats:
+        """Distances, of which those under 1 are within the entry's reach."""
+        if self.piece is None:
+            return self.variety.offsets(points, self.noise, REACH)
+        reach = neighbour_distances(self.piece, 5).max()
+        return np.asarray(KDTree(self.piece).query(points)[0] / reach)
 
 
 @dataclass(frozen=True)
@@ -47,11 +59,11 @@ class Search:
         self, flat: Flat, points: Floats, noise: float, thorough: bool
     ) -> list[Entry]:
         inner = self._within(flat, points, noise, thorough) if flat.rank > 1 else []
-        left = len(points) - _claimed(inner, points, noise).sum()
-        if inner and left < max(self.min_points, _UNEXPLAINED * len(points)):
+        left = len(points) - claimed(inner, points).sum()
+        if inner and left < max(self.min_points, UNEXPLAINED * len(points)):
             return inner
         # Any r + 1 points lie in a flat of r dimensions.
-        return [*inner, Entry(Variety.whole(flat))] if left >= 2 * flat.rank + 2 else inner
+        return [*inner, Entry(Variety.whole(flat), noise)] if left >= 2 * flat.rank + 2 else inner
 
     def _within(self, flat: Flat, points: Floats, noise: float, thorough: bool) -> list[Entry]:
         own, noise = flat.coordinates(points), noise / flat.scale
@@ -60,13 +72,15 @@ class Search:
             for variety, members in ThinSearch(
                 own, self.degree, noise, self.min_points, self.rng
             ).run():
-                entries += self._opened(Entry(variety), own[members], noise)
-        rest = own[~_claimed(entries, own, noise)]
+                entries += self._opened(Entry(variety, noise), own[members], noise)
+        rest = own[~claimed(entries, own)]
         if not entries:
             entries = self._hypersurfaces(rest, noise, thorough)
         elif len(rest) >= self.min_points:
             entries += self.run(rest, noise)
-        return [Entry(each.variety.inside(flat), each.family) for each in entries]
+        return [
+            Entry(each.variety.inside(flat), noise * flat.scale, each.family) for each in entries
+        ]
 
     def _hypersurfaces(self, points: Floats, noise: float, thorough: bool) -> list[Entry]:
         rank = points.shape[1]
@@ -80,7 +94,7 @@ class Search:
             space = Flat(np.zeros(rank), np.eye(rank), 1.0)
             for index, surface in enumerate(surfaces):
                 variety = Variety(space, surface.degree, surface.coefficients[:, None], rank - 1)
-                entry = Entry(variety, family_of.get(index))
+                entry = Entry(variety, noise, family_of.get(index))
                 entries += self._opened(entry, points[surface.members], noise)
         if degree < self.degree and not entries:
             self.unsearched.append((len(points), rank))
@@ -98,8 +112,15 @@ class Search:
         return [entry if each.variety.dimension == variety.dimension else each for each in found]
 
 
-def _claimed(entries: list[Entry], points: Floats, noise: float) -> Mask:
-    claimed = np.zeros(len(points), dtype=bool)
+def owners(entries: list[Entry], points: Floats) -> Integers:
+    """The nearest shape within reach, or −1. A curve goes before a surface that holds it."""
+    costs = [np.full(len(points), np.inf)]
     for entry in entries:
-        claimed |= entry.variety.offsets(points, noise, REACH) <= 1
-    return claimed
+        offsets = entry.offsets(points)
+        thickness = entry.variety.dimension if entry.piece is None else points.shape[1]
+        costs.append(np.where(offsets < 1, thickness + offsets, np.inf))
+    return np.asarray(np.argmin(costs, axis=0) - 1)
+
+
+def claimed(entries: list[Entry], points: Floats) -> Mask:
+    return owners(entries, points) >= 0
