@@ -1,10 +1,12 @@
 """How often `discover` finds exactly the planted shapes, with 95% of the points right.
 
-Arguments: the first seed, the number of seeds, and the tables wanted (by default, all).
+Arguments: the first seed, the number of seeds, and the tables wanted (by default, all). With
+--estimate, `discover` is not told the noise.
 """
 
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -13,6 +15,7 @@ import numpy as np
 from composcope.experiments import shapes
 from composcope.signatures import Signature, discover
 
+ESTIMATE = "--estimate" in sys.argv
 NOISES = (0, 1e-4, 1e-3, 1e-2)
 TWELVE_SHAPES = {
     "circles and parabolas": (lambda _: shapes.circles_and_parabolas(6), 0, 0),
@@ -36,7 +39,7 @@ def hypersurfaces(scene: str, noise: float, rng: np.random.Generator) -> tuple[b
     make, offset, outliers = TWELVE_SHAPES[scene]
     points, truth = shapes.mixture(make(rng), 4000, rng, noise, outliers)
     points = points / 6 + offset
-    dictionary = discover(points, degree=2, noise=noise / 6)
+    dictionary = discover(points, degree=2, noise=None if ESTIMATE else noise / 6)
     right = (shapes.matched(dictionary.assign(points), truth) == truth)[truth >= 0].mean()
     return len(dictionary.signatures) == 12 and right >= 0.95, right
 
@@ -45,14 +48,14 @@ def beyond(scene: str, rng: np.random.Generator) -> tuple[bool, float]:
     make, dimension = BEYOND_THE_PLANE[scene]
     planted = make(rng)
     points, truth = shapes.mixture(planted, 800, rng, 0.01)
-    dictionary = discover(points, degree=2, noise=0.01)
+    dictionary = discover(points, degree=2, noise=None if ESTIMATE else 0.01)
     right = (shapes.matched(dictionary.assign(points), truth) == truth).mean()
     return dictionary.dimensions == [dimension] * len(planted) and right >= 0.95, right
 
 
 def nothing(dimension: int, rng: np.random.Generator) -> tuple[bool, float]:
     points = rng.normal(size=(800, dimension))
-    dictionary = discover(points, degree=2, noise=0.01)
+    dictionary = discover(points, degree=2, noise=None if ESTIMATE else 0.01)
     return not dictionary.signatures, (dictionary.assign(points) < 0).mean()
 
 
@@ -60,7 +63,7 @@ def families(noise: float, rng: np.random.Generator) -> tuple[bool, float]:
     """Whether the circles and the parabolas form one family each. The share is of new shapes that
     both families judge rightly: 10 circles, 10 parabolas, and 10 ellipses with axes 5% apart."""
     points, _ = shapes.mixture(shapes.circles_and_parabolas(6), 4000, rng, noise)
-    found = discover(points / 6, degree=2, noise=noise / 6).families
+    found = discover(points / 6, degree=2, noise=None if ESTIMATE else noise / 6).families
     if [len(family.members) for family in found] != [6, 6]:
         return False, 0.0
     found.sort(key=lambda family: family.distance(Signature.fit(shapes.circle(0.5, 20, rng))))
@@ -101,4 +104,5 @@ def main(first_seed: str = "0", seeds: str = "10", *wanted: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    warnings.filterwarnings("ignore", "No concept was found")
+    main(*(each for each in sys.argv[1:] if each != "--estimate"))

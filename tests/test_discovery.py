@@ -1,11 +1,15 @@
 import numpy as np
 import pytest
+from sklearn.decomposition import PCA
+from sklearn.metrics import adjusted_rand_score
+from sklearn.utils.estimator_checks import check_estimator
 
 from composcope.concepts.space import encode_labels
 from composcope.evaluation.retrieval import measure_retrieval
 from composcope.evaluation.sample import Sample
 from composcope.experiments import circles, shapes, signature_claims, table1
 from composcope.signatures import AttentionStack, Signature, discover, monomials
+from composcope.signatures.estimators import SignatureClustering
 from planted import additive, grid
 
 
@@ -62,7 +66,8 @@ def test_the_circles_family_generalizes_and_refuses():
 
 def test_structureless_points_give_no_entry():
     points = np.random.default_rng(0).uniform(size=(1000, 2))
-    dictionary = discover(points, noise=0.003)
+    with pytest.warns(UserWarning, match="No concept"):
+        dictionary = discover(points, noise=0.003)
     assert dictionary.signatures == []
     assert set(dictionary.assign(points)) == {-1}
 
@@ -140,3 +145,54 @@ def test_retrieval_is_perfect_on_additive_data_and_chance_on_noise():
     )
     assert planted[["linear probe", "signatures in own spans"]].min() > 0.99
     assert unrelated.max() < 0.6
+
+
+def loops(rng, count=5, steps=72):
+    """Closed curves of many harmonics, which no quadric pins down, as a turning object's views."""
+    angles = np.outer(np.linspace(0, 2 * np.pi, steps, endpoint=False), np.arange(1, 7))
+    waves = np.c_[np.cos(angles), np.sin(angles)] / np.tile(np.arange(1, 7), 2)
+    curves = [waves @ rng.normal(size=(12, 100)) + rng.normal(size=100) for _ in range(count)]
+    return np.vstack(curves), np.repeat(np.arange(count), steps)
+
+
+@pytest.mark.parametrize("noise", [None, 0.05, 0.3])
+def test_curves_in_few_components_make_no_hypersurface(noise):
+    points, truth = loops(np.random.default_rng(0))
+    reduced = PCA(5, random_state=0).fit_transform(points)
+    dictionary = discover(reduced, noise=noise)
+    assert dictionary.dimensions == [1] * 5
+    assert all(each.equations() for each in dictionary.signatures)
+    assert adjusted_rand_score(truth, dictionary.assign(reduced)) > 0.95
+
+
+def test_the_clusterer_reduces_wide_points_and_predicts_new_ones():
+    points, truth = loops(np.random.default_rng(1), 3, 144)
+    clusterer = SignatureClustering().fit(points[::2])
+    assert adjusted_rand_score(truth[::2], clusterer.labels_) == 1
+    assert (clusterer.predict(points[1::2]) == clusterer.labels_).all()
+    assert set(clusterer.predict(3 * points)) == {-1}
+
+
+@pytest.mark.filterwarnings("ignore:No concept was found")
+def test_the_clusterer_passes_scikit_learns_checks():
+    check_estimator(
+        SignatureClustering(),
+        expected_failed_checks={"check_clustering": "Shapeless blobs are no concepts."},
+        on_skip=None,
+    )
+
+
+@pytest.mark.parametrize("noise", [1e-3, 1e-2])
+def test_the_noise_is_estimated(noise):
+    points, truth = scene(shapes.circles_and_parabolas(2), noise, count=800)
+    dictionary = discover(points)
+    assert dictionary.noise == pytest.approx(noise / 6, rel=0.25)
+    assert len(dictionary.signatures) == 4 and share_right(dictionary, points, truth) > 0.95
+
+
+@pytest.mark.parametrize("dimension", [2, 5])
+def test_shapeless_points_get_a_warning_and_no_entry(dimension):
+    rng = np.random.default_rng(0)
+    blobs = rng.normal(size=(300, dimension)) + 8 * rng.integers(3, size=(300, 1))
+    with pytest.warns(UserWarning, match="No concept was found.*Try"):
+        assert discover(blobs).signatures == []
