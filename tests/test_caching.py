@@ -298,7 +298,7 @@ def test_one_failing_model_leaves_the_others_metrics(moved):
 
 def test_vectors_outlive_an_edit_that_leaves_them_as_they_are(moved):
     before = moved.vectors()
-    moved.edit("encoders/pixels_backend.py", "Pixels have no text tower", "Pixels cannot read")
+    moved.edit("encoders/pixels_backend.py", "small = [", "small: list[Image.Image] = [")
     assert moved.redo("embeddings")[0] == 32
     assert np.array_equal(moved.vectors(), before)
     with open_embeddings(moved.folder / "results/embeddings/mugs/pixels.h5") as file:

@@ -114,15 +114,27 @@ def test_links_lead_somewhere(page):
             ]
 
 
-def test_every_config_key_is_documented():
+def undocumented_keys(text):
+    """A key counts only as code of its own, or as a key of YAML: not as a word in a sentence."""
+
     def keys(schema):
         for name, inner in schema.get("properties", {}).items():
             yield name
             yield from keys(inner)
+        for inner in (schema.get(key) for key in ("items", "else", "additionalProperties")):
+            yield from keys(inner) if isinstance(inner, dict) else ()
 
     schema = yaml.safe_load((ROOT / "workflow/schemas/config.schema.yaml").read_text())
-    words = set(re.findall(r"\w+", (ROOT / "docs/config.md").read_text()))
-    assert {key for part in (schema, *schema["$defs"].values()) for key in keys(part)} <= words
+    blocks = " ".join(block for _, _, block in BLOCK.findall(text))
+    named = re.findall(r"(\w+):", blocks)
+    named += [key for path in re.findall(r"`([\w.]+)`", text) for key in path.split(".")]
+    return {key for part in (schema, *schema["$defs"].values()) for key in keys(part)} - {*named}
+
+
+def test_every_config_key_is_documented():
+    text = (ROOT / "docs/config.md").read_text()
+    assert undocumented_keys(text) == set()
+    assert undocumented_keys(text.replace("`control`", "control")) == {"control"}
 
 
 def test_the_reference_has_every_public_name():

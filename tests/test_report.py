@@ -57,6 +57,23 @@ def test_the_findings_say_what_was_planted(results):
     assert coverage.startswith("Even 90% of the combinations did not")
 
 
+def test_the_first_screen_tells_a_sum_from_a_lookup_table_and_from_noise():
+    labels, rng = grid(4, 4, repeats=12), np.random.default_rng(0)
+    noise = 0.3 * rng.normal(size=(len(labels), 24))
+    lookup = rng.normal(size=(4, 4, 24))[labels["a"], labels["b"]]
+    for points, expected in (
+        (additive(labels), ["Yes:", "No break", "Not significantly"]),
+        (lookup, ["No:", "On ", ""]),
+        (0, ["Unclear", "No break", "Not significantly"]),
+    ):
+        result = audit(points + noise, labels, "lda", shuffles=0, experiments=[])
+        answers = findings(named_results({"m": result}, "d").tables).answers.values()
+        assert [
+            each[: len(start)] for each, start in zip(answers, expected, strict=True)
+        ] == expected
+        assert not any(each.startswith("Yes: for") for each in answers)
+
+
 def test_the_least_coverage_that_transfers_is_named():
     labels = grid(4, 5, 5)
     supports = [{"size": 4}, {"fraction": 0.6}, {"fraction": 0.9}]
@@ -84,10 +101,11 @@ def test_the_page_in_a_browser(results, tmp_path):
         def models():
             return page.locator(".geometry tbody td:first-child").all_inner_texts()
 
-        assert page.locator("#provenance").get_attribute("open") is None
-        page.get_by_role("link", name="Data", exact=True).click()
+        assert page.locator(".answers p").count() == 3
+        assert page.locator("img:visible").count() == 1
+        assert page.evaluate("document.body.scrollHeight") < 900
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
         page.locator("#data-1 .facts").wait_for()
-        assert page.locator("nav").bounding_box()["y"] == 0
         heading = page.locator(".geometry").get_by_role("button", name="whitened R²")
         heading.click()
         assert models() == ["best", "control", "weak control", SCRIPT]
@@ -126,6 +144,9 @@ def test_the_latex_compiles_and_names_stay_text(audits, tmp_path):
     (tmp_path / "paper.tex").write_text(f"{start}\n{body}\\end{{document}}")
     subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, check=True)
     printed = subprocess.check_output(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, text=True)
+    assert printed.count("Table ") == body.count(r"\label{tab:") == printed.count(": On ") > 4
+    assert "multiply defined" not in (tmp_path / "paper.log").read_text(errors="replace")
+    assert "held out" in " ".join(printed.split()) and (tmp_path / "~C3~A9_1--cells.tex").exists()
     assert names[0] in printed and names[1] in printed and "*$x$" in printed
 
 
@@ -145,7 +166,7 @@ def test_the_methods_paragraph_has_the_runs_own_settings():
     text = methods_paragraph(named_results({"mine": result}, "toy").tables)
     expected = [
         "mine",
-        "200 images of toy",
+        "200 items of toy",
         "b (5 values)",
         "6 groups",
         "3 folds",

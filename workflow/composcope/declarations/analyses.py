@@ -108,7 +108,6 @@ ANALYSES = (
             Metric("error", "mean absolute error", "lower", (0, None), headline=False),
         ),
         tables=("evaluations",),
-        charts="figures.scores:accuracy_charts",
     ),
     Analysis(
         "factorization",

@@ -26,8 +26,8 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         "binding",
         "Which model tells a scene from its swap?",
         "0 is chance, and 1 is always right. Lines are 95% intervals, and controls are grey.",
-        *bars(ranked, _SCORES, looks, titled=False, width=2.0),
-        "verdict",
+        *bars(ranked, _SCORES, looks, titled=False, width=1.9),
+        "ranking",
     )
     examples = tables["swap_example"]
     captioned = set(examples.dropna(subset="cosine_other")["model"])
@@ -39,7 +39,7 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
             f" Under each are its cosines with the two captions in {model}, the higher in bold. "
             "This scene's margin is the median of all."
         )
-    yield Chart("swap", "A scene and its swap", caption, example, _swap(example), "verdict")
+    yield Chart("swap", "A scene and its swap", caption, example, _swap(example), "example")
 
 
 def _swap(example: pd.DataFrame) -> Figure:

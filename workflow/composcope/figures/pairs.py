@@ -45,7 +45,7 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         "are 95% intervals, and controls are grey.",
         ranked[ranked["metric"].isin([metric.name for metric in _METRICS])],
         bars(ranked, _RANKED_BY, looks, titled=False, width=2.2)[1],
-        "verdict",
+        "ranking",
     )
 
     controls = set(tables["models"].loc[tables["models"]["control"].astype(bool), "model"])
@@ -108,7 +108,7 @@ def _cells(tables: Tables, model: str) -> Iterator[Chart]:
         + (" Only the values that are read worst are drawn." if len(shown) < len(data) else ""),
         data,
         figure,
-        "transfer",
+        "example",
     )
 
 

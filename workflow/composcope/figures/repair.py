@@ -6,8 +6,6 @@ from textwrap import fill
 import pandas as pd
 
 from composcope.declarations.probes import READOUT_LABELS
-from composcope.figures.data import image_rows
-from composcope.figures.labels import short
 from composcope.figures.style import Chart, Look, Tables, model_legend, panels
 
 _PANELS = {
@@ -16,15 +14,11 @@ _PANELS = {
     "harmonic_mean": "their harmonic mean",
     "worst_group": "worst group",
 }
-_MOST_MODELS_WITH_EXAMPLES = 6
 
 
 def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
     if len(tables.get("benchmark", ())):
         yield _benchmark(tables["benchmark"], looks)
-    examples = tables.get("edit_examples", pd.DataFrame())
-    if "png" in examples and len(examples := examples[examples["png"] != ""]):
-        yield _examples(examples)
 
 
 def _benchmark(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
@@ -57,34 +51,5 @@ def _benchmark(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
         "under the curves.",
         data,
         figure,
-        "repair",
-    )
-
-
-def _examples(data: pd.DataFrame) -> Chart:
-    def caption(concept: str, label: str, role: str, as_intended: bool) -> str:
-        if role == "original":
-            return f"set {short(concept)}\nto {short(label)}"
-        return "nearest:\n" + ("as intended" if as_intended else "wrong")
-
-    rows = [
-        (
-            str(model),
-            [
-                (png, caption(*rest))
-                for png, *rest in group[
-                    ["png", "concept", "label", "role", "as_intended"]
-                ].to_numpy()
-            ],
-        )
-        for model, group in data.groupby("model", sort=False)
-    ]
-    return Chart(
-        "edits",
-        "What do edited embeddings look like?",
-        "Pairs of images: a held-out image drawn at random, and the real image from another group "
-        "that is nearest to its embedding once one concept has been edited.",
-        data,
-        image_rows(rows[:_MOST_MODELS_WITH_EXAMPLES], 2),
-        "repair",
+        "file",
     )

@@ -37,6 +37,7 @@ def r2_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         "R² is the share of the variance that a sum of one vector per concept explains; 1 is a "
         f"perfect sum. Accuracy is on combinations that the probes never saw. {_BARS}",
         *bars(overall, names, looks),
+        "file",
     )
     compared = (
         tables["correlations"].groupby(["probe", "scoring"]).filter(lambda rows: len(rows) > 1)
@@ -59,6 +60,7 @@ def cosine_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
             "which Proposition 1 predicts to be 0. "
             f"Noise is nearly orthogonal too, so compare with chance. {_BARS}",
             *bars(overall, names, looks),
+            "file",
         )
     if len(cosines := main_rows(tables, "cosines").dropna(subset="value")):
         yield _cosine_matrices(cosines)
@@ -156,28 +158,6 @@ def _r2_against_accuracy(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
         "One point per model, with Pearson's r over them. With few models, r is a weak guide.",
         data,
         figure,
-    )
-
-
-def accuracy_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
-    metrics = main_rows(tables, "metrics")
-    data = metrics[(metrics["metric"] == "accuracy") & (metrics["concept"] != "")]
-    table = wide(data, "model", "concept")
-    table = pd.concat(
-        [table, wide(data, "model", "concept", "chance").iloc[:1].set_axis(["(chance)"])]
-    )
-    figure, (axes,) = panels(1, size=(min(2.2 + 0.55 * table.shape[1], 9), 0.7 + 0.28 * len(table)))
-    heat_map(axes, table)
-    colour_bar(figure, [axes], label="accuracy")
-    axes.set_title(evaluation_label(*data.iloc[0][["probe", "scoring"]]))
-    yield Chart(
-        "accuracy",
-        "Which concepts can be read?",
-        "Accuracy on unseen combinations, for each concept. The last row is the first model's "
-        "accuracy with shuffled labels.",
-        data,
-        figure,
-        "read",
     )
 
 

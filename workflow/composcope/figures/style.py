@@ -33,14 +33,17 @@ _MOST_COLUMNS_WITH_NUMBERS = 16
 
 @dataclass(frozen=True)
 class Chart:
-    """A figure, how to read it, and the rows that it shows. `part` is its place in the report."""
+    """A figure, how to read it, and the rows that it shows. `part` is its place in the report.
+
+    One that would repeat a table there is only a "file".
+    """
 
     name: str
     title: str
     caption: str
     data: pd.DataFrame
     figure: Figure
-    part: Literal["verdict", "read", "transfer", "additive", "repair", "paper", "data"] = "paper"
+    part: Literal["ranking", "example", "transfer", "additive", "paper", "data", "file"] = "paper"
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from composcope.results import has_scenes, item_name
 
+CARRIES_OVER = 0.9
 SIGNIFICANCE = 0.05
 TRANSFER_GOAL = 0.95
 NOTABLE_GAP = 0.05

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import pandas as pd
 
 from composcope.declarations.analyses import METRICS
+from composcope.report.answers import answers
 from composcope.report.binding_findings import binding_answers
-from composcope.report.diagnosis import Diagnosis, Entry, Scores, diagnose
+from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Entry, Scores, diagnose
 from composcope.report.repair_findings import repair_findings
 from composcope.report.tables import number
 from composcope.results import has_scenes
 
-CARRIES_OVER = 0.9
 READABLE = 0.8
 ADDITIVE = 0.9
 # The additive probe's lead over the logistic one from which the probe shares the blame.
@@ -35,8 +35,10 @@ QUESTIONS = {
 
 @dataclass(frozen=True)
 class Findings:
-    """`models` is in the order of the ranking, best first. Without a verdict it is empty."""
+    """The `answers` are the short form of the `sections`. `models` is in the order of the
+    ranking, best first. Without a verdict on single objects it is empty."""
 
+    answers: dict[str, str]
     sections: dict[str, list[str]]
     models: list[Diagnosis]
     ranking: list[str]
@@ -55,7 +57,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
             "There is no verdict under paper scoring alone: it measures the geometry on the "
             "probes' own training rows, where noise can score 0.5. Run with held_out scoring."
         )
-        return Findings({"No verdict": [sentence]}, [], [])
+        return Findings({"No verdict": sentence}, {"No verdict": [sentence]}, [], [])
     models = [diagnose(tables, scores, model) for model in scores.ranking()]
     best = next((each for each in models if not each.control), models[0])
     sections = {
@@ -79,14 +81,14 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
     }
     if repair := [*repair_findings(tables, best)]:
         sections[QUESTIONS["repair"]] = repair
-    return Findings(sections, models, scores.ranking())
+    return Findings(answers(tables, scores, best), sections, models, scores.ranking())
 
 
 def _of_scenes(scores: Scores) -> Findings:
     ranking = scores.ranking()
     sections = binding_answers(scores, sorted(ranking, key=scores.is_control))
     next(iter(sections.values())).extend(_controls(scores))
-    return Findings(sections, [], ranking)
+    return Findings({key: texts[0] for key, texts in sections.items()}, sections, [], ranking)
 
 
 def joined(names: list[str], most: int = _NAMED) -> str:

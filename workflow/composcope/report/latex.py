@@ -44,13 +44,15 @@ def file_name(dataset: str, name: str) -> str:
 def write_latex(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
     for dataset in tables["datasets"]["dataset"]:
         own = of_dataset(tables, dataset)
-        texts = {each.name: as_latex(each) for each in main_tables(own, findings(own).ranking)}
+        texts = {
+            each.name: as_latex(each, dataset) for each in main_tables(own, findings(own).ranking)
+        }
         texts["methods"] = escaped(methods_paragraph(own)) + "\n"
         for name, text in texts.items():
             (folder / file_name(dataset, name)).write_text(text, encoding="utf-8", newline="")
 
 
-def as_latex(table: MainTable) -> str:
+def as_latex(table: MainTable, dataset: str) -> str:
     blank = [""] * len(table.stub)
     headings = [*map(escaped, table.stub), *(_stacked(each.label) for each in table.columns)]
     lines = [r"\toprule", _line(headings), r"\midrule"]
@@ -67,7 +69,8 @@ def as_latex(table: MainTable) -> str:
             r"% Needs \usepackage{booktabs}.",
             r"\begin{table}",
             r"\centering\small\setlength{\tabcolsep}{3pt}",
-            rf"\caption{{{escaped(table.caption)}}}",
+            rf"\caption{{{escaped(f'On {dataset}. {table.caption}')}}}",
+            rf"\label{{tab:{slug(dataset).replace('~', ':')}--{table.name}}}",
             rf"\begin{{tabular}}{{{'l' * len(table.stub)}{'c' * len(table.columns)}}}",
             *lines,
             r"\bottomrule",

@@ -21,9 +21,7 @@ for (const table of document.querySelectorAll("table.sortable")) {
   });
 }
 
-// A link to a folded section opens it.
-function unfold() {
-  document.getElementById(location.hash.slice(1))?.closest("details")?.setAttribute("open", "");
-}
-addEventListener("hashchange", unfold);
-unfold();
+// Paper cannot be unfolded.
+addEventListener("beforeprint", () => {
+  for (const section of document.querySelectorAll(".folded")) section.open = true;
+});

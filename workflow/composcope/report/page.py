@@ -10,11 +10,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from composcope import __version__
 from composcope.declarations.analyses import METRICS
+from composcope.files.results import csv_text
 from composcope.report import latex
-from composcope.report.findings import CARRIES_OVER, QUESTIONS, Findings, findings
+from composcope.report.diagnosis import CARRIES_OVER
+from composcope.report.findings import QUESTIONS, Findings, findings
 from composcope.report.methods import methods_paragraph
 from composcope.report.tables import main_tables, number
-from composcope.results import Results, of_dataset
+from composcope.results import Results, has_scenes, of_dataset
 
 _PAPERS = (
     ("theory", "Theory", "On the necessary conditions of compositional models"),
@@ -37,6 +39,7 @@ def render_report(results: Results, figures: Sequence[Mapping[str, str]], folder
             },
         }
         for figure in figures
+        if figure["part"] != "file"
     ]
     papers = [
         {
@@ -78,7 +81,12 @@ def _template(name: str) -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "latex": latex.as_latex, "base64": _base64}
+    environment.filters |= {
+        "number": number,
+        "latex": latex.as_latex,
+        "csv": csv_text,
+        "base64": _base64,
+    }
     environment.globals |= {"tex_name": latex.file_name, "metrics": METRICS}
     return environment.get_template(name)
 
@@ -89,6 +97,7 @@ def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
         "name": name,
         "overview": _records(tables, "datasets")[0],
         "findings": found,
+        "has_scenes": has_scenes(tables),
         "breaking": _breaking_pair(tables, found),
         "tables": main_tables(tables, found.ranking),
         "methods": methods_paragraph(tables),
@@ -112,7 +121,11 @@ def _breaking_pair(tables: Mapping[str, pd.DataFrame], found: Findings) -> dict[
     chosen, entry = min(named, key=lambda both: (both[0].control, both[1].additive >= CARRIES_OVER))
     examples = [row for row in _records(tables, "pair_examples") if row["model"] == chosen.model]
     images = [row for row in examples if row.get("png") or _has_text(row)]
-    return {"model": chosen, "breaks": entry.additive < CARRIES_OVER, "images": images}
+    return (
+        {"model": chosen, "breaks": entry.additive < CARRIES_OVER, "images": images}
+        if images
+        else None
+    )
 
 
 def _has_text(row: Mapping[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """What the repair did for one model, in plain words. All of it is read off the tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -20,12 +21,13 @@ _NAMED = 3
 Rows = list[dict[Any, Any]]
 
 
-def repair_findings(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> Iterator[str]:
-    def rows(name: str) -> Rows:
-        table = tables.get(name, pd.DataFrame({"model": []}))
-        return table[table["model"] == best.model].to_dict("records")
+def _rows(tables: Mapping[str, pd.DataFrame], model: str, name: str) -> Rows:
+    table = tables.get(name, pd.DataFrame({"model": []}))
+    return table[table["model"] == model].to_dict("records")
 
-    yield from _untrained(rows("untrained_values"), rows("held_out_values"))
+
+def _benchmark(rows: Callable[[str], Rows]) -> tuple[dict[Any, float], dict[Any, Any], str | None]:
+    """Each method's figures, our gains over it, and the metric to judge by."""
     figures = {
         (row["method"], row["metric"]): row["value"]
         for row in rows("benchmark")
@@ -36,7 +38,35 @@ def repair_findings(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> Iter
         for row in rows("benchmark_gains")
         if pd.notna(row["value"])
     }
-    if metric := next((name for name in _MEASURES if ("logistic", name) in gains), None):
+    return figures, gains, next((name for name in _MEASURES if ("logistic", name) in gains), None)
+
+
+def _is_repaired(figures: dict[Any, float]) -> bool:
+    seen, unseen = (figures["composcope", side] for side in ("seen", "unseen"))
+    return not unseen < _REPAIRED_SHARE * (seen if pd.notna(seen) else 1)
+
+
+def repair_answer(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> str:
+    figures, gains, metric = _benchmark(partial(_rows, tables, best.model))
+    if metric is None:
+        return "The repair was not measured."
+    gain = gains["logistic", metric]
+    if gain["low"] > 0:
+        answer = "Yes" if _is_repaired(figures) else "A little, but the pair is not repaired"
+    else:
+        answer = "No, it does harm" if gain["high"] < 0 else "Not significantly"
+    return (
+        f"{answer}: for {gain['concept']} with {gain['other']}, {_MEASURES[metric]} goes from "
+        f"{figures['logistic', metric]:.2f} with a plain probe to "
+        f"{figures['composcope', metric]:.2f}."
+    )
+
+
+def repair_findings(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> Iterator[str]:
+    rows = partial(_rows, tables, best.model)
+    yield from _untrained(rows("untrained_values"), rows("held_out_values"))
+    figures, gains, metric = _benchmark(rows)
+    if metric:
         yield from _before_and_after(best.model, figures, gains, metric)
         yield from _cell(best, rows("benchmark_cells"))
         yield from _rivals(figures, gains, metric)
@@ -89,7 +119,7 @@ def _before_and_after(
         f"{_MEASURES[metric]} goes from {plain:.2f} to {ours:.2f}."
     )
     seen, unseen = (figures["composcope", side] for side in ("seen", "unseen"))
-    if unseen < _REPAIRED_SHARE * (seen if pd.notna(seen) else 1):
+    if not _is_repaired(figures):
         against = f", against {seen:.2f} on seen ones" if pd.notna(seen) else ""
         yield f"So {pair} is not repaired: its accuracy on unseen pairs is {unseen:.2f}{against}."
     if ("logistic", "seen") in gains and gains["logistic", "seen"]["high"] < 0:

@@ -15,7 +15,7 @@ from composcope.results import has_scenes, main_rows
 _VERDICT = (*(metric.name for metric in BY_NAME["pairs"].metrics), "accuracy_balanced")
 _BINDING = tuple(metric.name for metric in BY_NAME["binding"].metrics)
 _GEOMETRY = tuple(name for name in HEADLINES if name not in (*_VERDICT, *_BINDING, "accuracy"))
-_MOST_COLUMNS = 7
+_MOST_COLUMNS, _MOST_CELLS = 7, 16
 
 
 class Column(NamedTuple):
@@ -50,6 +50,16 @@ class MainTable:
     rows: list[Row]
     footers: dict[str, list[str]]
 
+    def frame(self) -> pd.DataFrame:
+        """One row for each value that the table shows."""
+        records = [
+            (*row.names, column.name or column.label, *cell)
+            for row in self.rows
+            for column, cell in zip(self.columns, row.cells, strict=True)
+            if cell
+        ]
+        return pd.DataFrame(records, columns=[*self.stub, "column", *Cell._fields])
+
 
 _BENCHMARK = [
     Column(
@@ -82,7 +92,11 @@ def main_tables(tables: Mapping[str, pd.DataFrame], ranking: Sequence[str]) -> l
         else table
         for name, table in tables.items()
     }
-    makers = [_of_binding] if has_scenes(tables) else [_of_metrics, _of_repair, _beside_others]
+    makers = (
+        [_of_binding]
+        if has_scenes(tables)
+        else [_of_metrics, _of_cells, _of_repair, _beside_others]
+    )
     return [table for make in makers for table in make(ranked) if table.rows]
 
 
@@ -145,6 +159,36 @@ def _of_metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
         ("model",),
         _metric_columns(("parallelism", *_GEOMETRY)),
     )
+
+
+def _of_cells(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
+    """For LaTeX alone, since the page has them as a picture."""
+    weakest = tables["weakest_pairs"].merge(tables["models"][["model", "control"]])
+    if weakest.empty:
+        return
+    model = weakest.sort_values("control", kind="stable")["model"].iloc[0]
+    own = weakest[weakest["model"] == model]
+    named = own.iloc[[own["pair_transfer"].astype(float).round(6).argmin()]]
+    cells = (
+        tables["cells"].merge(named[["model", "concept", "other"]]).dropna(subset="recall_unseen")
+    )
+    concept, other = named[["concept", "other"]].iloc[0]
+    rows = [
+        Row(
+            (row["concept_value"], row["other_value"], f"{row['n']:,}"),
+            [
+                Cell(row["recall_seen"], np.nan, np.nan),
+                Cell(row["recall_unseen"], row["low"], row["high"]),
+            ],
+        )
+        for row in cells.sort_values("high", kind="stable").head(_MOST_CELLS).to_dict("records")
+    ]
+    caption = (
+        f"How often {concept} is read rightly from {model}, in each pair with {other}, with 95% "
+        "intervals."
+    ) + f" These are the {_MOST_CELLS} worst of {len(cells):,} pairs." * (len(cells) > _MOST_CELLS)
+    columns = [Column("pair in training"), Column("pair held out")]
+    yield MainTable("cells", "file", "", caption, (concept, other, "n"), columns, rows, {})
 
 
 def _of_repair(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:

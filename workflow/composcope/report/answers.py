@@ -1,0 +1,61 @@
+"""The report's first screen: three questions, each answered in one sentence."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from composcope.declarations.analyses import METRICS
+from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Scores
+from composcope.report.repair_findings import repair_answer
+
+
+def answers(tables: Mapping[str, pd.DataFrame], scores: Scores, best: Diagnosis) -> dict[str, str]:
+    return {
+        "Does it compose?": _composes(scores, best),
+        "Where does it break?": _breaks(best),
+        "Does the repair help?": repair_answer(tables, best),
+    }
+
+
+def _composes(scores: Scores, best: Diagnosis) -> str:
+    model, metric = best.model, scores.ranked_by
+    if metric != "pair_transfer":
+        return (
+            "These labels cannot tell, as they leave no pair of values to hold out; the "
+            f"{METRICS[metric].label} of {model} is {scores.shown(model, metric)}."
+        )
+    value, seen = round(scores.value(model, metric), 2), scores.value(model, "pair_transfer_seen")
+    if value >= CARRIES_OVER:
+        answer = "Mostly" if best.failing else "Yes"
+    elif best.failing:
+        answer = "Partly" if value >= 0.5 else "No"
+    else:
+        answer = "Unclear, as it is not clearly better on seen pairs"
+    among = sum(not scores.is_control(name) for name in scores.ranking())
+    subject = f"{model}, the best of {among}," if among > 1 else model
+    against = "" if pd.isna(seen) else f" and {seen:.2f} on those that it did"
+    return (
+        f"{answer}: {subject} scores {scores.shown(model, metric)} on pairs of values that "
+        f"training never showed{against}, where 0 is chance and 1 is always right."
+    )
+
+
+def _breaks(best: Diagnosis) -> str:
+    if (pair := best.breaks) is None:
+        return "No pair of values could be held out."
+    if pair.fails_to_compose and (cell := best.example):
+        return (
+            f"On {pair.concept} with {pair.other}: if training never shows {cell.label} with "
+            f"{cell.other_label}, {cell.right} such {best.items} get the right {pair.concept}, "
+            f"against {cell.right_if_seen} if it does."
+        )
+    if best.failing:
+        pair = best.failing[0]
+        return (
+            f"On {pair.concept} with {pair.other}: {pair.concept} scores {pair.additive:.2f} in "
+            f"new pairs, against {pair.seen:.2f} in seen ones."
+        )
+    return (
+        f"No break was found: the lowest score is {pair.additive:.2f}, for {pair.concept} with "
+        f"{pair.other}, and no concept is clearly worse in new pairs than in seen ones."
+    )
