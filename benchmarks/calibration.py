@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 from composcope import audit
+from composcope.common.results import Results, combine
 from composcope.concepts.space import encode_labels
 from composcope.evaluation.comparison import differences
 from composcope.evaluation.interactions import measure_interactions
 from composcope.evaluation.sample import Sample
-from composcope.results import Results, combine
 
 METRICS = ["pair_transfer", "pair_transfer_seen", "parallelism", "accuracy"]
 DIMENSION = 24

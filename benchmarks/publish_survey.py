@@ -9,10 +9,10 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+from composcope.common.results import of_dataset
 from composcope.figures.style import Look, house_style, model_legend, model_looks, panels
 from composcope.files.results import read_results, write_csv
 from composcope.report import survey
-from composcope.results import of_dataset
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 

@@ -331,10 +331,12 @@ def test_an_edit_to_a_backends_locate_is_noticed(moved):
 
 def test_a_job_refuses_to_finish_if_it_ran_code_that_is_not_hashed(fresh):
     fresh.edit(
-        "stages/weights.py", "    job.watch(", "    __import__('composcope.names')\n    job.watch("
+        "stages/weights.py",
+        "    job.watch(",
+        "    __import__('composcope.common.parallel')\n    job.watch(",
     )
     assert (
-        "composcope.names is not in this job's code hash"
+        "composcope.common.parallel is not in this job's code hash"
         in fresh.run("fetch", succeed=False).output
     )
 

@@ -13,7 +13,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from composcope.names import slug
+from composcope.common.names import slug
 from workflows import MUGS, ROOT, SMALL, Project, copy_workflow, write_mugs
 
 pytestmark = pytest.mark.workflow

@@ -13,7 +13,7 @@ import yaml
 from PIL import Image
 
 from composcope.datasets.readers import read_source
-from composcope.inputs import check_labels
+from composcope.evaluation.inputs import check_labels
 from publishers import as_bytes
 
 CLASSES = {"colour": ["red", "blue"], "thing": ["cup", "hat"]}

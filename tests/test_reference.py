@@ -11,6 +11,7 @@ import pytest
 from sklearn.decomposition import PCA
 
 from composcope import audit
+from composcope.common.results import combine
 from composcope.concepts.space import encode_labels
 from composcope.concepts.splits import Split
 from composcope.evaluation.accuracy import measure_accuracy
@@ -23,7 +24,6 @@ from composcope.evaluation.training import train
 from composcope.evaluation.views import view_trials
 from composcope.probes.probe import Probe
 from composcope.probes.trials import Trial
-from composcope.results import combine
 from planted import additive, grid
 
 FOLDER = Path(__file__).parents[2] / "shared" / "reference"

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from composcope import audit, cli
+from composcope.common.names import slug
 from composcope.files.ledger import Ledger, files_in
 from composcope.files.unrecorded import DATA_TABLES
-from composcope.names import slug
 from planted import additive, grid
 from workflows import MUGS, Project, copy_workflow, write_mugs
 

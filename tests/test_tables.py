@@ -7,8 +7,8 @@ import pytest
 from composcope.concepts.checks import label_warnings
 from composcope.concepts.space import encode_labels
 from composcope.datasets.table import read_images, read_labels
+from composcope.evaluation.inputs import check_labels
 from composcope.files.tables import read_table
-from composcope.inputs import check_labels
 
 CLEAN = "file,colour,size\na/1.png,None,0.5\na/2.png,NA,10\nb/é.png,007,2\nb/4.png,café,0.5\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace("0.5", "0,5")

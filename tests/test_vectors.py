@@ -12,9 +12,9 @@ import safetensors.torch
 import torch
 
 from composcope import AuditWarning, audit, cli
+from composcope.common.matrices import Vectors
 from composcope.files.labelled import open_embeddings
 from composcope.files.vectors import open_vectors
-from composcope.matrices import Vectors
 from planted import additive, grid
 from workflows import Project
 

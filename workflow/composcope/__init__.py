@@ -5,14 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from composcope.api import Audit, audit, headline
+    from composcope.common.messages import AuditWarning
     from composcope.encoders.own_module import embed as embed
-    from composcope.messages import AuditWarning
     from composcope.model import ConceptModel
 
 __all__ = ["Audit", "AuditWarning", "ConceptModel", "audit", "headline"]
 __version__ = "0.2.0"
 # `embed` needs torch, so `from composcope import *` leaves it out.
-_MODULES = {"AuditWarning": "messages", "ConceptModel": "model", "embed": "encoders.own_module"}
+_MODULES = {
+    "AuditWarning": "common.messages",
+    "ConceptModel": "model",
+    "embed": "encoders.own_module",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,23 +10,23 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from composcope import assembly
+from composcope.common.matrices import as_matrix, rows_view
+from composcope.common.messages import unknown, warn
+from composcope.common.results import Results
 from composcope.concepts.supports import DEFAULT_SUPPORTS, make_rules
 from composcope.datasets.describe import describe_labels
 from composcope.datasets.in_memory import in_memory
 from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, Analysis, chosen
 from composcope.declarations.entries import load
 from composcope.declarations.settings import DatasetSettings, ModelFacts, Support
+from composcope.evaluation import assembly
+from composcope.evaluation.inputs import Inputs, check_inputs
 from composcope.evaluation.pairs import collapsed_results, measure_pairs
 from composcope.evaluation.protocol import run_trials
 from composcope.evaluation.running import Evaluation, measure, sample_for
-from composcope.inputs import Inputs, check_inputs
-from composcope.matrices import as_matrix, rows_view
-from composcope.messages import unknown, warn
 from composcope.probes.text import by_value
 from composcope.probes.trials import Protocol
 from composcope.report.findings import findings
-from composcope.results import Results
 
 
 class Audit:

@@ -9,8 +9,8 @@ from importlib import import_module
 from pathlib import Path
 
 from composcope import __version__
+from composcope.common.messages import missing_extra
 from composcope.declarations.probes import PROBES, SCORINGS
-from composcope.messages import missing_extra
 
 
 def _named_number(example: str, text: str) -> tuple[str, float]:

@@ -14,17 +14,17 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
+from composcope.common.matrices import Vectors, rows_view
+from composcope.common.messages import listing, unknown, warn
 from composcope.concepts.design import concept_slices, one_hot
 from composcope.concepts.space import BLANK, encode_column, label_frame, refuse_blanks
 from composcope.concepts.spelling import meaning
 from composcope.datasets.in_memory import in_memory, in_order_of, vectors_of
 from composcope.datasets.selection import reselect
 from composcope.declarations.settings import DatasetSettings
+from composcope.evaluation.inputs import Inputs, allows_blanks, check_inputs, match
 from composcope.files.atomic import replacing
-from composcope.inputs import Inputs, allows_blanks, check_inputs, match
-from composcope.matrices import Vectors, rows_view
-from composcope.messages import listing, unknown, warn
 from composcope.probes.trials import Protocol
 from composcope.readouts.fitting import fit_sample
 from composcope.readouts.parts import Parts

@@ -13,17 +13,17 @@ import numpy as np
 
 from composcope.api import Audit, audit_inputs, named_results
 from composcope.commands.reading import labels_of, opened, selection_of
+from composcope.common.messages import listing, unknown
+from composcope.common.results import Results
 from composcope.concepts.supports import DEFAULT_SUPPORTS
 from composcope.datasets.source import Source
 from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, HEADLINES
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.digests import file_digest
 from composcope.files.vectors import open_arrays, open_vectors
-from composcope.messages import listing, unknown
 from composcope.probes.trials import Protocol
 from composcope.report.findings import findings
 from composcope.report.folder import check_folder, write_folder
-from composcope.results import Results
 
 
 def main(arguments: Namespace) -> int:

@@ -15,10 +15,10 @@ from composcope.concepts.space import BLANK
 from composcope.datasets.source import Source, numbered
 from composcope.datasets.table import read_labels
 from composcope.declarations.settings import DatasetSettings
+from composcope.evaluation.inputs import Inputs, Purpose, check_inputs
 from composcope.files.atomic import check_unchanged, check_writable, statuses
 from composcope.files.labelled import open_embeddings
 from composcope.files.vectors import open_vectors
-from composcope.inputs import Inputs, Purpose, check_inputs
 
 
 def selection_of(arguments: Namespace) -> DatasetSettings:

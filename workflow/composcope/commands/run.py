@@ -75,9 +75,9 @@ def main(arguments: Namespace) -> int:
 
 
 def _print_findings(results: Path) -> None:
+    from composcope.common.results import of_dataset
     from composcope.files.results import read_results
     from composcope.report.findings import findings
-    from composcope.results import of_dataset
 
     tables = read_results(results / ".state" / "summary.json").tables
     for dataset in tables["datasets"]["dataset"]:

@@ -7,7 +7,8 @@ from itertools import permutations
 
 import numpy as np
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
+from composcope.common.messages import listing
 from composcope.concepts.design import (
     completing_combinations,
     distinct_combinations,
@@ -16,7 +17,6 @@ from composcope.concepts.design import (
 from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.concepts.spelling import values_that_look_unlabelled
 from composcope.concepts.splits import testable
-from composcope.messages import listing
 
 
 def label_warnings(space: ConceptSpace, codes: Integers) -> list[str]:

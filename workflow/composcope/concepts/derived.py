@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from composcope.common.messages import listing
 from composcope.concepts.space import BLANK, encode_column
 from composcope.concepts.spelling import as_number, means_no_label
-from composcope.messages import listing
 
 # A tag needs this many rows, and this share of them, both with it and without it.
 LEAST_TAGGED, LEAST_TAGGED_SHARE = 10, 0.01

@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dpstrf
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 
 # Gram matrices of counts are exact, so anything this small is round-off.
 GRAM_TOLERANCE = 1e-10

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
+from composcope.common.messages import listing
 from composcope.concepts.design import one_hot
 from composcope.concepts.space import BLANK, ConceptSpace
-from composcope.messages import listing
 
 
 def span_cells(groups: Integers, cell_of: Integers) -> bool:

@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Integers
-from composcope.messages import listing
+from composcope.common.arrays import Integers
+from composcope.common.messages import listing
 
 Ids = Mapping[str, Sequence[str]]
 """Lists that may identify the rows, each under the name of its column or array."""

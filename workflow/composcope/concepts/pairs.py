@@ -8,7 +8,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from composcope.arrays import Integers, Mask
+from composcope.common.arrays import Integers, Mask
 
 
 @dataclass(frozen=True)

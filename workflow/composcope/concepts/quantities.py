@@ -7,9 +7,9 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
+from composcope.common.messages import listing
 from composcope.concepts.space import ConceptSpace
-from composcope.messages import listing
 
 
 @dataclass(frozen=True)

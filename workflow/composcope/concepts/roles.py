@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from composcope.arrays import Integers
-from composcope.messages import listing
+from composcope.common.arrays import Integers
+from composcope.common.messages import listing
 
 ROLES = ("groups", "split")
 TRAIN, VALIDATION, TEST = range(3)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from composcope.arrays import Integers, Mask
+from composcope.common.arrays import Integers, Mask
+from composcope.common.messages import listing, unknown
 from composcope.concepts.design import distinct_combinations
 from composcope.concepts.space import ConceptSpace, ordered_values
-from composcope.messages import listing, unknown
 
 Objects = Mapping[str, Sequence[str]]
 Pair = tuple[int, int]

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from natsort import natsorted
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
+from composcope.common.messages import listing, unknown
 from composcope.concepts.spelling import one_spelling_per_number
-from composcope.messages import listing, unknown
 
 BLANK = -1
 """The code of a label that is not known."""

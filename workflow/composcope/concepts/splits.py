@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from composcope.arrays import Integers, Mask
+from composcope.common.arrays import Integers, Mask
 from composcope.concepts.design import design_rank, full_rank
 
 _DRAWS = 50

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from composcope.arrays import Integers, Mask
+from composcope.common.arrays import Integers, Mask
+from composcope.common.messages import unknown
 from composcope.concepts.space import ConceptSpace
-from composcope.messages import unknown
 
 DEFAULT_SUPPORTS: tuple[str | dict[str, Any], ...] = (
     "cross",

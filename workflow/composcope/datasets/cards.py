@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from composcope.common.messages import listing
 from composcope.datasets.source import Source, expect
-from composcope.messages import listing
 
 _FOLDER = "data/train-v2/labelled/"
 # The shape is plural when a card shows more than one.

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
+from composcope.common.results import Results, combine
 from composcope.concepts.checks import combinations_to_collect
 from composcope.concepts.design import (
     design_rank,
@@ -23,7 +24,6 @@ from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.declarations.items import PLURALS
 from composcope.files.archive import Archive
 from composcope.files.digests import data_digest
-from composcope.results import Results, combine
 
 _THUMBNAIL = (96, 96)
 _VALUES_SHOWN = 80

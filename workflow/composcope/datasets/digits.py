@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
 from composcope.datasets.source import Source, grid_labels, numbered
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.images import Pixels

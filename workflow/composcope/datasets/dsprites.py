@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from PIL import ImageColor
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
 from composcope.datasets.source import Source, expect, numbered
 from composcope.files.images import Pixels
 from composcope.files.npz import member_shapes, stream_rows

@@ -9,10 +9,10 @@ import pandas as pd
 from natsort import natsorted
 from PIL import Image
 
+from composcope.common.messages import listing
 from composcope.datasets.source import Source, image_files
 from composcope.declarations.items import PLURALS, SOUND_SUFFIXES, items_of
 from composcope.declarations.settings import DatasetSettings
-from composcope.messages import listing
 
 _FIELD = re.compile(r"(\{[^{}/]+\}|\*)")
 

@@ -11,7 +11,7 @@ import datasets
 from datasets.data_files import SPLIT_KEYWORDS
 from huggingface_hub import metadata_load
 
-from composcope.messages import listing, unknown
+from composcope.common.messages import listing, unknown
 
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _TABLES = (".parquet", ".csv", ".tsv", ".jsonl")

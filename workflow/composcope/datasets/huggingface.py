@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from natsort import natsorted
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
+from composcope.common.messages import listing, unknown
 from composcope.concepts.identifiers import default_concepts, identifies_rows
 from composcope.datasets.hub_layout import features_of, find_layout
 from composcope.datasets.parquet import stream_images
@@ -25,7 +26,6 @@ from composcope.datasets.source import (
 )
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.tables import read_table
-from composcope.messages import listing, unknown
 
 
 def read(settings: DatasetSettings) -> Source:

@@ -6,14 +6,14 @@ from typing import Any, cast
 
 import pandas as pd
 
+from composcope.common.matrices import Vectors, as_matrix
+from composcope.common.messages import listing, unknown
 from composcope.concepts.identifiers import as_ids, default_concepts, identifies_rows, is_id_name
 from composcope.concepts.roles import ROLES
 from composcope.concepts.space import label_frame
 from composcope.datasets.selection import columns_used, role_columns
 from composcope.datasets.source import Source, numbered
 from composcope.declarations.settings import DatasetSettings
-from composcope.matrices import Vectors, as_matrix
-from composcope.messages import listing, unknown
 
 _EXAMPLES = {"drop": {"colour": ["NA"]}, "bin": {"age": 4}, "tags": {"wears": "|"}}
 

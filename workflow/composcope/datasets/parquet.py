@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from pyarrow.parquet import ParquetFile
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
 
 
 def stream_images(files: Sequence[Path], column: str, rows: Integers) -> Iterator[bytes]:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 
+from composcope.common.messages import unknown
 from composcope.concepts.space import ConceptSpace
 from composcope.declarations.datasets import KINDS
 from composcope.declarations.settings import Prompts
-from composcope.messages import unknown
 
 _TEMPLATES = ["a photo of a {}"]
 # CelebA's other attributes are things that a person has.

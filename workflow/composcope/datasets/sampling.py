@@ -6,7 +6,7 @@ Both are nested: no step depends on the size asked for, so a larger sample holds
 import numpy as np
 from scipy.sparse import csr_array
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
 from composcope.concepts.groups import counts_by_group
 
 _CANDIDATES = 32

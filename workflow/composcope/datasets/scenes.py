@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
+from composcope.common.messages import unknown
 from composcope.datasets.source import Source, grid_labels, numbered
 from composcope.datasets.sprites import RESOLUTION, check_shapes, draw
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.images import Pixels
-from composcope.messages import unknown
 
 GRID = {
     "colour": ["red", "green", "blue", "yellow", "purple", "white"],

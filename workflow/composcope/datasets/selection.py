@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Integers, Mask
+from composcope.common.arrays import Integers, Mask
+from composcope.common.messages import listing, unknown
 from composcope.concepts.derived import bin_edges, binned, tag_columns
 from composcope.concepts.roles import ROLES, TEST, group_codes, split_codes
 from composcope.concepts.scenes import slot_columns
@@ -16,7 +17,6 @@ from composcope.concepts.spelling import as_number, meaning, means_no_label
 from composcope.datasets.sampling import balanced_sample, sample_groups
 from composcope.datasets.source import Source
 from composcope.declarations.settings import DatasetSettings
-from composcope.messages import listing, unknown
 
 _STEPS = ("rename", "keep", "drop", "bin", "thin", "tags")
 

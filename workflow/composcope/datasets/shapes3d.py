@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
 from composcope.datasets.source import Source, expect, numbered
 from composcope.files.images import Pixels
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
+from composcope.common.messages import listing
 from composcope.concepts.identifiers import Ids
 from composcope.concepts.space import by_position
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.digests import data_digest
 from composcope.files.finding import Finder
 from composcope.files.images import Pixels
-from composcope.messages import listing
 
 
 @dataclass(frozen=True)

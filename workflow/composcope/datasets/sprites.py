@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
+from composcope.common.messages import unknown
 from composcope.datasets.source import Source, grid_labels, numbered
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.images import Pixels
-from composcope.messages import unknown
 
 GRID: dict[str, list[Any]] = {
     "colour": ["red", "green", "blue", "yellow"],

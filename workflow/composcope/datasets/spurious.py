@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from composcope.common.messages import listing
 from composcope.concepts.spelling import meaning
 from composcope.datasets.source import Source, expect, find_in, image_files, with_split
 from composcope.declarations.settings import DatasetSettings
 from composcope.files.cells import read_sheets
 from composcope.files.tables import Table, read_table
-from composcope.messages import listing
 
 _PARTS = {"0": "train", "1": "val", "2": "test"}
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.encoders.contract import FINAL
 from composcope.files.atomic import write_json
 from composcope.files.digests import data_digest

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.declarations.settings import ModelSettings
 from composcope.encoders.contract import CUT_SHORT, FINAL, Facts, Options, Weights
 

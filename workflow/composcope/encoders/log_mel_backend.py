@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.declarations.settings import ModelSettings
 from composcope.encoders.contract import CUT_SHORT, FINAL, Facts, Options, Weights
 from composcope.files.sounds import LIBRARIES, RATE, WINDOW, decode_sound

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.encoders.contract import FINAL, Facts, Options
 from composcope.encoders.resize import Preprocessing
 from composcope.files.images import Pixels

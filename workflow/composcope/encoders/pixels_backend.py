@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.declarations.settings import ModelSettings
 from composcope.encoders.contract import FINAL, Facts, Options, Weights
 from composcope.files.images import Pixels

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.declarations.entries import backend_module
 from composcope.declarations.settings import ModelSettings
 from composcope.encoders.contract import Encoder, Options, Weights

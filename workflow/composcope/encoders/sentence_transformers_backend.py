@@ -7,10 +7,10 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from sentence_transformers import SentenceTransformer
 
+from composcope.common.messages import unknown
 from composcope.declarations.settings import ModelSettings
 from composcope.encoders.contract import Facts, Options, Weights, options_of
 from composcope.encoders.sequences import Encoded, SequenceEncoder, cut_short
-from composcope.messages import unknown
 
 _SUPPORT = ("*.json", "*.model", "*.txt")
 _OTHER_RUNTIMES = ("onnx/*", "openvino/*")

@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
+from composcope.common.messages import listing
+from composcope.common.results import Results
 from composcope.concepts.quantities import Quantity, quantities
 from composcope.concepts.splits import count_folds
 from composcope.evaluation.folds import leverage
@@ -14,9 +16,7 @@ from composcope.evaluation.protocol import as_fold
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Key, Score, metric_results
 from composcope.evaluation.uncertainty import Estimate, training_inflation
-from composcope.messages import listing
 from composcope.probes.trials import Trial
-from composcope.results import Results
 
 Hits = dict[tuple[str, str], tuple[Floats, Floats]]
 """For each metric and concept: each tested row's score, and its weight."""

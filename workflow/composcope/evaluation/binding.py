@@ -18,7 +18,8 @@ import safetensors.numpy
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse import csr_array, hstack
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
+from composcope.common.results import Results, combine, note
 from composcope.concepts.design import gram_inverse, one_hot
 from composcope.concepts.scenes import Objects, Pair, Scenes, swapped
 from composcope.concepts.space import MAX_VALUES_IN_ALL
@@ -29,7 +30,6 @@ from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Key, estimate_results
 from composcope.evaluation.uncertainty import Estimate, mean_of, training_inflation
 from composcope.probes.additive import noise_covariance
-from composcope.results import Results, combine, note
 
 Design = Callable[[Integers], csr_array]
 """From scenes' codes to the rows of a linear model's design."""

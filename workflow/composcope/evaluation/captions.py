@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
+from composcope.common.matrices import as_matrix, take_rows
 from composcope.concepts.scenes import Pair, Scenes, swapped
 from composcope.evaluation.sample import Sample
-from composcope.matrices import as_matrix, take_rows
 from composcope.probes.lda import SHRINKAGES
 from composcope.probes.text import unit_rows
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
+from composcope.common.results import Results, combine
 from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.transfer import Reading, cell_means
 from composcope.evaluation.uncertainty import half_width
-from composcope.results import Results, combine
 
 _CELLS = ["concept_value", "other_value", "n", "recall_seen", "recall_unseen", "low", "high"]
 _NAMES = ["concept", "label", "other", "other_label"]

@@ -5,10 +5,10 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
+from composcope.common.results import Results
 from composcope.declarations.analyses import METRICS
 from composcope.evaluation.rank_correlation import rank_correlations
 from composcope.evaluation.uncertainty import Estimate
-from composcope.results import Results
 
 _PROTOCOL = ["dataset", "probe", "scoring"]
 

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Integers, Mask
+from composcope.common.arrays import Integers, Mask
+from composcope.common.parallel import in_parallel
+from composcope.common.results import Results, combine, note, rows_used
 from composcope.concepts.design import concept_slices, design_rank, full_rank, one_hot, sampled_grid
 from composcope.concepts.supports import DEFAULT_SUPPORTS, Rule, make_rules
 from composcope.declarations.probes import PROBES
@@ -19,9 +21,7 @@ from composcope.evaluation.folds import group_folds, sampled_rows
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import bytes_to_train, train
 from composcope.geometry.divisibility import divisibility
-from composcope.parallel import in_parallel
 from composcope.probes.probe import NEVER, Probe, decide, softmax
-from composcope.results import Results, combine, note, rows_used
 
 # Small supports vary the most and cost the least, so they are drawn more often.
 DRAWS_IF_SMALL, DRAWS_IF_LARGE, SMALL_IMAGES = 8, 3, 500

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
 from composcope.concepts.pairs import PairTable
 from composcope.evaluation.cells import Cells
 from composcope.evaluation.folds import (

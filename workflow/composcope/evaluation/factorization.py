@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from composcope.common.results import Results
 from composcope.concepts.design import means_by
 from composcope.concepts.splits import testable
 from composcope.evaluation.protocol import as_fold, combinations_needed
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Score, metric_results
 from composcope.evaluation.views import View, is_identified, measured_rows
-from composcope.results import Results
 
 
 def measure_factorization(

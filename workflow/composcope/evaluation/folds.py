@@ -9,7 +9,7 @@ from itertools import cycle, permutations
 
 import numpy as np
 
-from composcope.arrays import Integers, Mask
+from composcope.common.arrays import Integers, Mask
 from composcope.concepts.design import design_gram, gram_inverse, places_within
 from composcope.concepts.groups import span_cells
 from composcope.concepts.pairs import PairTable

@@ -5,12 +5,12 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from composcope.common.results import Results, note
 from composcope.concepts.pairs import PairTable
 from composcope.evaluation.residuals import Residuals
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.views import is_identified
 from composcope.geometry.interactions import Interactions
-from composcope.results import Results, note
 
 _WORST = 8
 

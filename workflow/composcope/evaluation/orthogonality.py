@@ -5,7 +5,8 @@ from itertools import combinations, combinations_with_replacement
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
+from composcope.common.results import Results
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import metric_results, summarise
 from composcope.evaluation.views import View
@@ -17,7 +18,6 @@ from composcope.geometry.orthogonality import (
     directions,
     principal_angles,
 )
-from composcope.results import Results
 
 Pair = tuple[int, int]
 

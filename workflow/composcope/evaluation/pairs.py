@@ -9,6 +9,9 @@ from itertools import chain, combinations, permutations, product
 import numpy as np
 import pandas as pd
 
+from composcope.common.messages import listing
+from composcope.common.parallel import in_parallel
+from composcope.common.results import Results, combine, rows_used
 from composcope.concepts.design import concept_slices
 from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.evaluation.cells import Cells, cell_tables
@@ -19,9 +22,6 @@ from composcope.evaluation.summary import Key, estimate_results
 from composcope.evaluation.uncertainty import Estimate, lowest_of, mean_of
 from composcope.geometry.additive import AdditiveFit
 from composcope.geometry.orthogonality import cosine_between_halves
-from composcope.messages import listing
-from composcope.parallel import in_parallel
-from composcope.results import Results, combine, rows_used
 
 MOST_PAIRS_FOR_LOGISTIC = 28
 _METRICS = ("pair_transfer", "pair_transfer_seen", "pair_transfer_logistic", "parallelism")

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
+from composcope.common.parallel import in_parallel
 from composcope.concepts.design import full_rank
 from composcope.concepts.space import ConceptSpace
 from composcope.concepts.splits import Split, fold_splits, single_split, testable
 from composcope.evaluation.folds import Fold
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import bytes_to_train, train
-from composcope.parallel import in_parallel
 from composcope.probes.text import text_probe
 from composcope.probes.trials import Protocol, Trial
 

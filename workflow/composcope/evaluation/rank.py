@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
+from composcope.common.results import Results
 from composcope.concepts.design import concept_slices
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import metric_results, summarise
 from composcope.evaluation.views import View, measured_rows
 from composcope.geometry.additive import AdditiveFit
 from composcope.geometry.rank import principal_components, rank95
-from composcope.results import Results
 
 _POINTS_SHOWN = 300
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 
 PREDICTORS = ("r2_whitened", "parallelism", "cosine_across")
 OUTCOMES = ("accuracy", "pair_transfer")

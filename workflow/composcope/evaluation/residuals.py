@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
+from composcope.common.matrices import LazyMatrix
 from composcope.concepts.design import concept_slices, one_hot
 from composcope.concepts.pairs import PairTable
 from composcope.evaluation.sample import Sample
 from composcope.geometry.additive import AdditiveFit
 from composcope.geometry.parallelism import Visits
-from composcope.matrices import LazyMatrix
 
 
 class Residuals:

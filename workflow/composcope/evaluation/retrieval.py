@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
 
-from composcope.arrays import Floats, Mask
+from composcope.common.arrays import Floats, Mask
+from composcope.common.results import Results, combine, note, rows_used
 from composcope.concepts.design import concept_slices
 from composcope.concepts.pairs import PairTable
 from composcope.evaluation.folds import image_folds, sampled_rows
@@ -15,7 +16,6 @@ from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import DECISIONS_ONLY, train
 from composcope.geometry.additive import probe_span
 from composcope.geometry.rank import principal_components
-from composcope.results import Results, combine, note, rows_used
 from composcope.signatures import Signature
 
 _PAIRS = 6

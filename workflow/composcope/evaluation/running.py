@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from composcope.common.results import Results, note
 from composcope.concepts.space import BLANK
 from composcope.declarations.analyses import Analysis
 from composcope.declarations.entries import load
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.views import View, view_trials
 from composcope.probes.trials import Protocol, Trial
-from composcope.results import Results, note
 
 
 def measure(analysis: Analysis, sample: Sample, **settings: Any) -> Results:

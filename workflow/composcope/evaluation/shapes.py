@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
+from composcope.common.results import Results
 from composcope.concepts.design import concept_slices
 from composcope.concepts.quantities import Quantity, quantities
 from composcope.evaluation.sample import Sample
 from composcope.geometry.rank import principal_components
-from composcope.results import Results
 from composcope.signatures import Signature
 from composcope.signatures.features import gradients, monomials
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from composcope.common.results import Results, combine
 from composcope.concepts.splits import Split, count_folds
 from composcope.declarations.analyses import METRICS
 from composcope.evaluation.uncertainty import DEVIATION_COLUMNS, Bounds, Estimate
-from composcope.results import Results, combine
 
 Score = tuple[str, str, float]
 """A metric, a concept (empty for all of them) and a value."""

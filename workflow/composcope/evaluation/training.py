@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from composcope.arrays import Integers, Mask
+from composcope.common.arrays import Integers, Mask
+from composcope.common.messages import unknown
 from composcope.concepts.design import concept_slices, renumbered
 from composcope.declarations.entries import load
 from composcope.declarations.probes import PROBES
 from composcope.evaluation.folds import Fold
 from composcope.evaluation.sample import Sample
 from composcope.geometry.additive import AdditiveFit, Moments
-from composcope.messages import unknown
 from composcope.probes.adam import fit_adam
 from composcope.probes.additive import additive_probe
 from composcope.probes.lda import fit_lda

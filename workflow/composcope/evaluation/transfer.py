@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
 from composcope.concepts.pairs import PairTable
 from composcope.evaluation.folds import SHUFFLES, Fold
 from composcope.evaluation.uncertainty import Estimate

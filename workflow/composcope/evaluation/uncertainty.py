@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, stdtrit
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 
 Bounds = tuple[float | None, float | None]
 DEVIATION_COLUMNS = ["metric", "part", "deviation", "freedom"]

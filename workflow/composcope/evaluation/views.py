@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
+from composcope.common.parallel import in_parallel
 from composcope.concepts.design import design_rank, full_rank
 from composcope.concepts.splits import Split
 from composcope.evaluation.protocol import as_fold, geometry_folds
 from composcope.evaluation.sample import Sample
 from composcope.geometry.additive import AdditiveFit, probe_span
-from composcope.parallel import in_parallel
 from composcope.probes.trials import Trial
 
 

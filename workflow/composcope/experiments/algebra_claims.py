@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.experiments.claims import Check, Claim, above, below, equal, largest_gap
 from composcope.experiments.shapes import circle, ellipse, sphere
 from composcope.signatures import Signature, atoms

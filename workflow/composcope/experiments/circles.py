@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from composcope.common.results import Results
 from composcope.experiments.shapes import arc, circle, ellipse, parabola
-from composcope.results import Results
 from composcope.signatures import Family, Signature
 
 _RADII = (1, 2, 3)

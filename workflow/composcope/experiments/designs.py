@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import brentq, least_squares
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 from composcope.concepts.design import design_rank, full_grid, full_rank, one_hot
 from composcope.concepts.supports import cross
 from composcope.experiments.claims import Claim, above, below, equal, largest_gap

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from sklearn.datasets import load_sample_image
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.experiments.claims import Check, Claim, below, equal, largest_gap
 from composcope.experiments.shapes import arc, circle, ellipse, parabola
 from composcope.signatures import Family, Signature

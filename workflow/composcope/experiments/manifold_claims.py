@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.experiments.claims import Check, Claim, above, below, equal, largest_gap
 from composcope.experiments.shapes import arc, circle
 from composcope.signatures import Signature, monomials, network

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.optimize import lsq_linear, nnls
 from scipy.special import expit
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 from composcope.concepts.design import full_grid
 from composcope.concepts.supports import cross
 from composcope.experiments.claims import Claim, above, below

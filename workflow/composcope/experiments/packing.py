@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 from composcope.concepts.design import full_grid
 from composcope.experiments.claims import Claim, above, below, equal
 from composcope.geometry.additive import fit_points

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 
 Shape = Callable[[int, np.random.Generator], Floats]
 

@@ -1,8 +1,8 @@
 """Every checkable claim of the second paper."""
 
+from composcope.common.results import Results
 from composcope.experiments import algebra_claims, hierarchy_claims, manifold_claims
 from composcope.experiments.claims import run_checks
-from composcope.results import Results
 
 
 def run(seed: int) -> Results:

@@ -11,9 +11,9 @@ import pandas as pd
 from scipy.spatial import KDTree
 from tqdm import tqdm
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
+from composcope.common.results import Results
 from composcope.experiments import shapes
-from composcope.results import Results
 from composcope.signatures import AttentionStack, Signature, discover
 
 SEEDS = 5

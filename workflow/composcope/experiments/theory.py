@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from composcope.common.results import Results
 from composcope.experiments import designs, margins, packing
-from composcope.results import Results
 
 
 def run(seed: int) -> Results:

@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import CSS4_COLORS, to_rgba_array
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
+from composcope.common.names import slug
 from composcope.figures.labels import short
 from composcope.figures.style import COLOURS, MARKERS, MOST_PANELS, Chart, only_the_first, panels
-from composcope.names import slug
 
 _MOST_NAMED = 9
 _BIN = re.compile(r"\S*\d to \S*\d")

@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from composcope.common.results import main_rows
 from composcope.figures.components import components_chart
 from composcope.figures.labels import short
 from composcope.figures.style import (
@@ -19,7 +20,6 @@ from composcope.figures.style import (
     panels,
     wide,
 )
-from composcope.results import main_rows
 
 
 def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from composcope.common.names import shortened, slug
+from composcope.common.results import has_scenes, of_dataset
 from composcope.declarations.analyses import ANALYSES
 from composcope.declarations.entries import load
 from composcope.figures import data, series
 from composcope.figures.labels import keeping_distinct
 from composcope.figures.style import Chart, Tables, house_style, model_looks
 from composcope.files.results import write_csv
-from composcope.names import shortened, slug
-from composcope.results import has_scenes, of_dataset
 
 
 def render_all(tables: Tables, folder: Path) -> list[dict[str, str]]:

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from composcope.common.results import item_name, main_rows
 from composcope.declarations.analyses import BY_NAME
 from composcope.figures.labels import short
 from composcope.figures.scores import bars
@@ -22,7 +23,6 @@ from composcope.figures.style import (
     panels,
     wide,
 )
-from composcope.results import item_name, main_rows
 
 _METRICS = BY_NAME["pairs"].metrics
 _RANKED_BY = ["pair_transfer", "parallelism"]

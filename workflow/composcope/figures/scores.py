@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from composcope.common.results import main_rows
 from composcope.declarations.analyses import METRICS
 from composcope.declarations.probes import evaluation_label
 from composcope.figures.labels import short
@@ -21,7 +22,6 @@ from composcope.figures.style import (
     panels,
     wide,
 )
-from composcope.results import main_rows
 
 _BARS = "Lines are 95% intervals, black ticks are chance, and controls are grey."
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from composcope.common.results import main_rows
 from composcope.declarations.analyses import HEADLINES, METRICS
 from composcope.figures.style import (
     Chart,
@@ -13,7 +14,6 @@ from composcope.figures.style import (
     model_legend,
     panels,
 )
-from composcope.results import main_rows
 
 _AXES = {
     "layer": (

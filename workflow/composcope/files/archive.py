@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
 from composcope.concepts.identifiers import Ids
 from composcope.files.formats import create_hdf5, damaged, hold_hdf5, reading
 from composcope.files.images import Pixels, decode

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
-from composcope.messages import listing
+from composcope.common.messages import listing
 
 
 class Finder:

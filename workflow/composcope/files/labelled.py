@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
 from composcope.concepts.roles import ROLES
 from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.files.digests import data_digest

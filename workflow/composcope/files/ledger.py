@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..messages import listing
+from ..common.messages import listing
 from .atomic import replacing, status, write_json
 from .digests import data_digest, file_digest
 from .unrecorded import recognised_files

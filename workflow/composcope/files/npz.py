@@ -12,9 +12,9 @@ from typing import IO, Any, Literal
 import numpy as np
 from numpy.lib import format as npy
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
+from composcope.common.matrices import LazyMatrix
 from composcope.files.images import Pixels
-from composcope.matrices import LazyMatrix
 
 _BLOCK_BYTES = 2**23
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from composcope.common.names import slug
+from composcope.common.results import Results
 from composcope.files.atomic import replacing, write_json
 from composcope.files.formats import header, read_json, reading
-from composcope.names import slug
-from composcope.results import Results
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")

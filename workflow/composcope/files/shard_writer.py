@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.files.shards import Shards
 from composcope.files.store import Store
 

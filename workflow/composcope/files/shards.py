@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.files.digests import data_digest, file_digest
 from composcope.files.formats import create_hdf5, open_hdf5
 from composcope.files.store import Store

@@ -6,7 +6,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 
 LIBRARIES = ("soundfile", "soxr")
 RATE = 16_000

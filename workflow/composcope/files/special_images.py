@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from composcope.messages import listing
+from composcope.common.messages import listing
 
 _MOST_BITS_WARNED_OF = 14
 _DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")

@@ -10,9 +10,9 @@ from typing import Any
 
 import pandas as pd
 
+from composcope.common.messages import listing, unknown
 from composcope.files.cells import Rows, Sheet, read_sheets
 from composcope.files.headers import NUMBER, column_key, has_names, recurs, split_header, width
-from composcope.messages import listing, unknown
 
 IMAGE_COLUMNS = ("file", "filename", "file name", "image", "path", "image path", "filepath")
 _DECIMAL = re.compile(r"[+-]?\d+([.,]\d+)?")

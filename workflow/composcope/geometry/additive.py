@@ -7,7 +7,7 @@ from typing import SupportsFloat
 
 import numpy as np
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 from composcope.concepts.design import (
     concept_slices,
     dense,

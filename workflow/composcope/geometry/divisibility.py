@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import linprog
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
 from composcope.concepts.design import concept_slices, full_rank, sampled_grid
 from composcope.geometry.additive import probe_span
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import gammaincc, ndtr
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 from composcope.concepts.design import gram_inverse, one_hot, sums_by_value
 from composcope.concepts.pairs import PairTable
 from composcope.geometry.additive import AdditiveFit, Moments

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.geometry.rank import principal_components, rank95
 
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 from composcope.concepts.design import design_gram, gram_inverse, means_by, one_hot
 from composcope.concepts.pairs import PairTable
 

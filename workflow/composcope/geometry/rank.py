@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 
 
 def principal_components(centred: Floats) -> tuple[Floats, Floats]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..common.names import slug
 from ..declarations.settings import ModelFacts
-from ..names import slug
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from jsonschema import Draft202012Validator, ValidationError
 from jsonschema.exceptions import best_match, by_relevance
 from snakemake.utils import update_config
 
+from ..common.messages import listing, unknown
 from ..declarations.analyses import EXPERIMENTS
 from ..declarations.datasets import KINDS
 from ..declarations.items import BACKENDS
 from ..declarations.probes import PROBES, SCORINGS
-from ..messages import listing, unknown
 
 _PATH_KEYS = ("store", "labels", "path", "embeddings", "pretrained", "name")
 _LABEL_KEYS = ("keep", "drop", "rename", "prompts")

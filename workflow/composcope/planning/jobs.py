@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, cast
 
 from .. import __version__
+from ..common.libraries import versions
 from ..declarations.analyses import ANALYSES, BY_NAME
 from ..declarations.datasets import KINDS
 from ..declarations.entries import backend_module, module_of
 from ..declarations.settings import JobDescription
 from ..files.digests import data_digest
-from ..libraries import versions
 from .code import CodeHashes
 from .watch import fingerprint
 

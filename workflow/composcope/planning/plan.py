@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from ..common.messages import listing
+from ..common.names import slug
 from ..declarations.analyses import chosen
 from ..declarations.datasets import KINDS
 from ..declarations.items import BACKENDS, NEED_NO_GPU, PLURALS, items_of, reads
 from ..declarations.probes import PROBES, ProbeKind
 from ..files.digests import data_digest
-from ..messages import listing
-from ..names import slug
 from .catalogue import Model, expand_models, ready_embeddings
 
 Wildcards = Mapping[str, str]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 from composcope.concepts.design import concept_slices, one_hot
 from composcope.probes.probe import Probe
 

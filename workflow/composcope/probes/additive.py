@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.concepts.design import concept_slices
 from composcope.geometry.additive import AdditiveFit
 from composcope.probes.probe import NEVER, Probe

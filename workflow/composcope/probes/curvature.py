@@ -17,7 +17,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 
 _ROWS = 2000
 _MOST_EXACT = 160

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.concepts.design import concept_slices
 from composcope.probes.probe import Probe
 from composcope.probes.spread import Spread

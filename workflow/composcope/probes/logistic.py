@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from tqdm import tqdm
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 from composcope.concepts.design import concept_slices
 from composcope.probes import curvature
 from composcope.probes.probe import Probe, softmax

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
+from composcope.common.messages import listing
 from composcope.concepts.space import ConceptSpace
-from composcope.messages import listing
 from composcope.probes.probe import Probe
 
 

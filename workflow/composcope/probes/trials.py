@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+from composcope.common.messages import unknown
 from composcope.concepts.splits import Split
 from composcope.declarations.probes import PROBES, SCORINGS
-from composcope.messages import unknown
 from composcope.probes.probe import Probe
 
 

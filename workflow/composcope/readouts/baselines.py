@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
 from composcope.concepts.design import means_by, one_hot
 from composcope.probes.probe import NEVER, Probe
 from composcope.probes.spread import Spread

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
+from composcope.common.parallel import in_parallel
+from composcope.common.results import Results
 from composcope.concepts.space import BLANK
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.uncertainty import Estimate
-from composcope.parallel import in_parallel
 from composcope.probes.text import pair_prompts, text_probe
 from composcope.readouts import baselines
 from composcope.readouts.curves import Outcome, group_figures
 from composcope.readouts.fitting import Fitter
 from composcope.readouts.gates import Contest
-from composcope.results import Results
 
 _RESAMPLES = 100
 _COMPARED = ("harmonic_mean", "worst_group", "seen", "unseen")

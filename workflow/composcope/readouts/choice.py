@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
 from composcope.concepts.pairs import PairTable
 from composcope.concepts.roles import TEST, TRAIN
 from composcope.concepts.space import BLANK, ConceptSpace

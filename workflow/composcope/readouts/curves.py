@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
 from composcope.concepts.design import one_hot
 from composcope.readouts.gates import Contest
 

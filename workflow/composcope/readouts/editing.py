@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
+from composcope.common.results import Results, note
 from composcope.concepts.design import concept_slices, distinct_combinations
 from composcope.evaluation.uncertainty import Estimate, mean_of
 from composcope.readouts.fitting import Fitter
-from composcope.results import Results, note
 
 _MOST_QUERIES = 300
 _MOST_EXAMPLES = 6

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
+from composcope.common.results import Results, note
 from composcope.concepts.design import concept_slices
 from composcope.evaluation.folds import two_halves
 from composcope.evaluation.sample import CollapsedEmbeddings, Sample
 from composcope.evaluation.training import additive_predictions
 from composcope.evaluation.uncertainty import Estimate, training_inflation
 from composcope.probes.additive import shrunk
-from composcope.results import Results, note
 
 # With fewer rows per dimension, the covariance that erasing whitens by is shrunk.
 _ROWS_FOR_EXACT_ERASING = 4

@@ -5,7 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
+from composcope.common.messages import listing
 from composcope.concepts.design import concept_slices, unidentified_concepts
 from composcope.concepts.roles import TRAIN, VALIDATION
 from composcope.concepts.space import BLANK, ConceptSpace
@@ -13,7 +14,6 @@ from composcope.evaluation.folds import sampled_rows
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import DECISIONS_ONLY, train
 from composcope.geometry.additive import AdditiveFit
-from composcope.messages import listing
 from composcope.probes.probe import Probe
 from composcope.readouts.erasure import Eraser
 from composcope.readouts.gates import Gate, Readout

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
 from composcope.concepts.design import concept_slices
 from composcope.probes.probe import Probe, decide
 

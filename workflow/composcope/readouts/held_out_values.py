@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
+from composcope.common.results import Results
 from composcope.concepts.roles import TEST, TRAIN
 from composcope.evaluation.folds import Fold, group_folds, image_folds
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import additive_predictions
 from composcope.evaluation.uncertainty import Estimate, training_inflation
-from composcope.results import Results
 
 # With more values than this, several are held out together.
 _MOST_FOLDS = 24

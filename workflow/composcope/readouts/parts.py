@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.files.formats import create_hdf5, open_hdf5
 from composcope.probes.probe import Probe
 from composcope.readouts.erasure import Eraser

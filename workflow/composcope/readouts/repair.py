@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
+from composcope.common.results import Results, combine, note, rows_used
 from composcope.concepts.pairs import PairTable
 from composcope.concepts.roles import TEST, TRAIN
 from composcope.concepts.space import BLANK
@@ -20,7 +21,6 @@ from composcope.readouts.editing import measure_editing
 from composcope.readouts.erasure import measure_erasure
 from composcope.readouts.fitting import Fitter, fitter_for_split, untrained_values
 from composcope.readouts.held_out_values import measure_held_out_values
-from composcope.results import Results, combine, note, rows_used
 
 MOST_ROWS_FOR_FOLDS = 4_000
 

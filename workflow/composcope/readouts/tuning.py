@@ -12,7 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
 from composcope.concepts.design import concept_slices, renumbered
 from composcope.evaluation.folds import held_out_folds
 from composcope.evaluation.sample import Sample

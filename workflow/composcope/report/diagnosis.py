@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from composcope.results import has_scenes, item_name
+from composcope.common.results import has_scenes, item_name
 
 CARRIES_OVER = 0.9
 SIGNIFICANCE = 0.05

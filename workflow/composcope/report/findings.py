@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from composcope.common.results import has_scenes
 from composcope.declarations.analyses import METRICS
 from composcope.report.answers import answers
 from composcope.report.binding_findings import binding_answers
 from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Entry, Scores, diagnose
 from composcope.report.repair_findings import repair_findings
 from composcope.report.tables import number
-from composcope.results import has_scenes
 
 READABLE = 0.8
 ADDITIVE = 0.9

@@ -6,16 +6,16 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
+from composcope.common.names import slug
+from composcope.common.results import Results
 from composcope.declarations.analyses import ANALYSES
 from composcope.figures.gallery import render_all
 from composcope.files.atomic import check_writable, remove_partial_files
 from composcope.files.ledger import Ledger, files_in
 from composcope.files.results import write_tables
 from composcope.files.unrecorded import DATA_TABLES
-from composcope.names import slug
 from composcope.report.latex import write_latex
 from composcope.report.page import render_report
-from composcope.results import Results
 
 _INCOMPLETE = "INCOMPLETE.txt"
 _EXPLANATION = (

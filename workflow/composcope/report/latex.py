@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from composcope.names import shortened, slug
+from composcope.common.names import shortened, slug
+from composcope.common.results import of_dataset
 from composcope.report.findings import findings
 from composcope.report.methods import methods_paragraph
 from composcope.report.tables import Cell, MainTable, main_tables, number
-from composcope.results import of_dataset
 
 # Braces keep `[` and `*` from being read as the options of the line break before them.
 _ESCAPES = str.maketrans(

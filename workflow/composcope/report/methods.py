@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from composcope import __version__
+from composcope.common.results import has_scenes
 from composcope.declarations.probes import evaluation_label
 from composcope.report.findings import joined
-from composcope.results import has_scenes
 
 _SAMPLING = {
     "rows_pair_transfer_logistic": "pair transfer with the logistic probe",

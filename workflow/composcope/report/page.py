@@ -9,6 +9,7 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from composcope import __version__
+from composcope.common.results import Results, has_scenes, of_dataset
 from composcope.declarations.analyses import METRICS
 from composcope.files.results import csv_text
 from composcope.report import latex
@@ -16,7 +17,6 @@ from composcope.report.diagnosis import CARRIES_OVER
 from composcope.report.findings import QUESTIONS, Findings, findings
 from composcope.report.methods import methods_paragraph
 from composcope.report.tables import main_tables, number
-from composcope.results import Results, has_scenes, of_dataset
 
 _PAPERS = (
     ("theory", "Theory", "On the necessary conditions of compositional models"),

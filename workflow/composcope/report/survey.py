@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from composcope.results import main_rows
+from composcope.common.results import main_rows
 
 PUBLISHED = Path(__file__).with_name("survey.csv")
 COLUMNS = {

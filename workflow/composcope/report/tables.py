@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from composcope.common.results import has_scenes, main_rows
 from composcope.declarations.analyses import BY_NAME, HEADLINES, METRICS
 from composcope.declarations.probes import READOUT_LABELS, evaluation_label
 from composcope.report import survey
-from composcope.results import has_scenes, main_rows
 
 _VERDICT = (*(metric.name for metric in BY_NAME["pairs"].metrics), "accuracy_balanced")
 _BINDING = tuple(metric.name for metric in BY_NAME["binding"].metrics)

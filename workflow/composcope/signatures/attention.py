@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 from composcope.signatures.features import MAX_FEATURES, as_points, feature_count, monomials
 
 _CHUNK = 64

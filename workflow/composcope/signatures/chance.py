@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import betaln, chdtri, ndtr, rel_entr
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 
 BAND = 3.0
 """Points within this many standard deviations of the noise lie on a hypersurface."""

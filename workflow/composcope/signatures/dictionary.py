@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 from composcope.signatures.features import as_points, monomial_count, monomials
 from composcope.signatures.hierarchy import Family
 from composcope.signatures.moments import Frame, Moments

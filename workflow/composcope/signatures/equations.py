@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.signatures.features import terms
 from composcope.signatures.moments import Frame
 

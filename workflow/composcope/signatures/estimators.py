@@ -15,7 +15,7 @@ from sklearn.decomposition import PCA
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 from composcope.signatures.dictionary import Dictionary, discover, points_needed
 from composcope.signatures.features import monomials, random_projection
 from composcope.signatures.moments import Frame, Moments, blocks

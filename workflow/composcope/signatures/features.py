@@ -8,7 +8,7 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 
 MAX_FEATURES = 5000
 

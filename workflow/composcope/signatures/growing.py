@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
 from composcope.signatures.chance import BAND
 from composcope.signatures.features import feature_count, gradients, monomials, products
 from composcope.signatures.varieties import closest_polynomials

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.signatures.features import feature_count, monomials, random_projection
 from composcope.signatures.moments import Frame
 from composcope.signatures.signature import Signature, shared_frame

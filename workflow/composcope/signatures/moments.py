@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.signatures.features import feature_count, monomials, substitution
 
 _BLOCK_ELEMENTS = 2**19

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 
 # Each squaring doubles the round-off in the eigenvalues that should stay at 1.
 MOST_SQUARINGS = 45

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.signatures.features import gradient_gram
 from composcope.signatures.growing import Cloud, Surface
 

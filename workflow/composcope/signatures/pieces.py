@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from composcope.arrays import Floats, Integers
+from composcope.common.arrays import Floats, Integers
 from composcope.signatures.thin import MOST_RANK
 
 _LINKED, _LOCAL = 5, 10

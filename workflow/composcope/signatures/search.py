@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.spatial import KDTree
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
 from composcope.signatures.chance import REACH
 from composcope.signatures.features import monomial_count
 from composcope.signatures.growing import Cloud

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import bdtrc
 
-from composcope.arrays import Floats, Integers, Mask
+from composcope.common.arrays import Floats, Integers, Mask
 from composcope.signatures.chance import BAND, REACH, beyond_chance
 from composcope.signatures.growing import Cloud, Surface
 

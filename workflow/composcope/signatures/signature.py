@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from composcope.arrays import Floats, Mask
+from composcope.common.arrays import Floats, Mask
 from composcope.files.formats import create_hdf5, open_hdf5
 from composcope.signatures import features
 from composcope.signatures.equations import equations

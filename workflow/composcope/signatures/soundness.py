@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.signatures.chance import BAND, REACH, radius
 from composcope.signatures.moments import Frame
 from composcope.signatures.pieces import local_dimension, neighbour_distances, thin_pieces

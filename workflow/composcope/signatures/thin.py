@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from composcope.arrays import Floats, Mask
+from composcope.common.arrays import Floats, Mask
 from composcope.signatures.chance import BAND, REACH, beyond_chance, radius
 from composcope.signatures.varieties import Variety
 

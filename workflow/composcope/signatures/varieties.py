@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.signatures.chance import radius
 from composcope.signatures.features import gradient_gram, gradients, monomial_count, monomials
 from composcope.signatures.moments import blocks

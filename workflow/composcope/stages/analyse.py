@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from composcope.common.results import Results
 from composcope.datasets.describe import shown
 from composcope.declarations.analyses import BY_NAME
 from composcope.declarations.entries import load
@@ -14,7 +15,6 @@ from composcope.files.atomic import changed_while_read
 from composcope.files.labelled import open_embeddings
 from composcope.files.probes import read_trials
 from composcope.files.results import read_results, write_csv, write_results
-from composcope.results import Results
 from composcope.stages.job import Job
 from composcope.stages.probes import open_sample, read_prompts
 

@@ -10,7 +10,8 @@ from itertools import islice
 
 from tqdm import tqdm
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
+from composcope.common.libraries import versions
 from composcope.declarations.entries import backend_module
 from composcope.declarations.items import PLURALS
 from composcope.encoders import adoption
@@ -27,7 +28,6 @@ from composcope.files.atomic import check_unchanged, statuses, write_json
 from composcope.files.digests import data_digest
 from composcope.files.shard_writer import ShardWriter
 from composcope.files.shards import Shards
-from composcope.libraries import versions
 from composcope.planning.code import CodeHashes
 from composcope.stages.job import PACKAGE, Job
 from composcope.stages.weights import WeightsRecord, as_weights, read_record, weights_digest

@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from composcope import __version__
+from composcope.common.libraries import versions
 from composcope.declarations.entries import load
 from composcope.declarations.settings import JobDescription
 from composcope.files.atomic import Status, check_unchanged, statuses, write_json
 from composcope.files.digests import data_digest, file_digest
 from composcope.files.ledger import Ledger
 from composcope.files.store import Store
-from composcope.libraries import versions
 from composcope.planning import watch
 from composcope.planning.code import CodeHashes
 

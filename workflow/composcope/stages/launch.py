@@ -51,7 +51,7 @@ def main() -> int:
         expected = isinstance(error, ValueError | OSError)
         cause = str(error) if expected else f"{type(error).__name__}: {error} (details in {log})"
         if isinstance(error, ModuleNotFoundError):
-            cause = import_module("composcope.messages").missing_extra(error.name)
+            cause = import_module("composcope.common.messages").missing_extra(error.name)
         message = f"{ERROR_PREFIX} in {subject}: {cause}"
         print(message, file=sys.stderr)
         logging.shutdown()

@@ -11,13 +11,13 @@ from tqdm import tqdm
 from composcope.datasets.readers import read_source
 from composcope.declarations.items import items_of
 from composcope.declarations.settings import DatasetSettings
+from composcope.evaluation.inputs import check_labels
 from composcope.files.archive import open_archive, write_archive
 from composcope.files.atomic import changed_while_read, write_json
 from composcope.files.digests import data_digest, file_digest
 from composcope.files.formats import read_json
 from composcope.files.labelled import Labels
 from composcope.files.special_images import ImageOptions
-from composcope.inputs import check_labels
 from composcope.stages.job import Job
 
 logger = logging.getLogger(__name__)

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from composcope import assembly
+from composcope.common.results import Results, combine, note
 from composcope.declarations.settings import ModelFacts
+from composcope.evaluation import assembly
 from composcope.files.formats import read_json
 from composcope.files.labelled import open_embeddings
 from composcope.files.results import read_results, write_csv, write_results
-from composcope.results import Results, combine, note
 from composcope.stages.job import Job
 
 

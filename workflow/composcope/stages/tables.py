@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from composcope import assembly
+from composcope.common.results import Results
+from composcope.evaluation import assembly
 from composcope.files.results import read_results, write_results, write_tables
 from composcope.report.latex import write_latex
-from composcope.results import Results
 from composcope.stages.job import Job
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from composcope.arrays import Floats
+from composcope.common.arrays import Floats
 from composcope.datasets.prompts import prompts
 from composcope.declarations.settings import Prompts
 from composcope.encoders.contract import Options, TextTower

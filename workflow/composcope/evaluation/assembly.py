@@ -1,16 +1,16 @@
 """Run declared analyses and join their results. `audit()` and the workflow both do it here."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from composcope import __version__
+from composcope.common.libraries import versions
+from composcope.common.results import Results, combine
 from composcope.declarations.settings import ModelFacts
 from composcope.evaluation.comparison import compare_models
-from composcope.libraries import versions
-from composcope.provenance import provenance_table
-from composcope.results import Results, combine
 
 _RECORDED_LIBRARIES = ("numpy", "scipy", "pandas")
 
@@ -57,3 +57,19 @@ def of_a_run(
     described = [results.labelled(dataset=name) for name, results in datasets.items()]
     settings = Results({"config": provenance_table(config)})
     return compare_models(combine([*described, *others, settings]))
+
+
+def provenance_table(facts: Mapping[str, Any]) -> pd.DataFrame:
+    """Nested facts as rows of a dotted key and its text."""
+
+    def rows(prefix: str, mapping: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        for key, value in mapping.items():
+            if isinstance(value, Mapping):
+                yield from rows(f"{prefix}{key}.", value)
+            else:
+                yield (
+                    f"{prefix}{key}",
+                    value if isinstance(value, str) else json.dumps(value, default=str),
+                )
+
+    return pd.DataFrame(rows("", facts), columns=["key", "value"])

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from composcope.arrays import Integers
+from composcope.common.arrays import Integers
+from composcope.common.messages import listing
 from composcope.concepts.identifiers import Ids, Match, are_positions, match_rows
-from composcope.messages import listing
 
 _BLOCK_ROWS = 4096
 
