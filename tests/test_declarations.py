@@ -13,7 +13,7 @@ import pytest
 
 from composcope import audit
 from composcope.concepts.space import encode_labels
-from composcope.declarations.analyses import ANALYSES, METRICS
+from composcope.declarations.analyses import ANALYSES
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import train
 from planted import additive, grid
@@ -51,8 +51,11 @@ def test_the_manuals_new_analysis_reaches_the_tables_the_report_and_audit(tmp_pa
 def test_every_metric_and_table_is_declared():
     labels = grid(4, 4, 3, repeats=2)
     result = audit(additive(labels, noise=1), labels, "lda", shuffles=0, supports=["cross"])
-    assert set(result.metrics["metric"]) == set(METRICS)
-    declared = {name for each in ANALYSES if each.needs != "nothing" for name in each.tables}
+    made = [each for each in ANALYSES if each.needs != "nothing" and not each.scenes]
+    assert set(result.metrics["metric"]) == {
+        metric.name for each in made for metric in each.metrics
+    }
+    declared = {name for each in made for name in each.tables}
     common = {
         "metrics",
         "splits",

@@ -360,7 +360,7 @@ def test_the_repair_is_for_the_broken_pair_and_admits_a_lookup_table():
         ("b", "d")
     }
     text = " ".join(result.findings)
-    assert "So b with d is not repaired" in text and "of 45 images before the repair" in text
+    assert "So b with d is not repaired" in text and "of 45 items before the repair" in text
     asked, values = benchmark(points, labels, repair=("c", "a"))
     assert "For a with c in" in " ".join(asked.findings)
     assert values["composcope", "open", "harmonic_mean"] > 0.95

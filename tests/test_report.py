@@ -146,7 +146,7 @@ def test_the_latex_compiles_and_names_stay_text(audits, tmp_path):
     printed = subprocess.check_output(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, text=True)
     assert printed.count("Table ") == body.count(r"\label{tab:") == printed.count(": On ") > 4
     assert "multiply defined" not in (tmp_path / "paper.log").read_text(errors="replace")
-    assert "held out" in " ".join(printed.split()) and (tmp_path / "~C3~A9_1--cells.tex").exists()
+    assert "How often c is read" in printed and (tmp_path / "~C3~A9_1--cells.tex").exists()
     assert names[0] in printed and names[1] in printed and "*$x$" in printed
 
 

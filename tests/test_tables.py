@@ -6,7 +6,7 @@ import pytest
 
 from composcope.concepts.checks import label_warnings
 from composcope.concepts.space import encode_labels
-from composcope.datasets.table import read_images, read_labels
+from composcope.datasets.table import read_items, read_labels
 from composcope.evaluation.inputs import check_labels
 from composcope.files.tables import read_table
 
@@ -50,7 +50,7 @@ VARIANTS = {
 
 def read(tmp_path, data, **settings):
     (tmp_path / "labels").write_bytes(data)
-    source = read_images({"labels": tmp_path / "labels", **settings})
+    source = read_items({"labels": tmp_path / "labels", **settings})
     return source.names(range(len(source.labels))), source.labels.to_dict("list")
 
 

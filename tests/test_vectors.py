@@ -12,8 +12,8 @@ import safetensors.torch
 import torch
 
 from composcope import AuditWarning, audit, cli
-from composcope.common.matrices import Vectors
 from composcope.files.labelled import open_embeddings
+from composcope.files.matrices import Vectors
 from composcope.files.vectors import open_vectors
 from planted import additive, grid
 from workflows import Project

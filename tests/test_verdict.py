@@ -251,7 +251,7 @@ def test_the_named_cell_is_the_planted_one_with_its_counts():
 
     points[odd, -1] = 3  # Now training can learn the cell.
     findings = audit(points + 0.03 * noise(320, 9), labels).findings
-    assert any("a = 2 with b = 1, 0 of 20 such images" in sentence for sentence in findings)
+    assert any("a = 2 with b = 1, 0 of 20 such items" in sentence for sentence in findings)
 
 
 @pytest.mark.parametrize("repeats", [1, 3])
@@ -303,7 +303,7 @@ def test_correlated_concepts_are_named_and_chance_keeps_the_image_counts():
     result = audit(noise(len(labels), 4), labels)
     expected = association([[1900, 100], [100, 1900]])
     assert result.tables["associations"]["cramers_v"].item() == pytest.approx(expected, abs=0.001)
-    assert any("strongly correlated in these images: a with b" in each for each in result.findings)
+    assert any("strongly correlated in these data: a with b" in each for each in result.findings)
 
     labels = grid(2, 5, 5)
     labels = labels.loc[labels.index.repeat(np.where(labels["a"], 2, 18))]

@@ -10,7 +10,6 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from composcope.common.matrices import as_matrix, rows_view
 from composcope.common.messages import unknown, warn
 from composcope.common.results import Results
 from composcope.concepts.supports import DEFAULT_SUPPORTS, make_rules
@@ -24,6 +23,7 @@ from composcope.evaluation.inputs import Inputs, check_inputs
 from composcope.evaluation.pairs import collapsed_results, measure_pairs
 from composcope.evaluation.protocol import run_trials
 from composcope.evaluation.running import Evaluation, measure, sample_for
+from composcope.files.matrices import as_matrix, rows_view
 from composcope.probes.text import by_value
 from composcope.probes.trials import Protocol
 from composcope.report.findings import findings

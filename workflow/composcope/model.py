@@ -15,7 +15,6 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from composcope.common.arrays import Floats, Integers
-from composcope.common.matrices import Vectors, rows_view
 from composcope.common.messages import listing, unknown, warn
 from composcope.concepts.design import concept_slices, one_hot
 from composcope.concepts.space import BLANK, encode_column, label_frame, refuse_blanks
@@ -25,6 +24,7 @@ from composcope.datasets.selection import reselect
 from composcope.declarations.settings import DatasetSettings
 from composcope.evaluation.inputs import Inputs, allows_blanks, check_inputs, match
 from composcope.files.atomic import replacing
+from composcope.files.matrices import Vectors, rows_view
 from composcope.probes.trials import Protocol
 from composcope.readouts.fitting import fit_sample
 from composcope.readouts.parts import Parts

@@ -246,6 +246,10 @@ wildcard_constraints:
 
 
 onstart:
+    if workflow.local_exec:
+        # The limit on jobs a second is for clusters. Its timers pile up, one for each job, and
+        # take a quarter of a core in a long run.
+        workflow.scheduler.job_rate_limiter = None
     planning("tidying").set_aside_outdated(
         {path: JOBS.stamps([path]) for path in RESULTS}
         | dict.fromkeys(CAPTION_MAPS, JOBS.stamps(["results/metrics.csv"]))

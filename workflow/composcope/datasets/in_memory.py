@@ -6,7 +6,6 @@ from typing import Any, cast
 
 import pandas as pd
 
-from composcope.common.matrices import Vectors, as_matrix
 from composcope.common.messages import listing, unknown
 from composcope.concepts.identifiers import as_ids, default_concepts, identifies_rows, is_id_name
 from composcope.concepts.roles import ROLES
@@ -14,6 +13,7 @@ from composcope.concepts.space import label_frame
 from composcope.datasets.selection import columns_used, role_columns
 from composcope.datasets.source import Source, numbered
 from composcope.declarations.settings import DatasetSettings
+from composcope.files.matrices import Vectors, as_matrix
 
 _EXAMPLES = {"drop": {"colour": ["NA"]}, "bin": {"age": 4}, "tags": {"wears": "|"}}
 

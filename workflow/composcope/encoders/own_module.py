@@ -15,12 +15,12 @@ from torchvision.transforms.functional import to_tensor
 from tqdm import tqdm
 
 from composcope.common.arrays import Floats
-from composcope.common.matrices import as_matrix
 from composcope.common.messages import listing, warn
 from composcope.concepts.space import by_position
 from composcope.datasets import folder
 from composcope.encoders.network import check_repeatable
 from composcope.files.images import decode
+from composcope.files.matrices import as_matrix
 
 _INPUT_KEYS = ("image", "img", "pixel_values", "input", "inputs", "x")
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from composcope.common.arrays import Floats, Integers, Mask
-from composcope.common.matrices import as_matrix, take_rows
 from composcope.concepts.scenes import Pair, Scenes, swapped
 from composcope.evaluation.sample import Sample
+from composcope.files.matrices import as_matrix, take_rows
 from composcope.probes.lda import SHRINKAGES
 from composcope.probes.text import unit_rows
 

@@ -11,7 +11,6 @@ from typing import Any, Literal
 import numpy as np
 
 from composcope.common.arrays import Integers
-from composcope.common.matrices import Vectors, rows_view
 from composcope.concepts.checks import label_warnings, spelling_warnings
 from composcope.concepts.groups import group_warnings
 from composcope.concepts.quantities import quantities
@@ -22,6 +21,7 @@ from composcope.datasets.selection import Selection, outside_test, roles_of, sel
 from composcope.datasets.source import Source
 from composcope.declarations.settings import DatasetSettings
 from composcope.evaluation.sample import CollapsedEmbeddings, Sample
+from composcope.files.matrices import Vectors, rows_view
 
 Purpose = Literal["audit", "headline", "fit"]
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from composcope.common.arrays import Floats, Integers
-from composcope.common.matrices import LazyMatrix
 from composcope.concepts.design import concept_slices, one_hot
 from composcope.concepts.pairs import PairTable
 from composcope.evaluation.sample import Sample
+from composcope.files.matrices import LazyMatrix
 from composcope.geometry.additive import AdditiveFit
 from composcope.geometry.parallelism import Visits
 

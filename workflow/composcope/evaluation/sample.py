@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from composcope.common.arrays import Floats, Integers, Mask
-from composcope.common.matrices import as_matrix, rows_view
 from composcope.common.messages import listing
 from composcope.concepts.checks import complete_labels
 from composcope.concepts.design import distinct_combinations, one_hot
 from composcope.concepts.groups import halves, span_cells
 from composcope.concepts.space import BLANK, ConceptSpace
+from composcope.files.matrices import as_matrix, rows_view
 from composcope.geometry.additive import AdditiveFit, Moments
 from composcope.probes.probe import Probe
 from composcope.probes.spread import Spread

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from composcope.common.arrays import Integers
-from composcope.common.matrices import LazyMatrix
 from composcope.files.images import Pixels
+from composcope.files.matrices import LazyMatrix
 
 _BLOCK_BYTES = 2**23
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from composcope.common.matrices import LazyMatrix
 from composcope.concepts.identifiers import is_id_name
 from composcope.files.cells import delimited_rows, read_parquet
 from composcope.files.headers import NUMBER, column_key, width
+from composcope.files.matrices import LazyMatrix
 from composcope.files.text import read_text
 
 _ROWS_AT_ONCE = 2000

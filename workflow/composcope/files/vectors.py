@@ -13,11 +13,11 @@ import h5py
 import numpy as np
 import safetensors
 
-from composcope.common.matrices import LazyMatrix, Vectors, as_matrix
 from composcope.common.messages import listing, unknown
 from composcope.concepts.identifiers import as_ids, identifies_rows, is_id_name
 from composcope.files.formats import check_header, reading
 from composcope.files.labelled import COLUMNS
+from composcope.files.matrices import LazyMatrix, Vectors, as_matrix
 from composcope.files.npz import PickledArray, open_members
 from composcope.files.vector_tables import frame_arrays, read_frame
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from composcope.common.matrices import take_rows
 from composcope.evaluation.inputs import check_embeddings
 from composcope.files.archive import open_archive
 from composcope.files.digests import data_digest, file_digest
 from composcope.files.formats import create_hdf5
 from composcope.files.labelled import COLUMNS
+from composcope.files.matrices import take_rows
 from composcope.files.vectors import open_vectors
 from composcope.stages.job import Job
 
