@@ -1,5 +1,5 @@
 # config/paper.yaml on a twentieth of the images. The downloads are as large, and paper.yaml reuses
-# the vectors. docs/data.md says which figures a sample gives rightly.
+# the vectors. See docs/paper.md.
 run:
   datasets: [pug-animals, dsprites, mpi3d]
   models: [clip-b32, clip-l14, openclip-l14, siglip-l16, siglip2-l16, random-b32, pixels]

@@ -1,5 +1,5 @@
 # The survey of "On the necessary conditions of compositional models", with our protocol beside
-# the paper's. It downloads about 100 GB, and wants a GPU. See docs/data.md.
+# the paper's. It downloads about 100 GB, and wants a GPU. See docs/paper.md.
 run:
   datasets: [pug-animals, dsprites, mpi3d]
   models: [clip-b32, clip-l14, openclip-l14, siglip-l16, siglip2-l16, random-b32, pixels]
