@@ -201,16 +201,21 @@ def test_checkpoints_precision_layers_and_steps(tmp_path):
     assert project.run("embeddings").encoded == 36
 
 
-def test_a_killed_run_loses_one_shard_at_most(fresh):
+def test_a_killed_run_keeps_every_shard_that_it_has_written(fresh):
+    def shards():
+        return len([*fresh.folder.glob("store/vectors/*/*.h5")])
+
     process = fresh.start("embeddings", seconds=1)
-    while fresh.count() < 24:
+    while shards() < 2:
         assert process.poll() is None
         time.sleep(0.05)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
+    encoded, kept = fresh.count(), 8 * shards()
+    assert kept < 48
     fresh.run("--unlock")
     fresh.redo("embeddings")
-    assert 48 <= fresh.count() <= 48 + 8
+    assert fresh.count() - encoded == 48 - kept
     assert fresh.vectors().any(axis=1).all()
 
 

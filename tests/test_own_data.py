@@ -53,7 +53,7 @@ def test_bad_images_are_listed_together_before_any_encoder(tmp_path):
     run = Project(tmp_path, run={"datasets": ["mugs"]}, datasets={"mugs": MUGS}).run(
         "embeddings", succeed=False
     )
-    assert "3 of 48 images are missing or unreadable" in run.output
+    assert "3 of 48 items are missing or unreadable" in run.output
     assert all(f"{colour}/star_0.png: " in run.output for colour in ("red", "blue", "green"))
     assert "encode" not in run.rules
 

@@ -48,8 +48,8 @@ def test_the_stages_and_audit_give_the_same_tables(finished, tmp_path):
     assert set(staged) - set(direct) == {"duplicates.csv", "examples.csv"}  # These need images.
     # These three say how each was run.
     for name in set(direct) - {"config.csv", "provenance.csv", "warnings.csv"}:
-        ours = staged[name].drop(columns=["image", "digest", "control"], errors="ignore")
-        theirs = direct[name].drop(columns="control", errors="ignore")
+        ours = staged[name].drop(columns=["image", "digest", "control", "items"], errors="ignore")
+        theirs = direct[name].drop(columns=["control", "items"], errors="ignore")
         pd.testing.assert_frame_equal(ours, theirs, atol=1e-5, obj=name)
 
 
