@@ -109,7 +109,7 @@ class PairStudy:
         damp = damping(within, residuals.fit.total)
         analysis = TwoWay(table, visits, means, residuals.fitted(table), damp)
         negligible = 1e-10 * residuals.fit.raw_total / self.sample.count
-        found = analysis.both(negligible, [self.encoded[concept] for concept in table.pair])
+        found = analysis.both(negligible)
         warning = (
             f"No pair of values has two {'groups' if grouped else 'rows'}, so noise "
             "cannot be told from an interaction, and lowers parallelism. Add repeats."

@@ -11,7 +11,7 @@ With MS = rest / (K − rank) and ν the part of MS that is image noise:
     parallelism = effect / (effect + max(MS − ν, 0)).
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,12 +86,12 @@ class TwoWay:
         self._inverse, self._rank = gram_inverse(design_gram(table.cells, table.sizes))
         self.has_repeats = len(visits.cell_of) > len(table.cells)
 
-    def both(self, negligible: float, encoded: Sequence[bool]) -> list[tuple[float, Floats]]:
+    def both(self, negligible: float) -> list[tuple[float, Floats]]:
         """For each of the two concepts: the value, and what each unit adds to its error.
 
         There are none if the table has no cell to spare. An effect may be `negligible` round-off.
-        Unless a concept is known to be `encoded`, its effect must stand out from noise: otherwise
-        the ratio is that of two kinds of noise, and the value is 0.
+        It must stand out from noise: otherwise the ratio is that of two kinds of noise, and the
+        value is 0.
         """
         table, count = self._table, len(self._means)
         if not (freedom := count - self._rank):
@@ -109,16 +109,14 @@ class TwoWay:
         of_rest = rest_deviations * np.sqrt(1 - noise_share / 2) / freedom
 
         results = []
-        for main, main_noise, deviations, index, known in zip(
-            mains, main_noises, main_deviations, others, encoded, strict=True
+        for main, main_noise, deviations, index in zip(
+            mains, main_noises, main_deviations, others, strict=True
         ):
             main_freedom, spare = self._rank - (index.max() + 1), count - (index.max() + 1)
             square = float(np.vdot(main, main))
             effect = (square - main_freedom * mean_square) / spare
             of_effect = (deviations - main_freedom * of_rest) / spare
-            if effect <= negligible or not (
-                known or square - main_noise > 2 * np.linalg.norm(deviations)
-            ):
+            if effect <= negligible or square - main_noise <= 2 * np.linalg.norm(deviations):
                 results.append((0.0, 0 * deviations))
                 continue
             whole = effect + interaction
