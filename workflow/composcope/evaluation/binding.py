@@ -165,7 +165,7 @@ class _Study:
         estimate = Estimate.of_mean(scores, self._sample.units, self._bindings)
         # One wrong answer costs twice its share on this scale.
         estimate = replace(estimate, resolution=2 * estimate.resolution)
-        return estimate.widened(training_inflation() if fitted else 1)
+        return estimate.widened(training_inflation(variance=1.6) if fitted else 1)
 
 
 class _Model:

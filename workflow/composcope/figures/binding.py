@@ -11,16 +11,18 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from composcope.figures.scores import bars
-from composcope.figures.style import Chart, Look, Tables
+from composcope.figures.style import Chart, Look, Tables, wide
 
 _SCORES = ["binding", "binding_unseen", "binding_text", "binding_text_mapped"]
 
 
 def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
-    scores = tables["metrics"].query("metric == 'binding'").dropna(subset="value")
+    scores = wide(tables["metrics"], "model", "metric").round(6).dropna(subset="binding")
     if scores.empty:
         return
-    models = [*scores.round(6).sort_values("value", ascending=False, kind="stable")["model"]]
+    models = [
+        *scores.sort_values(["binding", "binding_text"], ascending=False, kind="stable").index
+    ]
     ranked = pd.concat([tables["metrics"][tables["metrics"]["model"] == name] for name in models])
     yield Chart(
         "binding",
@@ -45,7 +47,7 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
 def _swap(example: pd.DataFrame) -> Figure:
     rows = example.to_dict("records")
     pictured = all(isinstance(row.get("png"), str) and row["png"] for row in rows)
-    figure = Figure((6.4, 2.1 if pictured else 1.0), layout="constrained")
+    figure = Figure((8.0, 2.1 if pictured else 1.0), layout="constrained")
     for axes, row, other in zip(figure.subplots(1, 2), rows, rows[::-1], strict=True):
         if pictured:
             axes.imshow(np.asarray(Image.open(io.BytesIO(base64.b64decode(row["png"])))))
@@ -55,7 +57,7 @@ def _swap(example: pd.DataFrame) -> Figure:
         for line, (text, cosine) in enumerate(sorted(cosines.items())):
             if pd.notna(row["cosine_other"]):
                 axes.annotate(
-                    f"{cosine:.3f}  “{textwrap.shorten(text, 42, placeholder='…')}”",
+                    f"{cosine:.4f}  “{textwrap.shorten(text, 42, placeholder='…')}”",
                     (0.5, 0 if pictured else 1),
                     (0, -14 * (line + 1)),
                     xycoords="axes fraction",

@@ -60,8 +60,8 @@ def _unseen(scores: Scores, model: str) -> Iterator[str]:
     value, shown = scores.value(model, "binding_unseen"), scores.shown(model, "binding_unseen")
     if pd.isna(value):
         yield (
-            "This was not measured: it takes `ordered` scenes, with two concepts of three or more "
-            "values."
+            "This was not measured: it takes ordered scenes, as with a left and a right object, "
+            "and two concepts of three or more values."
         )
     elif not _above_chance(scores, model, "binding"):
         yield f"No binding was found that could carry over: on new objects it scores {shown}."
@@ -71,7 +71,7 @@ def _unseen(scores: Scores, model: str) -> Iterator[str]:
         yield f"It is unclear: on new objects, {model} scores {shown}. More values would tell."
     else:
         yield f"No: {model} is mostly a bag of memorised objects, and scores {shown} on new ones."
-        yield "This test finds sums of a vector per value and slot, and misses codes that multiply."
+        yield "The test on new objects finds codes that add, and misses those that multiply."
 
 
 def _text(scores: Scores, model: str) -> Iterator[str]:
@@ -87,5 +87,5 @@ def _text(scores: Scores, model: str) -> Iterator[str]:
     else:
         yield f"In {model}, {matching}, and the images themselves do not clearly bind better."
     helps = scores.interval(model, mapped)[0] > scores.interval(model, plain)[1]
-    verb = "raises that to" if helps else "does not clearly help, at"
+    verb = "raises their score to" if helps else "does not clearly help, at"
     yield f"One linear map of the captions {verb} {scores.shown(model, mapped)}."
