@@ -196,3 +196,8 @@ def test_shapeless_points_get_a_warning_and_no_entry(dimension):
     blobs = rng.normal(size=(300, dimension)) + 8 * rng.integers(3, size=(300, 1))
     with pytest.warns(UserWarning, match="No concept was found.*Try"):
         assert discover(blobs).signatures == []
+
+
+def test_shells_that_only_slice_a_gaussian_cloud_are_no_entries():
+    with pytest.warns(UserWarning, match="No concept was found"):
+        assert discover(np.random.default_rng(104).normal(size=(800, 8))).signatures == []

@@ -13,7 +13,7 @@ from composcope.signatures.pieces import local_dimension, neighbour_distances, t
 from composcope.signatures.search import Entry, owners
 from composcope.signatures.varieties import Variety
 
-_STEP = 3
+_STEP, _ALIKE = 3, 1.2
 _MOST_SPREADING = 1.1 * np.sqrt(2)
 # As shares of the points' spread. Noise below the last is measured on what that level finds.
 _HIGHEST, _LOWEST = _STEP**-3, _STEP**-8
@@ -53,14 +53,14 @@ def at_best_noise(
     while misses < 2 and level > (least if best else _LOWEST * scale):
         entries = search(level)
         # Points that fill their bands evenly are a slice of a cloud, and not a shape with noise.
-        if entries and _measured_noise(entries, points) > 1.5 * level:
+        if entries and _measured_noise(entries, points) > _ALIKE * level:
             entries = []
         if (saving := _saving(entries, points, scale)) > most:
             best, most, misses = entries, saving, 0
         else:
             misses += bool(best)
         measured = _measured_noise(entries, points) if entries else level
-        level = measured if measured < level / 1.2 else level / _STEP
+        level = measured if measured < level / _ALIKE else level / _STEP
     return best
 
 
