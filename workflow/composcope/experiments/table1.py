@@ -1,6 +1,9 @@
 """The second paper's Table 1 and figure 4, beside baselines and under noise.
 
-The paper leaves its set-up open. This reading is described in docs/signatures.md.
+The paper leaves its set-up open, and this is our reading. Circles of radius 1 to n and parabolas
+y = x² + s (x from −1 to 1) are divided by n. After `storage` points, the next 100 are scored.
+Layer 1 stores φ(x). Layer 2 stores wwᵀ, where w is the last singular vector of a point and its 5
+best matches. Layer 3 stores the null projector of such a group of layer-2 vectors, cut off at 10⁻³.
 """
 
 from collections.abc import Iterator
