@@ -6,7 +6,8 @@ import pytest
 
 from composcope import audit, cli
 from composcope.common.names import slug
-from composcope.files.ledger import Ledger, files_in
+from composcope.files.digests import files_in
+from composcope.files.ledger import Ledger
 from composcope.files.unrecorded import DATA_TABLES
 from planted import additive, grid
 from workflows import MUGS, Project, copy_workflow, write_mugs

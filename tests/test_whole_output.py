@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from composcope import ConceptModel, audit, cli
-from composcope.files.ledger import files_in
+from composcope.files.digests import files_in
 from composcope.planning.config import load_config
 from composcope.report import folder as folders
 from composcope.signatures import Signature

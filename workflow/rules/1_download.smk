@@ -19,7 +19,7 @@ use rule stage as download with:
 use rule stage as prepare with:
     input:
         stamp=stamp("prepare"),
-        files=published_files,
+        files=only_if(PLAN.needs_download, "results/.state/sources/{dataset}.json"),
     output:
         main="results/data/{dataset}.h5",
         images="results/.state/sizes/{dataset}.json",

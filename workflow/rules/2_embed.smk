@@ -106,7 +106,7 @@ use rule stage as text with:
         dataset="results/data/{dataset}.h5",
         weights="results/.state/weights/{model}.json",
     output:
-        main="results/.state/text/{dataset}/{model}.json",
+        main=PROMPTS,
     log:
         "results/logs/text/{dataset}/{model}.log",
     conda:

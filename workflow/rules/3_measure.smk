@@ -2,7 +2,7 @@
 use rule stage as probes with:
     input:
         stamp=stamp("probes"),
-        text=prompt_embeddings,
+        text=only_if(PLAN.needs_prompts, PROMPTS),
         embeddings=EMBEDDINGS,
     output:
         main=PROBES,
@@ -143,10 +143,10 @@ use rule stage as repair with:
     input:
         stamp=stamp("benchmark", "repair"),
         dataset="results/data/{dataset}.h5",
-        text=prompt_embeddings,
+        text=only_if(PLAN.needs_prompts, PROMPTS),
         embeddings=EMBEDDINGS,
         verdict="results/.state/measured/{dataset}/{model}/pairs.json",
-        pair_text=pair_prompt_embeddings,
+        pair_text=only_if(PLAN.needs_prompts, "results/.state/text/{dataset}/{model}.npz"),
     output:
         main="results/.state/measured/{dataset}/{model}/benchmark.json",
     log:
@@ -186,7 +186,7 @@ use rule stage as binding with:
         stamp=stamp("binding"),
         dataset="results/data/{dataset}.h5",
         embeddings=EMBEDDINGS,
-        captions=caption_embeddings,
+        captions=only_if(PLAN.needs_captions, "results/.state/captions/{dataset}/{model}.npz"),
     output:
         main="results/.state/measured/{dataset}/{model}/binding.json",
     log:

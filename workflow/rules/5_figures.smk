@@ -2,7 +2,7 @@
 use rule stage as summarise with:
     input:
         stamp=stamp("summarise"),
-        text=prompt_embeddings,
+        text=only_if(PLAN.needs_prompts, PROMPTS),
         embeddings=EMBEDDINGS,
         results=model_results,
     output:

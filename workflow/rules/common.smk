@@ -3,6 +3,7 @@ import json
 import re
 import sys
 import time
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
@@ -38,25 +39,26 @@ def planning(module):
     return import_module(f"{alias}.planning.{module}")
 
 
-def make_plan():
+@contextmanager
+def explaining(prefix):
+    """Snakemake shows a traceback for any other kind of error."""
     try:
-        settings = planning("config").load_config(
-            config,
-            ROOT / "config" / "config.yaml",
-            ROOT / "workflow" / "schemas" / "config.schema.yaml",
-            workflow.configfiles,
-        )
-        return planning("plan").Plan(settings)
+        yield
     except ValueError as error:
-        raise WorkflowError(f"composcope error in the config. {error}") from None
+        raise WorkflowError(f"{prefix} {error}") from None
 
 
+@explaining("composcope error in the config.")
+def make_plan():
+    defaults, schema = ROOT / "config/config.yaml", ROOT / "workflow/schemas/config.schema.yaml"
+    settings = planning("config").load_config(config, defaults, schema, workflow.configfiles)
+    return planning("plan").Plan(settings)
+
+
+@explaining("composcope error:")
 def protect(*paths):
     """Stop before Snakemake removes an output that holds the user's own work."""
-    try:
-        planning("tidying").protect(paths)
-    except ValueError as error:
-        raise WorkflowError(f"composcope error: {error}") from None
+    planning("tidying").LEDGER.check(map(Path, paths))
 
 
 PLAN = make_plan()
@@ -64,6 +66,7 @@ JOBS = planning("jobs").Jobs(PACKAGE, PLAN.config["store"])
 EVALUATION = PLAN.config["evaluation"]
 EMBEDDINGS = "results/embeddings/{dataset}/{model}.h5"
 PROBES = "results/probes/{dataset}/{model}/{evaluation}.h5"
+PROMPTS = "results/.state/text/{dataset}/{model}.json"
 IN_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
 CORES = planning("machine").available_cores()
 GPUS = planning("machine").usable_gpus(PLAN.config["embedding"]["device"])
@@ -176,9 +179,8 @@ def one_of(names):
     return "|".join(map(re.escape, names)) or "(?!)"
 
 
-def published_files(wildcards):
-    published = wildcards["dataset"] in PLAN.published
-    return expand("results/.state/sources/{dataset}.json", **wildcards) if published else []
+def only_if(is_needed, pattern):
+    return lambda wildcards: expand(pattern, **wildcards) if is_needed(wildcards) else []
 
 
 def encoded_parts(wildcards):
@@ -188,20 +190,6 @@ def encoded_parts(wildcards):
         model=PLAN.model(wildcards).encoder,
         part=range(embedding_jobs(wildcards)),
     )
-
-
-def prompt_embeddings(wildcards):
-    needed = PLAN.needs_prompts(wildcards)
-    return expand("results/.state/text/{dataset}/{model}.json", **wildcards) if needed else []
-
-
-def pair_prompt_embeddings(wildcards):
-    return [path.removesuffix(".json") + ".npz" for path in prompt_embeddings(wildcards)]
-
-
-def caption_embeddings(wildcards):
-    needed = "caption" in PLAN.dataset(wildcards) and PLAN.reads_captions(wildcards)
-    return expand("results/.state/captions/{dataset}/{model}.npz", **wildcards) if needed else []
 
 
 def model_results(wildcards):

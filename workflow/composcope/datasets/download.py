@@ -55,7 +55,7 @@ def verified_digest(path: Path, source: Publication, origin: object, store: Stor
         raise ValueError(
             f"{origin} is {'a web page, ' if page else ''}not the {source.title} data."
         )
-    digest = store.digest_of(path)
+    digest = store.digests.of(path)
     if source.file_sha256 not in (None, digest):
         raise ValueError(
             f"{origin} has the wrong checksum: {digest}, not {source.sha256}. If it is meant to "
@@ -117,7 +117,7 @@ def _with_listed_members(source: Publication, store: Store, folder: Path) -> Pub
 def _intact_copy(stem: Path, source: Publication, store: Store) -> Path | None:
     """A finished download has its digest as its suffix."""
     for path in stem.parent.glob(f"{stem.name}.{source.file_sha256 or '?' * 64}"):
-        if store.digest_of(path) == path.suffix[1:]:
+        if store.digests.of(path) == path.suffix[1:]:
             return path
         logger.warning("The download %s is damaged; getting it again", path)
         path.unlink()
@@ -193,7 +193,7 @@ def _fetch(url: str, stem: Path, source: Publication, store: Store) -> Path:
         path = partial.replace(stem.with_suffix(f".{digest}"))
     finally:
         partial.unlink(missing_ok=True)
-    store.remember_digest(path, digest)
+    store.digests.remember(path, digest)
     return path
 
 

@@ -7,26 +7,13 @@ that has been edited since counts as the user's. Snakemake's own process imports
 import json
 import shutil
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..common.messages import listing
-from .atomic import replacing, status, write_json
-from .digests import data_digest, file_digest
+from .atomic import replacing, write_json
+from .digests import KnownDigests, data_digest, file_digest, files_in
 from .unrecorded import recognised_files
-
-_LITTER = (".snakemake_timestamp", ".DS_Store", "Thumbs.db", "desktop.ini")
-# Larger files are hashed again only if their size or time stamps have changed.
-_ALWAYS_HASHED_BYTES = 2**22
-
-
-def files_in(path: Path) -> list[Path]:
-    """A file itself, or all the files in a folder but those that file managers leave behind."""
-    found = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [
-        each for each in found if (each.is_file() or each.is_symlink()) and each.name not in _LITTER
-    ]
 
 
 def _read_record(path: Path) -> dict[str, Any]:
@@ -41,6 +28,7 @@ class Ledger:
         self.folder = folder
         self._records = folder / ".state" / "written"
         self._earlier = folder / ".state" / "earlier"
+        self._digests = KnownDigests(folder / ".state" / "digests")
         self._begun = self._records / "begun"
 
     def files(self) -> list[Path]:
@@ -109,17 +97,8 @@ class Ledger:
         write_json(self._record_of(path), {"path": name, "digests": digests})
 
     def _is_as_written(self, path: Path) -> bool:
-        record, now = self._read(path), status(path)
-        if not record or now is None:
-            return False
-        if record.get("status") == list(now):
-            return True
-        if file_digest(path) not in record["digests"]:
-            return False
-        if now[0] > _ALWAYS_HASHED_BYTES:
-            with suppress(OSError):
-                write_json(self._record_of(path), record | {"status": now})
-        return True
+        written = self._read(path).get("digests")
+        return bool(written and path.is_file() and self._digests.of(path) in written)
 
     def _read(self, path: Path) -> dict[str, Any]:
         record = self._record_of(path)

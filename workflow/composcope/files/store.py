@@ -5,13 +5,13 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from composcope.files.atomic import check_unchanged, status, write_json
-from composcope.files.digests import data_digest, file_digest
+from composcope.files.atomic import write_json
+from composcope.files.digests import KnownDigests, data_digest, digests_in
 from composcope.files.formats import check_header, header, read_json
 
 MANIFEST = "manifest.json"
@@ -24,7 +24,7 @@ class Store:
     """A folder that any number of runs and working directories may share."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root, self.digests = root, KnownDigests(root / "digests")
         if (root / "store.json").exists():
             read_json(root / "store.json", "store")
 
@@ -71,32 +71,11 @@ class Store:
             partial.mkdir(parents=True)
             try:
                 build(partial)
-                write_json(partial / MANIFEST, header("entry") | {"files": _digests(partial)})
+                write_json(partial / MANIFEST, header("entry") | {"files": digests_in(partial)})
                 partial.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
         return folder
-
-    def digest_of(self, path: Path) -> str:
-        """Of a large file that is hashed once, and again only when its size or time stamps
-        change."""
-        before = status(path)
-        with suppress(OSError, ValueError, KeyError):
-            note = read_json(self._digest_note(path))
-            if tuple(note["status"]) == before:
-                return str(note["digest"])
-        digest = file_digest(path)
-        check_unchanged({str(path): before})
-        self.remember_digest(path, digest)
-        return digest
-
-    def remember_digest(self, path: Path, digest: str) -> None:
-        # A read-only store only costs the time of hashing again.
-        with suppress(OSError):
-            write_json(self._digest_note(path), {"status": status(path), "digest": digest})
-
-    def _digest_note(self, path: Path) -> Path:
-        return self.root / "digests" / f"{data_digest(str(path.absolute()))}.json"
 
     def register(self, state: Path) -> None:
         """Note that a working directory's results, whose state is in `state`, use this store."""
@@ -115,17 +94,12 @@ class Store:
 
 def is_intact(entry: Path) -> bool:
     try:
-        manifest = read_json(entry / MANIFEST)
-        if manifest["files"] != _digests(entry) or manifest["format"] != "composcope-entry":
+        manifest, found = read_json(entry / MANIFEST), digests_in(entry)
+        del found[MANIFEST]
+        if manifest["files"] != found or manifest["format"] != "composcope-entry":
             return False
         int(manifest["format_version"])
     except (OSError, ValueError, KeyError, TypeError):
         return False
     check_header(manifest, "entry", entry)
     return True
-
-
-def _digests(entry: Path) -> dict[str, str]:
-    files = (path for path in sorted(entry.rglob("*")) if path.is_file())
-    names = (path.relative_to(entry).as_posix() for path in files)
-    return {name: file_digest(entry / name) for name in names if name != MANIFEST}

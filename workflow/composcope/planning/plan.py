@@ -93,9 +93,6 @@ class Plan:
     def has_scenes(self, wildcards: Wildcards) -> bool:
         return "objects" in self.dataset(wildcards)
 
-    def reads_captions(self, wildcards: Wildcards) -> bool:
-        return self.items(wildcards) == "image" and self.model(wildcards).may_read_text
-
     def wanted_evaluations(self, wildcards: Wildcards) -> list[dict[str, str]]:
         """Zero-shot ones are for images of one object."""
         zero_shot = self.items(wildcards) == "image" and not self.has_scenes(wildcards)
@@ -109,17 +106,23 @@ class Plan:
         return [
             name
             for name, each in self.evaluations.items()
-            if PROBES[each["probe"]].fit or self.reads_captions(wildcards)
+            if PROBES[each["probe"]].fit or self._may_read_text(wildcards)
         ]
+
+    def needs_download(self, wildcards: Wildcards) -> bool:
+        return wildcards["dataset"] in self.published
+
+    def needs_captions(self, wildcards: Wildcards) -> bool:
+        return "caption" in self.dataset(wildcards) and self._may_read_text(wildcards)
 
     def needs_prompts(self, wildcards: Wildcards) -> bool:
         """Whether this evaluation is zero-shot; or, without one, whether any of the model's is."""
-        names = (
-            [wildcards["evaluation"]]
-            if wildcards.get("evaluation")
-            else self.evaluations_of(wildcards)
-        )
+        name = wildcards.get("evaluation")
+        names = [name] if name else self.evaluations_of(wildcards)
         return any(not self.probe({"evaluation": name}).fit for name in names)
+
+    def _may_read_text(self, wildcards: Wildcards) -> bool:
+        return self.items(wildcards) == "image" and self.model(wildcards).may_read_text
 
     def analyses_of(self, wildcards: Wildcards) -> list[str]:
         """A model's analyses, as paths within its folder. Inner layers get no optional ones."""

@@ -1,16 +1,13 @@
 """Keep results/ safe for the user's own files, and free of an earlier config's results."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..files.ledger import Ledger, files_in
+from ..files.digests import files_in
+from ..files.ledger import Ledger
 
-_LEDGER = Ledger(Path("results"))
-
-
-def protect(paths: Iterable[str]) -> None:
-    _LEDGER.check(map(Path, paths))
+LEDGER = Ledger(Path("results"))
 
 
 def set_aside_outdated(results: Mapping[str, Sequence[str]]) -> None:
@@ -25,15 +22,15 @@ def set_aside_outdated(results: Mapping[str, Sequence[str]]) -> None:
         if all(exists[stamp] for stamp in stamps)
         for file in files_in(Path(path))
     }
-    outdated = [path for path in _LEDGER.files() if path not in current]
-    edited = _LEDGER.foreign(outdated)
+    outdated = [path for path in LEDGER.files() if path not in current]
+    edited = LEDGER.foreign(outdated)
     for path in edited:
         print(
             f"composcope warning: {path} is from an earlier config. It stays, as it was edited.",
             file=sys.stderr,
         )
     if outdated := [path for path in outdated if path not in edited]:
-        _LEDGER.set_aside(outdated)
+        LEDGER.set_aside(outdated)
         print(
             f"composcope: {len(outdated)} outdated files wait in results/.state/earlier/ until "
             "they are made anew.",

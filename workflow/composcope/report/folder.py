@@ -11,7 +11,8 @@ from composcope.common.results import Results
 from composcope.declarations.analyses import ANALYSES
 from composcope.figures.gallery import render_all
 from composcope.files.atomic import check_writable, remove_partial_files
-from composcope.files.ledger import Ledger, files_in
+from composcope.files.digests import files_in
+from composcope.files.ledger import Ledger
 from composcope.files.results import write_tables
 from composcope.files.unrecorded import DATA_TABLES
 from composcope.report.latex import write_latex

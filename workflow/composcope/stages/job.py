@@ -11,7 +11,7 @@ from composcope.common.libraries import versions
 from composcope.declarations.entries import load
 from composcope.declarations.settings import JobDescription
 from composcope.files.atomic import Status, check_unchanged, statuses, write_json
-from composcope.files.digests import data_digest, file_digest
+from composcope.files.digests import data_digest, digests_in
 from composcope.files.ledger import Ledger
 from composcope.files.store import Store
 from composcope.planning import watch
@@ -75,7 +75,7 @@ class Job:
             {
                 "code": [description["code"], __version__, versions(description["libraries"])],
                 "content": description["settings"] if content is None else content,
-                "inputs": {name: [*map(_digest, self.paths(name))] for name in inputs},
+                "inputs": {name: [*map(digests_in, self.paths(name))] for name in inputs},
             }
         )
         entry = self.store.entry(self.stage, key, build_from_what_was_hashed)
@@ -113,9 +113,3 @@ class Job:
             # A read-only store can still serve what it holds.
             with suppress(OSError):
                 self.store.register(state)
-
-
-def _digest(path: Path) -> object:
-    if path.is_dir():
-        return {child.name: _digest(child) for child in path.iterdir() if child.name[0] != "."}
-    return file_digest(path)

@@ -50,7 +50,7 @@ def run(job: Job, dataset: DatasetSettings) -> None:
     def build(folder: Path) -> None:
         # The download's digests are in the key, and may have been taken hours ago.
         for path, digest in published.items():
-            if digest and job.store.digest_of(Path(path)) != digest:
+            if digest and job.store.digests.of(Path(path)) != digest:
                 raise changed_while_read(path)
         images = source.images(rows) if source.images else None
         write_archive(
