@@ -189,3 +189,11 @@ def test_the_examples_show_the_pair_that_breaks():
     assert (shown.astype(str) == examples[["label", "other_label"]].to_numpy()).all()
     held = (examples["role"] == "held out").to_numpy()
     assert ((shown == shown[held][0]).sum(axis=1) == np.where(held, 2, 1)).all()
+
+
+def test_guessing_is_the_commonest_value_where_the_grid_is_lopsided():
+    labels = grid(2, 6, 6)
+    labels = labels[(labels["a"] == 0) | ((labels["b"] + labels["c"]) % 3 == 0)]
+    points = additive(labels[["b", "c"]], noise=0.1)
+    result = audit(points, labels, "lda", shuffles=0, experiments=[], repair=False)
+    assert re.search("weakest concept is a: .* guessing gets 75%", result.findings[0])

@@ -52,9 +52,14 @@ def describe_labels(space: ConceptSpace, codes: Integers, groups: Integers | Non
         "groups": 0 if groups is None else int(groups.max()) + 1,
     }
     counts = [
-        (name, value, count)
-        for name, values, column in zip(space.names, space.values, codes.T, strict=True)
-        for value, count in zip(values, np.bincount(column[column != BLANK]).tolist(), strict=True)
+        (name, *row)
+        for i, (name, values) in enumerate(zip(space.names, space.values, strict=True))
+        for row in zip(
+            values,
+            np.bincount(codes[known[:, i], i]).tolist(),
+            np.bincount(combinations[:, i], minlength=len(values)).tolist(),
+            strict=True,
+        )
     ]
     to_collect = combinations_to_collect(combinations, space.sizes) if len(complete) else complete
     associations = []
@@ -66,7 +71,7 @@ def describe_labels(space: ConceptSpace, codes: Integers, groups: Integers | Non
     tables = {
         "datasets": pd.DataFrame([overview]),
         "to_collect": pd.DataFrame({"combination": [*map(space.describe, to_collect)]}),
-        "counts": pd.DataFrame(counts, columns=["concept", "label", "images"]),
+        "counts": pd.DataFrame(counts, columns=["concept", "label", "images", "combinations"]),
         "associations": pd.DataFrame(
             associations, columns=["concept", "other", "cramers_v", "images"]
         ),

@@ -29,7 +29,7 @@ def components_chart(model: str, data: pd.DataFrame) -> Chart:
     figure.supylabel("second", fontsize="medium")
     return Chart(
         f"components--{slug(model)}",
-        f"Factors and embeddings of {model}",
+        f"How {model} lays out each concept",
         "Large points are a concept's factors; those of numbers are joined in order. Small points "
         "are rows of the first fold, in the same components. Both axes have one scale, so a flat "
         f"track is a concept of rank 1.{only_the_first(len(groups), 'concepts')}",

@@ -127,7 +127,7 @@ def _lists(data: pd.DataFrame, models: list[str]) -> Figure:
     pairs = data["concept"].map(short) + " with " + data["other"].map(short)
     height = 1.2 + 0.22 * min(pairs.nunique(), _PAIRS_LISTED)
     figure, axes = panels(len(models), 2, (4.0, height))
-    labels = {metric.name: metric.label.replace(", ", ",\n") for metric in _METRICS}
+    labels = {metric.name: metric.label for metric in _METRICS}
     for panel, model in zip(axes, models, strict=True):
         rows = data.assign(pair=pairs)[data["model"] == model]
         table = wide(rows, "pair", "metric").reindex(columns=list(labels)).sort_values(_RANKED_BY)

@@ -43,12 +43,8 @@ def _composes(scores: Scores, best: Diagnosis) -> str:
 def _breaks(best: Diagnosis) -> str:
     if (pair := best.breaks) is None:
         return "No pair of values could be held out."
-    if pair.fails_to_compose and (cell := best.example):
-        return (
-            f"On {pair.concept} with {pair.other}: if training never shows {cell.label} with "
-            f"{cell.other_label}, {cell.right} such {best.items} get the right {pair.concept}, "
-            f"against {cell.right_if_seen} if it does."
-        )
+    if best.example_in_words:
+        return f"On {pair.concept} with {pair.other}: {best.example_in_words}."
     if best.failing:
         pair = best.failing[0]
         return (

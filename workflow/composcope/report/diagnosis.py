@@ -125,14 +125,6 @@ class Example(NamedTuple):
     recall: float
     recall_seen: float
 
-    @property
-    def right(self) -> str:
-        return f"{round(self.recall * self.n):,} of {self.n:,}"
-
-    @property
-    def right_if_seen(self) -> str:
-        return f"{round(self.recall_seen * self.n):,} of {self.n:,}"
-
 
 class Interaction(NamedTuple):
     concept: str
@@ -168,16 +160,29 @@ class Diagnosis:
     interaction: Interaction | None
     coverage: Coverage | None
 
+    @property
+    def example_in_words(self) -> str | None:
+        pair, cell = self.breaks, self.example
+        if not (pair and pair.fails_to_compose and cell):
+            return None
+        return (
+            f"if training never shows {pair.concept} = {cell.label} with {pair.other} = "
+            f"{cell.other_label}, {round(cell.recall * cell.n):,} of {cell.n:,} such {self.items} "
+            f"get the right {pair.concept}, against {round(cell.recall_seen * cell.n):,} of "
+            f"{cell.n:,} if it does"
+        )
+
 
 def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> Diagnosis:
     def own(name: str) -> pd.DataFrame:
         table = tables.get(name, pd.DataFrame({"model": []}))
         return table[table["model"] == model]
 
-    sizes = tables["counts"].groupby("concept", sort=False).size()
+    # Balanced accuracy counts each combination once, so guessing takes the value in most of them.
+    counts = tables["counts"].groupby("concept", sort=False)["combinations"]
     readings = [
-        Reading(str(concept), scores.value(model, "accuracy_balanced", str(concept)), 1 / size)
-        for concept, size in sizes[scores.targets].items()
+        Reading(str(concept), scores.value(model, "accuracy_balanced", str(concept)), guessing)
+        for concept, guessing in (counts.max() / counts.sum())[scores.targets].items()
     ]
     # Of concepts that are read equally well, the one that carries over worst is the weakest.
     hardest = min(

@@ -15,7 +15,7 @@ from composcope.report.answers import answers
 from composcope.report.binding_findings import binding_answers
 from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Entry, Scores, diagnose
 from composcope.report.repair_findings import repair_findings
-from composcope.report.tables import number
+from composcope.report.tables import joined, number
 
 READABLE = 0.8
 ADDITIVE = 0.9
@@ -89,11 +89,6 @@ def _of_scenes(scores: Scores) -> Findings:
     sections = binding_answers(scores, sorted(ranking, key=scores.is_control))
     next(iter(sections.values())).extend(_controls(scores))
     return Findings({key: texts[0] for key, texts in sections.items()}, sections, [], ranking)
-
-
-def joined(names: list[str], most: int = _NAMED) -> str:
-    shown = names if len(names) <= most + 1 else [*names[:most], f"{len(names) - most} others"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
 def _reading(best: Diagnosis, scores: Scores) -> Iterator[str]:
@@ -241,12 +236,8 @@ def _breaks(best: Diagnosis) -> Iterator[str]:
 
 
 def _example(best: Diagnosis, opening: str) -> Iterator[str]:
-    if (pair := best.breaks) and pair.fails_to_compose and (example := best.example):
-        yield (
-            f"{opening}, if training never shows {pair.concept} = {example.label} with "
-            f"{pair.other} = {example.other_label}, {example.right} such {best.items} get the "
-            f"right {pair.concept}, against {example.right_if_seen} if it does."
-        )
+    if best.example_in_words:
+        yield f"{opening}, {best.example_in_words}."
 
 
 def _cause(pair: Entry) -> str:
@@ -294,13 +285,10 @@ def _additivity(best: Diagnosis, scores: Scores) -> Iterator[str]:
     if pd.isna(value):
         yield "These labels have too few pairs of values to measure parallelism."
     else:
-        degree = (
-            "is additive"
-            if value >= ADDITIVE
-            else "is partly additive"
-            if value >= 0.5
-            else "is far from additive"
-        )
+        if value >= ADDITIVE:
+            degree = "is mostly additive" if best.interaction else "is additive"
+        else:
+            degree = "is partly additive" if value >= 0.5 else "is far from additive"
         yield (
             f"{best.model} {degree}: its parallelism is "
             f"{scores.shown(best.model, 'parallelism')}. That is the share of a concept's effect "

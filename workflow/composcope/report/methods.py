@@ -7,7 +7,7 @@ import pandas as pd
 from composcope import __version__
 from composcope.common.results import has_scenes
 from composcope.declarations.probes import evaluation_label
-from composcope.report.findings import joined
+from composcope.report.tables import joined
 
 _SAMPLING = {
     "rows_pair_transfer_logistic": "pair transfer with the logistic probe",
@@ -33,7 +33,7 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
         for name, control in models[["model", "control"]].to_numpy()
     ]
     yield (
-        f"We measured the embeddings of {joined(names, 8)} with composcope {__version__}, on "
+        f"We measured {joined(names, 8)} with composcope {__version__}, on "
         f"{data['images']:,} {items} of {data['dataset']}, which show {data['combinations']:,} "
         f"combinations of {concepts}."
     )

@@ -8,6 +8,7 @@ import pandas as pd
 
 from composcope.declarations.probes import READOUT_LABELS
 from composcope.report.diagnosis import Diagnosis
+from composcope.report.tables import joined
 
 _MEASURES = {
     "harmonic_mean": "the harmonic mean of seen and unseen accuracy",
@@ -46,6 +47,17 @@ def _is_repaired(figures: dict[Any, float]) -> bool:
     return not unseen < _REPAIRED_SHARE * (seen if pd.notna(seen) else 1)
 
 
+def _better_rivals(figures: dict[Any, float], gains: dict[Any, Any], metric: str) -> list[str]:
+    """Those that are significantly better than the repair, from the best down."""
+    better = [
+        method
+        for (method, name), gain in gains.items()
+        if name == metric and gain["high"] < 0 and method != "logistic"
+    ]
+    better.sort(key=lambda method: -figures[method, metric])
+    return [f"{READOUT_LABELS[method]} ({figures[method, metric]:.2f})" for method in better]
+
+
 def repair_answer(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> str:
     figures, gains, metric = _benchmark(partial(_rows, tables, best.model))
     if metric is None:
@@ -55,10 +67,12 @@ def repair_answer(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> str:
         answer = "Yes" if _is_repaired(figures) else "A little, but the pair is not repaired"
     else:
         answer = "No, it does harm" if gain["high"] < 0 else "Not significantly"
+    better = _better_rivals(figures, gains, metric)
+    ending = f", but is higher with {better[0]}." if better else "."
     return (
         f"{answer}: for {gain['concept']} with {gain['other']}, {_MEASURES[metric]} goes from "
         f"{figures['logistic', metric]:.2f} with a plain probe to "
-        f"{figures['composcope', metric]:.2f}."
+        f"{figures['composcope', metric]:.2f}{ending}"
     )
 
 
@@ -151,12 +165,9 @@ def _cell(best: Diagnosis, cells: Rows) -> Iterator[str]:
 
 
 def _rivals(figures: dict[Any, float], gains: dict[Any, Any], metric: str) -> Iterator[str]:
-    for (method, name), gain in gains.items():
-        if name == metric and gain["high"] < 0 and method != "logistic":
-            yield (
-                f"The repaired readout is worse than {READOUT_LABELS[method]} "
-                f"({figures['composcope', metric]:.2f} against {figures[method, metric]:.2f})."
-            )
+    if better := _better_rivals(figures, gains, metric):
+        ours = figures["composcope", metric]
+        yield f"The repaired readout ({ours:.2f}) is worse than {joined(better)}."
     worst = {method: value for (method, name), value in figures.items() if name == "worst_group"}
     ours = worst.pop("composcope")
     rival = max(worst, key=worst.__getitem__)

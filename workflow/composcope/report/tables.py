@@ -81,6 +81,11 @@ def number(value: float, digits: int = 2) -> str:
     return "–" if pd.isna(value) else f"{round(value, digits) + 0.0:.{digits}f}"
 
 
+def joined(names: list[str], most: int = 4) -> str:
+    shown = names if len(names) <= most + 1 else [*names[:most], f"{len(names) - most} others"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
 def main_tables(tables: Mapping[str, pd.DataFrame], ranking: Sequence[str]) -> list[MainTable]:
     """One data set's, without layers. Models are in the order of the `ranking`, if there is one."""
     models = list(ranking or tables["models"].query("layer.isna()")["model"])
@@ -226,10 +231,14 @@ def _beside_others(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
             {name: Column(label) for name, label in survey.COLUMNS.items()},
         )
     overall = tables["metrics"].query("concept == ''")
+    main = main_rows(tables, "metrics").iloc[0]
     for (probe, scoring), rows in overall.groupby(["probe", "scoring"], sort=False):
         label = evaluation_label(probe, scoring)
+        # The page's other tables already have these figures.
+        repeats = probe == main["probe"] and scoring == main["scoring"] == "held_out"
+        part = "file" if repeats else "paper"
         table = _table(
-            (f"{probe}-{scoring}", "paper", f"The paper's measures: {label}"),
+            (f"{probe}-{scoring}", part, f"The paper's measures: {label}"),
             f"Accuracy and geometry ({label}).",
             rows,
             ("model",),
