@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from composcope.common.arrays import Floats, Integers
-from composcope.common.results import Results, combine
+from composcope.common.results import Results
 from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.transfer import Reading, cell_means
 from composcope.evaluation.uncertainty import half_width
 
-_CELLS = ["concept_value", "other_value", "n", "recall_seen", "recall_unseen", "low", "high"]
+_FIGURES = ["n", "recall_seen", "recall_unseen", "low", "high"]
+_CELLS = ["concept_value", "other_value", *_FIGURES, "mistaken_for"]
 _NAMES = ["concept", "label", "other", "other_label"]
 
 
@@ -26,7 +27,7 @@ class Cells:
     the least to the most often right.
     """
 
-    table: pd.DataFrame
+    columns: dict[str, np.ndarray]
     worst: int
     named: bool
     rows: Integers
@@ -43,9 +44,8 @@ class Cells:
             recall,
             np.maximum(recall - half, 0),
             np.minimum(recall + half, 1),
+            _commonest_mistakes(unseen),
         ]
-        table = pd.DataFrame(dict(zip(_CELLS, columns, strict=True)))
-        table["mistaken_for"] = _commonest_mistakes(unseen)
 
         falls = seen.right - unseen.right
         fall, fall_half = _intervals(unseen, falls, 1)
@@ -54,7 +54,7 @@ class Cells:
         worst = int(np.nanargmax((merit if significant.any() else -recall - half).round(9)))
         rows = np.flatnonzero((cell_of == worst) & ~np.isnan(unseen.right))
         rows = rows[np.argsort(unseen.right[rows], kind="stable")]
-        return cls(table, worst, bool(significant.any()), rows)
+        return cls(dict(zip(_CELLS, columns, strict=True)), worst, bool(significant.any()), rows)
 
 
 def _intervals(reading: Reading, scores: Floats, comparisons: int) -> tuple[Floats, Floats]:
@@ -98,22 +98,13 @@ def cell_tables(
     def labelled(pair: tuple[int, int], row: int) -> list[str]:
         return [text for i in pair for text in (names[i], values[i][canonical.codes[row, i]])]
 
-    parts = [
-        Results({"cells": pd.DataFrame(columns=["concept", "other", *_CELLS, "mistaken_for"])})
-    ]
-    for (i, j), cells in sorted(found.items()):
-        table = cells.table.copy()
-        for column, concept in (("concept_value", i), ("other_value", j), ("mistaken_for", i)):
-            texts = pd.Categorical([*values[concept], ""], [*space.values[concept], ""])
-            table[column] = texts[table[column].to_numpy()]
-        table = table.sort_values(_CELLS[:2], ignore_index=True)
-        table = table.astype(dict.fromkeys([*_CELLS[:2], "mistaken_for"], str))
-        parts.append(Results({"cells": table}).labelled(concept=names[i], other=names[j]))
-
     records = []
     for pair, value in sorted(weakest.items()):
         cells = found[pair]
-        row, cell = int(cells.rows[0]), cells.table.iloc[cells.worst]
+        row, cell = (
+            int(cells.rows[0]),
+            {name: cells.columns[name][cells.worst] for name in _FIGURES},
+        )
         figures = cell["recall_unseen"], encoded[pair[0]], row, int(cell["n"]), cell["recall_seen"]
         records.append((*labelled(pair, row), *figures, cells.named, value))
     columns = ["recall", "encoded", "row", "n", "recall_seen", "named", "pair_transfer"]
@@ -131,7 +122,29 @@ def cell_tables(
             shown = np.unique([*candidates[:1], *candidates[-1:]]).tolist()
             examples += [(role, *labelled(pair, row), row) for row in shown]
     tables = {
+        "cells": _named_cells(space, values, found),
         "weakest_pairs": pd.DataFrame(records, columns=[*_NAMES, *columns]),
         "pair_examples": pd.DataFrame(examples, columns=["role", *_NAMES, "row"]),
     }
-    return combine([*parts, Results(tables)])
+    return Results(tables)
+
+
+def _named_cells(
+    space: ConceptSpace, values: Sequence[Sequence[str]], found: Mapping[tuple[int, int], Cells]
+) -> pd.DataFrame:
+    """`values` names the codes in `found`. The rows are in the order of the values in `space`."""
+    places = [
+        pd.Index(given).get_indexer(pd.Index(own))
+        for given, own in zip(space.values, values, strict=True)
+    ]
+    texts = [np.array([*own, ""], dtype=object) for own in values]
+    parts = []
+    for (i, j), cells in sorted(found.items()):
+        first, second, *figures, mistakes = cells.columns.values()
+        order = np.lexsort([places[j][second], places[i][first]])
+        names = [np.full(len(order), space.names[concept], object) for concept in (i, j)]
+        columns = *names, texts[i][first], texts[j][second], *figures, texts[i][mistakes]
+        parts.append([column[order] for column in columns])
+    headings = ["concept", "other", *_CELLS]
+    stacked = map(np.concatenate, zip(*parts, strict=True))
+    return pd.DataFrame(dict(zip(headings, stacked, strict=False)), columns=headings)
