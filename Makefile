@@ -58,6 +58,7 @@ run-conda: .conda/.installed
 $(INSTALLED): pyproject.toml $(wildcard envs/*.yaml)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable '.[encoders,text,sound,workflow,dev]' $$(sed -n 's/^ *- \(.*==.*\)/\1/p' envs/*.yaml | sort -u)
+	$(BIN)/python -m compileall -q workflow/composcope
 	touch $@
 
 .conda/.installed: environment.yaml

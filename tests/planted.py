@@ -24,3 +24,14 @@ def additive(labels, dimension=24, noise=0.0, seed=0):
     rng = np.random.default_rng(seed)
     points = summed(labels, random_factors(labels, dimension, rng))
     return points + noise * rng.normal(size=points.shape)
+
+
+def entangled(repeats=40):
+    """Each pair of values has a vector of its own, as large as half a concept's."""
+    labels, rng = grid(4, 4, repeats=repeats), np.random.default_rng(5)
+    points = (
+        additive(labels, 16, noise=0.5)
+        + 0.8 * rng.normal(size=(4, 4, 16))[labels["a"], labels["b"]]
+    )
+    split = np.where((labels["a"] == labels["b"]) | (np.arange(len(labels)) % 2), "test", "train")
+    return points, labels, split

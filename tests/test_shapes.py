@@ -50,7 +50,7 @@ def test_random_factors_in_a_plane_have_no_shape():
         assert set(result.tables["shapes"]["shape"]) == {"none"}
 
 
-@pytest.mark.filterwarnings("ignore:No pair of values has two images")
+@pytest.mark.filterwarnings("ignore:No pair of values has two rows")
 def test_the_error_of_360_angles_lies_between_the_noise_and_chance():
     labels = grid(360, 6)
     points = embedded(labels, 0.3, 0, a=ring)
