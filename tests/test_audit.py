@@ -105,26 +105,25 @@ def test_variance_within_combinations_is_the_planted_share():
 
 
 @convex_probes
-@pytest.mark.parametrize("change", ["rotate", "shrink", "grow", "shift", "reorder", "rename"])
-def test_held_out_figures_are_invariant(probe, change):
+def test_held_out_figures_are_invariant(probe):
     labels = grid(4, 5, 6, repeats=2).iloc[7:]
     clean = additive(labels, 40, noise=1)
     points = (np.tanh(clean) * np.geomspace(1, 0.01, 40)).astype(np.float32)
     order = np.random.default_rng(0).permutation(len(points))
-    changed = {
+    changes = {
         "rotate": (points @ ortho_group.rvs(40, random_state=0).astype(np.float32), labels),
         "shrink": (points * 1e-4, labels),
         "grow": (points * 1e4, labels),
         "shift": (points + 50, labels),
         "reorder": (points[order], labels.iloc[order]),
         "rename": (points, labels.map(lambda code: f"value {code * 4}")),
-    }[change]
-    before, after = (
-        audit(*data, probe, shuffles=2).metrics for data in ((points, labels), changed)
-    )
-    if change == "rename":  # Only numbers have an error.
-        before = before[before["metric"] != "error"].reset_index(drop=True)
-    pd.testing.assert_frame_equal(before, after, atol=0.002, rtol=0)
+    }
+    expected = audit(points, labels, probe, shuffles=2).metrics
+    for change, data in changes.items():
+        if change == "rename":  # Only numbers have an error.
+            expected = expected[expected["metric"] != "error"].reset_index(drop=True)
+        found = audit(*data, probe, shuffles=2).metrics
+        pd.testing.assert_frame_equal(found, expected, atol=0.002, rtol=0, obj=change)
 
 
 @convex_probes

@@ -25,7 +25,7 @@ def files(tmp_path, monkeypatch):
     np.savez("poor.npz", x=additive(LABELS, noise=3))
 
 
-def test_files_are_compared_on_the_same_splits_and_a_limit_sets_the_status(capsys):
+def test_files_are_compared_on_the_same_splits_and_a_limit_sets_the_status(capsys, without_figures):
     status = cli.main(
         ["audit", "good.npy", "poor.npz", *QUICK, "--json", "--fail-under", "r2_whitened=0.7"]
     )

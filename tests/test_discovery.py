@@ -176,7 +176,7 @@ def test_the_clusterer_reduces_wide_points_and_predicts_new_ones():
 @pytest.mark.filterwarnings("ignore:No concept was found")
 def test_the_clusterer_passes_scikit_learns_checks():
     check_estimator(
-        SignatureClustering(),
+        SignatureClustering(noise=0.01),
         expected_failed_checks={"check_clustering": "Shapeless blobs are no concepts."},
         on_skip=None,
     )

@@ -150,8 +150,7 @@ ENTRIES = {
         ),
     ],
 )
-def test_every_entry_point_says_and_gives_the_same(entry, case, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("composcope.report.folder.render_all", lambda *_: [])
+def test_every_entry_point_says_and_gives_the_same(entry, case, tmp_path, capsys, without_figures):
     points, labels, settings, message = CASES[case]
     if entry == "workflow":
         found, said = workflow(points, labels, settings, tmp_path, capsys, case not in REFUSED)

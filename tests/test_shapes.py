@@ -6,6 +6,9 @@ import pytest
 
 from composcope import audit
 from composcope.cli import main
+from composcope.concepts.space import encode_labels
+from composcope.evaluation.sample import Sample
+from composcope.evaluation.shapes import measure_shapes
 from planted import grid
 
 BRIEF = {"probe": "additive", "shuffles": 2, "repair": False}
@@ -44,9 +47,8 @@ def test_random_factors_in_a_plane_have_no_shape():
     for seed in range(10):
         scattered = np.random.default_rng(seed).normal(size=(12, 2))
         curves = dict.fromkeys("abc", lambda values, own=scattered: own[: len(values)])
-        result = audit(
-            embedded(labels, 0.1, seed, **curves), labels, experiments=["shapes"], **BRIEF
-        )
+        sample = Sample(embedded(labels, 0.1, seed, **curves), *encode_labels(labels))
+        result = measure_shapes(sample, seed=0, circular=None)
         assert set(result.tables["shapes"]["shape"]) == {"none"}
 
 
@@ -80,7 +82,7 @@ def test_a_bad_period_is_refused(circular, cause):
         audit(np.eye(8), labels, circular=circular)
 
 
-def test_the_command_line_takes_periods(tmp_path):
+def test_the_command_line_takes_periods(tmp_path, without_figures):
     labels = pd.DataFrame({"hour": [0, 23] * 20, "kind": [*"aabb"] * 10})
     labels.to_csv(tmp_path / "labels.csv", index=False)
     np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(40, 3)))

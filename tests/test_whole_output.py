@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from composcope import ConceptModel, audit, cli
+from composcope import ConceptModel, cli
 from composcope.files.digests import files_in
 from composcope.planning.config import load_config
 from composcope.report import folder as folders
@@ -26,14 +26,13 @@ forks = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    """The files of two audits, which have different figures."""
+    """Stand-ins for the files of two audits, which share some names but no content."""
     folder = tmp_path_factory.mktemp("made")
-    for seed, name in enumerate(["old", "new"]):
-        result = audit(additive(LABELS, noise=1, seed=seed), LABELS, repair=False, experiments=[])
-        result.save(folder / name, dataset=name)
-    for path in [*folder.glob("*/.state/**/*")]:
-        if path.is_file():
-            path.unlink()
+    for name in ("old", "new"):
+        paths = ["metrics.csv", "report.html", *(f"tables/{n}.csv" for n in range(12))]
+        for path in [*paths, *(f"figures/{name}--{n}.png" for n in range(12))]:
+            (folder / name / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name / path).write_text(f"{name} {path}")
     return folder
 
 

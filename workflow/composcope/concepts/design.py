@@ -106,7 +106,7 @@ def gram_inverse(gram: Floats, scale: float | None = None) -> tuple[Floats, int]
 
 
 def design_rank(codes: Integers, sizes: Sequence[int]) -> int:
-    if len(sizes) != 2:
+    if len(sizes) != 2 or max(sizes) <= _DENSE_UP_TO:
         return gram_rank(design_gram(codes, sizes))
     # Two concepts' values form a graph, and each of its components loses one from the rank.
     edges = (np.ones(len(codes)), (codes[:, 0], sizes[0] + codes[:, 1]))
