@@ -18,7 +18,7 @@ from composcope.geometry.additive import AdditiveFit
 from composcope.probes.additive import noise_root
 from composcope.readouts import baselines, tuning
 from composcope.readouts.curves import Outcome
-from composcope.readouts.gates import Contest, best_cells
+from composcope.readouts.gates import TopCells, best_cells
 from planted import additive, entangled, grid
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
@@ -27,8 +27,8 @@ REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
 def outcome_of(scores, truth, seen, candidates):
     sides = [np.where(allowed & candidates, scores, -np.inf) for allowed in (seen, ~seen)]
-    contest = Contest(*(each for side in sides for each in (side.argmax(axis=1), side.max(axis=1))))
-    return Outcome(contest, truth, seen[truth])
+    top_cells = TopCells(*(each for side in sides for each in (side.argmax(axis=1), side.max(axis=1))))
+    return Outcome(top_cells, truth, seen[truth])
 
 
 @pytest.mark.skipif(not REFERENCE.is_dir(), reason="no reference scores beside the clone")
@@ -47,7 +47,7 @@ def test_the_exact_curve_agrees_with_a_naive_loop(seed):
     rng, seen, truth = np.random.default_rng(seed), np.arange(6) < 4, np.arange(36) % 6
     scores = rng.normal(size=(36, 6)) + np.eye(6)[truth]
     outcome, curve = outcome_of(scores, truth, seen, True), []
-    for bias in np.sort(np.r_[-99, outcome.contest.margin + 1e-9]):
+    for bias in np.sort(np.r_[-99, outcome.top_cells.margin + 1e-9]):
         right = (scores + bias * ~seen).argmax(axis=1) == truth
         curve.append((right[seen[truth]].mean(), right[~seen[truth]].mean()))
     assert outcome.exact_area(np.ones((1, 36))).item() == pytest.approx(
@@ -71,7 +71,7 @@ def test_the_search_for_the_best_cell_is_exact(seed):
 def all_scores(scorer, points):
     return np.column_stack(
         [
-            scorer.contest(points, cell, cell).seen_score
+            scorer.top_cells(points, cell, cell).seen_score
             for cell in np.eye(16, dtype=bool).reshape(16, 4, 4)
         ]
     )

@@ -12,7 +12,7 @@ from composcope.common.arrays import Floats, Integers, Mask
 from composcope.concepts.design import means_by, one_hot
 from composcope.probes.probe import NEVER, Probe
 from composcope.probes.spread import Spread
-from composcope.readouts.gates import Contest
+from composcope.readouts.gates import TopCells
 
 _CRM_ITERATIONS = 150
 
@@ -37,17 +37,17 @@ class CellScorer:
     def heads(self, points: Floats) -> list[Floats]:
         return np.split(points @ self.weights.T, [len(self.bias)], axis=1)
 
-    def contest(self, points: Floats, seen: Mask, unseen: Mask) -> Contest:
+    def top_cells(self, points: Floats, seen: Mask, unseen: Mask) -> TopCells:
         first, second = self.heads(points)
         if self.curved is None:
-            return Contest.of_heads(first, second, seen, unseen, self.bias)
+            return TopCells.of_heads(first, second, seen, unseen, self.bias)
         scale, base, along_centre = *self.curved[:2], points @ self.curved[2]
 
         def adjust(sums: Floats, rows: slice, value: int, others: Integers) -> Floats:
             shift = np.outer(along_centre[rows], base[value, others]) + self.bias[value, others]
             return np.asarray(sums * scale[value, others] + shift)
 
-        return Contest.of_heads(first, second, seen, unseen, adjust)
+        return TopCells.of_heads(first, second, seen, unseen, adjust)
 
     def marginal_codes(self, points: Floats) -> Integers:
         """Each concept's likeliest value, with the cells' probabilities summed over the other's."""
@@ -174,11 +174,11 @@ def crm(
         yield CellScorer(raw, linear.bias - np.log(np.maximum(means, 1e-300)) + absent)
 
 
-def prompt_contest(units: Floats, prompts: Floats, seen: Mask, unseen: Mask) -> Contest:
+def top_cells_by_prompts(units: Floats, prompts: Floats, seen: Mask, unseen: Mask) -> TopCells:
     """By the cosine with each pair's own prompt, from their (n₁, n₂, d) unit vectors."""
 
     def cosines(_sums: Floats, rows: slice, value: int, others: Integers) -> Floats:
         return np.asarray(units[rows] @ prompts[value, others].T)
 
     first, second = (np.zeros((len(units), size)) for size in seen.shape)
-    return Contest.of_heads(first, second, seen, unseen, cosines)
+    return TopCells.of_heads(first, second, seen, unseen, cosines)

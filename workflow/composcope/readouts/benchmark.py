@@ -18,7 +18,7 @@ from composcope.probes.text import pair_prompts, text_probe
 from composcope.readouts import baselines
 from composcope.readouts.curves import Outcome, group_figures
 from composcope.readouts.fitting import Fitter
-from composcope.readouts.gates import Contest
+from composcope.readouts.gates import TopCells
 
 _RESAMPLES = 100
 _COMPARED = ("harmonic_mean", "worst_group", "seen", "unseen")
@@ -110,11 +110,11 @@ class _Trial:
         counts = self.fitter.tuned(self._pair).final.counts
         seen, truth = counts > 0, self._codes @ [counts.shape[1], 1]
         tested = (np.bincount(truth, minlength=seen.size) > 0).reshape(seen.shape)
-        for method, contest_of, marginal_codes in self._methods(text_embeddings):
-            opened = contest_of(seen, ~seen)
-            closed = opened if (seen | tested).all() else contest_of(seen, tested & ~seen)
-            for world, contest in (("closed", closed), ("open", opened)):
-                outcome = Outcome(contest, truth, seen.ravel()[truth])
+        for method, top_cells_of, marginal_codes in self._methods(text_embeddings):
+            opened = top_cells_of(seen, ~seen)
+            closed = opened if (seen | tested).all() else top_cells_of(seen, tested & ~seen)
+            for world, top_cells in (("closed", closed), ("open", opened)):
+                outcome = Outcome(top_cells, truth, seen.ravel()[truth])
                 for metric, values in outcome.figures(weights, counts.ravel()).items():
                     self.figures[method, world, metric] = values
             predicted = np.column_stack(np.divmod(opened.winner, counts.shape[1]))
@@ -142,25 +142,25 @@ class _Trial:
 
     def _methods(
         self, text_embeddings: Mapping[Any, Any] | None
-    ) -> Iterator[tuple[str, Callable[[Mask, Mask], Contest], Integers | None]]:
-        """Each one's contest, and its answers for each concept alone if it has its own."""
+    ) -> Iterator[tuple[str, Callable[[Mask, Mask], TopCells], Integers | None]]:
+        """Each one's top cells, and its answers for each concept alone if it has its own."""
         trained, tuned, pair = self.fitter.sample, self.fitter.tuned(self._pair), self._pair
         points, raw = self.fitter.compact(self.rows), self._sample.raw(self.rows)
-        yield "logistic", partial(tuned.logistic().contest, points), None
-        yield "additive", partial(tuned.final.additive().contest, points), None
+        yield "logistic", partial(tuned.logistic().top_cells, points), None
+        yield "additive", partial(tuned.final.additive().top_cells, points), None
         units, queries = _unit_rows(trained.raw(np.arange(trained.count))), _unit_rows(raw)
         for name, fit in (("ideal_words", baselines.ideal_words), ("geodesic", baselines.geodesic)):
             scorer = fit(units, trained.codes[:, pair], tuned.final.sizes)
-            yield name, partial(scorer.contest, queries), None
-        yield "crm", partial(tuned.crm().contest, points), tuned.crm().marginal_codes(points)
+            yield name, partial(scorer.top_cells, queries), None
+        yield "crm", partial(tuned.crm().top_cells, points), tuned.crm().marginal_codes(points)
         if text_embeddings:
             if (prompts := pair_prompts(text_embeddings, trained.space, pair)) is not None:
-                yield "text", partial(baselines.prompt_contest, queries, prompts), None
+                yield "text", partial(baselines.top_cells_by_prompts, queries, prompts), None
             else:
                 heads = text_probe(text_embeddings, trained.space, trained.dimension).heads
                 first, second = (queries @ heads[concept].T for concept in pair)
-                yield "text", partial(Contest.of_heads, first, second), None
-        yield "composcope", partial(self.fitter.readout.contest, raw, pair), None
+                yield "text", partial(TopCells.of_heads, first, second), None
+        yield "composcope", partial(self.fitter.readout.top_cells, raw, pair), None
 
 
 def _unit_rows(points: Floats) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 
 from composcope.common.arrays import Floats, Integers, Mask
 from composcope.concepts.design import one_hot
-from composcope.readouts.gates import Contest
+from composcope.readouts.gates import TopCells
 
 _SWEEP_POINTS = 20
 _SWEEP_GAP = 1e-4
@@ -18,22 +18,22 @@ _SWEEP_GAP = 1e-4
 
 @dataclass(frozen=True)
 class Outcome:
-    """A method's contest on test rows, with each row's true cell and whether training showed it."""
+    """A method's top cells on test rows, with each row's true cell and whether training showed it."""
 
-    contest: Contest
+    top_cells: TopCells
     truth: Integers
     of_seen: Mask
 
     @property
     def could_be_right(self) -> Mask:
         """Whether the true cell wins its own side, so that some bias makes the row right."""
-        contest = self.contest
-        best = np.where(self.of_seen, contest.seen_cell, contest.unseen_cell)
+        top_cells = self.top_cells
+        best = np.where(self.of_seen, top_cells.seen_cell, top_cells.unseen_cell)
         return np.asarray(best == self.truth)
 
     def accuracies(self, weights: Floats, biases: Floats) -> tuple[Floats, Floats]:
         """(B, biases) seen and unseen accuracy, with each rising bias added to the unseen cells."""
-        first_lost = np.searchsorted(biases, self.contest.margin, side="right")
+        first_lost = np.searchsorted(biases, self.top_cells.margin, side="right")
         steps = one_hot(first_lost[:, None], [len(biases) + 1])
         results = []
         for side in (self.of_seen, ~self.of_seen):
@@ -47,7 +47,7 @@ class Outcome:
     def published_biases(self) -> Floats:
         """The sweep of published tables: about 20 biases, each just short of turning an unseen
         row."""
-        turning = np.sort(self.contest.margin[~self.of_seen & self.could_be_right]) - _SWEEP_GAP
+        turning = np.sort(self.top_cells.margin[~self.of_seen & self.could_be_right]) - _SWEEP_GAP
         return np.append(turning[:: max(len(turning) // _SWEEP_POINTS, 1)], np.inf)
 
     def exact_area(self, weights: Floats) -> Floats:
@@ -55,7 +55,7 @@ class Outcome:
 
         It is the chance that a seen and an unseen row are both right under some one bias.
         """
-        margins = np.unique(self.contest.margin[self.could_be_right])
+        margins = np.unique(self.top_cells.margin[self.could_be_right])
         seen, unseen = self.accuracies(weights, np.r_[margins, np.inf])
         return np.asarray(np.trapezoid(seen, unseen, axis=1))
 
@@ -74,7 +74,7 @@ class Outcome:
             "auc": both * np.trapezoid(swept_seen, swept_unseen, axis=1),
             "auc_exact": both * self.exact_area(weights),
             **group_figures(
-                self.contest.winner == self.truth, self.truth, weights, training_counts
+                self.top_cells.winner == self.truth, self.truth, weights, training_counts
             ),
         }
 

@@ -50,7 +50,7 @@ def best_cells(
 
 
 @dataclass(frozen=True)
-class Contest:
+class TopCells:
     """Each row's best seen cell and best unseen cell, with their scores."""
 
     seen_cell: Integers
@@ -66,7 +66,7 @@ class Contest:
         seen: Mask,
         unseen: Mask,
         adjust: Floats | Adjustment | None = None,
-    ) -> "Contest":
+    ) -> "TopCells":
         return cls(
             *best_cells(first, second, seen, adjust), *best_cells(first, second, unseen, adjust)
         )
@@ -99,13 +99,13 @@ class Gate:
         best = best_cells(first, second, self.seen, self.bias)[0]
         return self.threshold * self.margins.ravel()[best]
 
-    def contest(self, first: Floats, second: Floats, seen: Mask, unseen: Mask) -> Contest:
+    def top_cells(self, first: Floats, second: Floats, seen: Mask, unseen: Mask) -> TopCells:
         """Rare cells are `seen` here, though the gate favours them."""
-        inner = Contest.of_heads(first, second, self.seen, seen & ~self.seen, self.bias)
+        inner = TopCells.of_heads(first, second, self.seen, seen & ~self.seen, self.bias)
         penalty = self.threshold * self.margins.ravel()[inner.seen_cell]
         inner = replace(inner, seen_score=inner.seen_score - penalty)
         best = np.maximum(inner.seen_score, inner.unseen_score)
-        return Contest(inner.winner, best, *best_cells(first, second, unseen, self.bias))
+        return TopCells(inner.winner, best, *best_cells(first, second, unseen, self.bias))
 
 
 @dataclass(frozen=True)
@@ -117,18 +117,18 @@ class Readout:
         logits = self.probe.logits(points)
         return [logits[:, head] for head in concept_slices(self.probe.sizes)]
 
-    def contest(self, points: Floats, pair: tuple[int, int], seen: Mask, unseen: Mask) -> Contest:
+    def top_cells(self, points: Floats, pair: tuple[int, int], seen: Mask, unseen: Mask) -> TopCells:
         """For two of its concepts. In the open world, the winner is what `predict` says."""
         heads = self._heads(points)
         for gate in self.gates:
             if gate.pair == pair:
-                return gate.contest(heads[pair[0]], heads[pair[1]], seen, unseen)
+                return gate.top_cells(heads[pair[0]], heads[pair[1]], seen, unseen)
         # Either may be decided with a third concept. Lifting that choice keeps the others' order.
         codes, rows = self.predict(points), np.arange(len(points))
         for concept in pair:
             highest = heads[concept].max(axis=1)
             heads[concept][rows, codes[:, concept]] = highest + 1e-9 * (1 + np.abs(highest))
-        return Contest.of_heads(heads[pair[0]], heads[pair[1]], seen, unseen)
+        return TopCells.of_heads(heads[pair[0]], heads[pair[1]], seen, unseen)
 
     def predict(self, points: Floats) -> Integers:
         """The combination with the highest sum of logits, minus the gates' penalties.
@@ -155,7 +155,7 @@ class Readout:
         for _ in range(_ROUNDS if len(set(gated)) < len(gated) else 1):
             for gate, penalty in zip(self.gates, penalties, strict=True):
                 first, second = (given_the_rest(concept, gate) for concept in gate.pair)
-                contest = Contest.of_heads(first, second, gate.seen, ~gate.seen, gate.bias)
-                winner = np.where(contest.margin >= penalty, contest.seen_cell, contest.unseen_cell)
+                top_cells = TopCells.of_heads(first, second, gate.seen, ~gate.seen, gate.bias)
+                winner = np.where(top_cells.margin >= penalty, top_cells.seen_cell, top_cells.unseen_cell)
                 codes[:, gate.pair[0]], codes[:, gate.pair[1]] = np.divmod(winner, second.shape[1])
         return codes

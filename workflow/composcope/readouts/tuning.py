@@ -23,7 +23,7 @@ from composcope.probes.logistic import fit_logistic, principal_axes
 from composcope.probes.probe import NEVER
 from composcope.probes.spread import Spread
 from composcope.readouts.baselines import CellScorer, crm
-from composcope.readouts.gates import Contest, Gate
+from composcope.readouts.gates import TopCells, Gate
 
 PENALTIES = (1.0, 1e-1, 1e-2, 1e-3, 1e-4)
 WEIGHTS = (0.3, 0.5, 0.15, 0.7)
@@ -107,8 +107,8 @@ class Candidates:
         scorer, seen = CellScorer(probe.weights, bias), familiar(self.counts)
         margins = np.zeros(seen.size)
         if not seen.all():
-            contest = scorer.contest(self._points, seen, ~seen)
-            medians = pd.Series(contest.margin).groupby(self._codes @ [self.sizes[1], 1]).median()
+            top_cells = scorer.top_cells(self._points, seen, ~seen)
+            medians = pd.Series(top_cells.margin).groupby(self._codes @ [self.sizes[1], 1]).median()
             # A margin over values that training lacks is endless, and then no gate is needed.
             margins[medians.index] = medians.where(medians < -NEVER / 2, 0)
         return scorer, np.where(seen, np.maximum(margins.reshape(seen.shape), 1e-12), 0)
@@ -151,12 +151,12 @@ class TunedPair:
                 if sum(len(trial.cells) for trial in self._trials) >= _ENOUGH_ROWS:
                     break
 
-    def _score(self, contest_of: Callable[[Candidates, Floats, Mask], Contest]) -> float:
+    def _score(self, top_cells_of: Callable[[Candidates, Floats, Mask], TopCells]) -> float:
         """The harmonic mean of the accuracies on familiar cells and on the others."""
         rights, familiars = [np.zeros(0)], [np.zeros(0, dtype=bool)]
         for trial in self._trials:
-            contest = contest_of(trial.candidates, trial.points, trial.candidates.counts > 0)
-            rights.append(contest.winner == trial.cells)
+            top_cells = top_cells_of(trial.candidates, trial.points, trial.candidates.counts > 0)
+            rights.append(top_cells.winner == trial.cells)
             familiars.append(familiar(trial.candidates.counts).ravel()[trial.cells])
         right, usual = np.concatenate(rights), np.concatenate(familiars)
         # The trace keeps the other side in play where one is never right.
@@ -167,7 +167,7 @@ class TunedPair:
         """From the strongest on, past the usual one only while that helps: weak ones are slow."""
 
         def score(penalty: float) -> float:
-            return self._score(lambda found, x, seen: fit(found, penalty).contest(x, seen, ~seen))
+            return self._score(lambda found, x, seen: fit(found, penalty).top_cells(x, seen, ~seen))
 
         best, highest = PENALTIES[0], -np.inf
         for penalty in PENALTIES:
@@ -193,10 +193,10 @@ class TunedPair:
         return self.final.crm(self._crm_penalty)
 
     def mixed(self) -> tuple[Floats, Gate]:
-        def contest(weight: float, found: Candidates, points: Floats, seen: Mask) -> Contest:
+        def top_cells(weight: float, found: Candidates, points: Floats, seen: Mask) -> TopCells:
             weights, gate = found.mixed(self._crm_penalty, weight)
             first, second = np.split(points @ weights.T, [found.sizes[0]], axis=1)
-            return gate.contest(first, second, seen, ~seen)
+            return gate.top_cells(first, second, seen, ~seen)
 
-        best = max(WEIGHTS, key=lambda weight: self._score(partial(contest, weight)))
+        best = max(WEIGHTS, key=lambda weight: self._score(partial(top_cells, weight)))
         return self.final.mixed(self._crm_penalty, best)
