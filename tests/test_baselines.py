@@ -27,7 +27,9 @@ REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
 def outcome_of(scores, truth, seen, candidates):
     sides = [np.where(allowed & candidates, scores, -np.inf) for allowed in (seen, ~seen)]
-    top_cells = TopCells(*(each for side in sides for each in (side.argmax(axis=1), side.max(axis=1))))
+    top_cells = TopCells(
+        *(each for side in sides for each in (side.argmax(axis=1), side.max(axis=1)))
+    )
     return Outcome(top_cells, truth, seen[truth])
 
 

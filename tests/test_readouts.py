@@ -52,7 +52,9 @@ def test_no_method_sees_a_test_row(monkeypatch):
             patch.setattr(
                 benchmark_module,
                 "Outcome",
-                lambda top_cells, *rest: found.append(top_cells.margin) or outcome(top_cells, *rest),
+                lambda top_cells, *rest: (
+                    found.append(top_cells.margin) or outcome(top_cells, *rest)
+                ),
             )
             benchmark(points, labels, split=split)
         return found

@@ -95,11 +95,11 @@ def named_results(
 ) -> Results:
     """Audits of one label table, joined as the workflow joins its models."""
     models = []
-    for name, each in audits.items():
+    for name, result in audits.items():
         facts = ModelFacts(
             model=name, control=name in controls, series=name, layer=None, step=None, parent=None
         )
-        results = assembly.named(each._measured, dataset, facts)
+        results = assembly.named(result._measured, dataset, facts)
         results.tables["models"]["module"] = None
         models.append(results.about(name) if len(audits) > 1 else results)
     first = next(iter(audits.values()))

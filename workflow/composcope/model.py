@@ -216,8 +216,8 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
             )
             tensors[f"{name}.bias"] = parts.readout.probe.bias[own].astype(np.float32)
         values = {
-            str(name): json.dumps(each, default=str)
-            for name, each in zip(parts.names, parts.values, strict=True)
+            str(name): json.dumps(values, default=str)
+            for name, values in zip(parts.names, parts.values, strict=True)
         }
         with replacing(Path(path).expanduser()) as temporary:
             safetensors.numpy.save_file(tensors, temporary, values)

@@ -24,9 +24,12 @@ def _print_sizes(items: Sequence[upkeep.Item]) -> None:
     sizes = defaultdict(list)
     for item in items:
         sizes[item.kind].append(item.size)
-    everything = [size for each in sizes.values() for size in each]
-    for kind, each in [*sorted(sizes.items(), key=lambda row: -sum(row[1])), ("total", everything)]:
-        print(f"{kind:<18}{len(each):>7,} items{sum(each) / 1e6:>12,.1f} MB")
+    everything = [size for kind_sizes in sizes.values() for size in kind_sizes]
+    for kind, kind_sizes in [
+        *sorted(sizes.items(), key=lambda row: -sum(row[1])),
+        ("total", everything),
+    ]:
+        print(f"{kind:<18}{len(kind_sizes):>7,} items{sum(kind_sizes) / 1e6:>12,.1f} MB")
 
 
 def _verify(store: Store) -> int:

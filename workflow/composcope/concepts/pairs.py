@@ -54,5 +54,5 @@ class PairTable:
         phi_squared = float((counts**2 / margins[0] / margins[1]).sum()) - 1
         rows, columns = (size - 1 for size in self.sizes)
         excess = max(phi_squared - rows * columns / (total - 1), 0)
-        most = min(each - each**2 / (total - 1) for each in (rows, columns))
+        most = min(size - size**2 / (total - 1) for size in (rows, columns))
         return min(float(np.sqrt(excess / most)), 1.0) if most > 0 else 0.0

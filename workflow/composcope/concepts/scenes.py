@@ -58,7 +58,7 @@ class Scenes:
 
     def bindings(self, pair: Pair) -> Integers:
         """Two numbers for each bag: one for each way to join its values into two objects."""
-        first, second = (self.codes[:, 0, each] < self.codes[:, 1, each] for each in pair)
+        first, second = (self.codes[:, 0, column] < self.codes[:, 1, column] for column in pair)
         return np.asarray(2 * self.bags(pair) + (first == second))
 
     def testable(self, pair: Pair, among: Mask | bool = True) -> Mask:
@@ -76,7 +76,7 @@ class Scenes:
         """Says which scenes to add, if none can be tested."""
         if self.testable(pair).any():
             return ""
-        names = " and ".join(self.space.names[each] for each in pair)
+        names = " and ".join(self.space.names[column] for column in pair)
         differ = (self.codes[:, 0, pair] != self.codes[:, 1, pair]).all(axis=1)
         if not differ.any():
             return f"No scene's two objects differ in both {names}. Add some, each with its swap."

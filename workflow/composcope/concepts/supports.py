@@ -68,7 +68,9 @@ def _rule(spec: str | Mapping[str, Any], space: ConceptSpace, combinations: Inte
                 f"diagonal {k}", lambda rng: diagonal(combinations, space.sizes, int(k), rng)
             )
         case {"combinations": [*patterns], **rest} if patterns and set(rest) <= {"name"}:
-            named = np.any([_matching(each, space, combinations) for each in patterns], axis=0)
+            named = np.any(
+                [_matching(pattern, space, combinations) for pattern in patterns], axis=0
+            )
             if not 1 < named.sum() < count:
                 raise ValueError(
                     f"The named support must leave some of the {count} combinations unseen and "

@@ -22,7 +22,11 @@ def read(files: Sequence[Path]) -> Source:
     (path,) = files
     inside = sorted(path.rglob("*")) if path.is_dir() else []
     photographs = (
-        {each.relative_to(path).as_posix(): each.read_bytes() for each in inside if _counts(each)}
+        {
+            member.relative_to(path).as_posix(): member.read_bytes()
+            for member in inside
+            if _counts(member)
+        }
         if path.is_dir()
         else _from_archive(path)
     )

@@ -34,9 +34,9 @@ def read(settings: DatasetSettings) -> Source:
     lists = [find_in(root, f"{_SPLIT}/{part}_pairs.txt") for part in ("train", "val", "test")]
     pairs = {pair for path in lists for pair in _pairs(path)}
     records = [
-        (each["image"], each["attr"], each["obj"], each["set"])
-        for each in _records(metadata)
-        if "NA" not in (each["attr"], each["set"]) and (each["attr"], each["obj"]) in pairs
+        (record["image"], record["attr"], record["obj"], record["set"])
+        for record in _records(metadata)
+        if "NA" not in (record["attr"], record["set"]) and (record["attr"], record["obj"]) in pairs
     ]
     expect(bool(records), metadata, f"images of the pairs in {_SPLIT}/", "none")
     table = pd.DataFrame(records, columns=["image", "attribute", "object", "split"])
@@ -47,7 +47,7 @@ def read(settings: DatasetSettings) -> Source:
     def on_disk(folder: str) -> str:
         # MIT-States is published with spaces, and the field's scripts turn them into underscores.
         spellings = (folder, folder.replace(" ", "_"), folder.replace("_", " "))
-        return next((each for each in spellings if (images / each).is_dir()), folder)
+        return next((spelling for spelling in spellings if (images / spelling).is_dir()), folder)
 
     parts = (name.rpartition("/") for name in table.pop("image"))
     names = [on_disk(folder) + slash + file for folder, slash, file in parts]
@@ -68,7 +68,7 @@ def _records(path: Path) -> list[dict[str, Any]]:
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
-                (name,) = (each for each in archive.namelist() if each.endswith("/data.pkl"))
+                (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
                 found = _PlainUnpickler(io.BytesIO(archive.read(name))).load()
         else:
             with path.open("rb") as file:
@@ -77,7 +77,7 @@ def _records(path: Path) -> list[dict[str, Any]]:
         raise ValueError(f"Cannot read {path} as a list that torch saved: {error}.") from error
     keys = {"image", "attr", "obj", "set"}
     plain = isinstance(found, list) and all(
-        isinstance(each, dict) and keys <= each.keys() for each in found
+        isinstance(record, dict) and keys <= record.keys() for record in found
     )
     expect(plain, path, "a list of dicts with image, attr, obj and set", "something else")
     return list(found)

@@ -43,7 +43,7 @@ def find_layout(root: Path, subset: str | None) -> Layout:
         for file in files
     }
     card = metadata_load(root / "README.md") if (root / "README.md").is_file() else None
-    configs = {each["config_name"]: each for each in (card or {}).get("configs", [])}
+    configs = {config["config_name"]: config for config in (card or {}).get("configs", [])}
     tables = [place for place in split_of if place.suffix in _TABLES]
     if "data_files" not in configs.get(builder.config.name, {}):
         split_of = _unfolded(split_of)

@@ -58,7 +58,7 @@ def read(settings: DatasetSettings) -> Source:
         column = _chosen(files[0], _file_columns(labels), item_column(settings))
         items = [*map(Path.joinpath, (place.parent for place in place_of), labels.pop(column))]
         source = image_files(labels, root, [item.as_posix() for item in items])
-        splits = [layout.split_of.get(*each) for each in zip(items, splits, strict=True)]
+        splits = [layout.split_of.get(*row) for row in zip(items, splits, strict=True)]
         if layout.split_of and (strays := [item for item in items if item not in layout.split_of]):
             doubts = [f"No split has {listing(map(str, strays))}, so these take their table's."]
     else:
@@ -76,7 +76,7 @@ def read(settings: DatasetSettings) -> Source:
         extras=tuple(str(name) for name in labels if name not in concepts),
         warnings=notes,
         watched=[root / "README.md"]
-        + [root / each for place in found for each in (place, *place.parents)],
+        + [root / folder for place in found for folder in (place, *place.parents)],
     )
     return _with_official_split(source, splits, settings)
 
@@ -117,9 +117,9 @@ def _file_columns(labels: pd.DataFrame) -> dict[str, str]:
 def _stored_columns(path: Path) -> dict[str, str]:
     fields = pq.read_schema(path) if path.suffix == ".parquet" else []
     return {
-        each.name: each.name
-        for each in fields
-        if pa.types.is_struct(each.type) and "bytes" in each.type.names
+        field.name: field.name
+        for field in fields
+        if pa.types.is_struct(field.type) and "bytes" in field.type.names
     }
 
 

@@ -87,7 +87,7 @@ def spread_over_sizes(sizes: Sequence[tuple[int, int]], most: int) -> list[int]:
 
     def evenly(items: list[Any], count: int) -> list[Any]:
         return [
-            items[each] for each in np.unique(np.linspace(0, len(items) - 1, count).astype(int))
+            items[place] for place in np.unique(np.linspace(0, len(items) - 1, count).astype(int))
         ]
 
     by_shape, by_area = (
@@ -113,7 +113,7 @@ def adopt(
     held = []
     for other in earlier_versions(store, identity):
         stored = {layer: Shards(store, key_of(other, layer)) for layer in shards}
-        lacking = {digest for each in stored.values() for digest in each.missing(wanted)}
+        lacking = {digest for shards in stored.values() for digest in shards.missing(wanted)}
         held.append(([digest for digest in wanted if digest not in lacking], other, stored))
     # Of versions that hold as many, any that agrees will do.
     most_held = max((len(digests) for digests, _, _ in held), default=0)
@@ -123,7 +123,7 @@ def adopt(
     sample = [digests[place] for place in spread_over_sizes(sizes_of(digests), most)]
     fresh = encode(sample)
 
-    for _, other, stored in (each for each in held if each[0] == digests):
+    for _, other, stored in (entry for entry in held if entry[0] == digests):
         gaps = {layer: _gap(fresh[layer], stored[layer].read(sample)) for layer in shards}
         change = _change(other, identity)
         if max(gaps.values()) <= TOLERANCE:

@@ -33,7 +33,7 @@ class BagOfWords:
 
     def prepare(self, texts: Iterable[str]) -> Floats:
         words = (re.findall(r"\w+", text.casefold()) or [text] for text in texts)
-        return np.array([sum(map(_signs, each)) for each in words], np.float32)
+        return np.array([sum(map(_signs, text)) for text in words], np.float32)
 
     def encode(self, batches: Iterable[Floats]) -> dict[int, Floats]:
         vectors = np.vstack([*batches])

@@ -97,8 +97,8 @@ def find_weights(
         plain = {_WRAPPERS.sub("", key): tensor for key, tensor in state.items()}
         for prefix in _prefixes(plain, keys):
             inner = {
-                key.removeprefix(prefix): each
-                for key, each in plain.items()
+                key.removeprefix(prefix): value
+                for key, value in plain.items()
                 if key.startswith(prefix)
             }
             found[(path + prefix).rstrip(".")] = inner
@@ -134,7 +134,7 @@ def _states(saved: Any, path: str) -> Iterator[tuple[str, State]]:
         saved = dict(enumerate(saved))
     if isinstance(saved, Mapping):
         if tensors := {
-            str(key): each for key, each in saved.items() if isinstance(each, torch.Tensor)
+            str(key): value for key, value in saved.items() if isinstance(value, torch.Tensor)
         }:
             yield path, tensors
         for key, inner in saved.items():

@@ -108,9 +108,11 @@ def _usual_preprocessing(name: str, given: Mapping[str, Any]) -> tuple[dict[str,
     choices = {
         key: [*{_hashable(tag[key] or _OPENAI[key]) for tag in tags}] for key in _PREPROCESSING_KEYS
     }
-    usual = {key: each[0] if len(each) == 1 else _OPENAI[key] for key, each in choices.items()}
+    usual = {
+        key: choice[0] if len(choice) == 1 else _OPENAI[key] for key, choice in choices.items()
+    }
     assumed = {
-        key: usual[key] for key, each in choices.items() if len(each) != 1 and key not in given
+        key: usual[key] for key, choice in choices.items() if len(choice) != 1 and key not in given
     }
     if not assumed:
         return usual, []
@@ -158,7 +160,7 @@ def load(weights: Weights, options: Options) -> "OpenClipEncoder":
 
 def _load_checkpoint(model: Any, path: Path, wanted: str | None) -> Facts:
     # The text tower's keys have changed between releases of open_clip, which converts them.
-    own = {key: each for key, each in model.state_dict().items() if key.startswith("visual.")}
+    own = {key: tensor for key, tensor in model.state_dict().items() if key.startswith("visual.")}
     foreign_format = path.suffix in (".npz", ".npy")
     found = (
         None

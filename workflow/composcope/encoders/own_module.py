@@ -54,7 +54,7 @@ def embed(
         For a SentenceTransformer it is a list of texts, and the labels are an empty table.
     workers : the DataLoader's processes
     """
-    if any(each.__name__ == "SentenceTransformer" for each in type(module).__mro__):
+    if any(base.__name__ == "SentenceTransformer" for base in type(module).__mro__):
         return _of_sentences(module, images, batch_size)
     labels = None
     if isinstance(images, str | PathLike):
@@ -117,7 +117,7 @@ def _of_sentences(model: Any, sentences: Any, batch_size: int) -> Embedded:
         raise ValueError(f"There is no text in {by_position(empty)}.")
     prompt = model.prompts.get(model.default_prompt_name, "")
     tokens = model.tokenizer([prompt + text for text in texts], verbose=False)["input_ids"]
-    if count := sum(len(each) > model.max_seq_length for each in tokens):
+    if count := sum(len(ids) > model.max_seq_length for ids in tokens):
         warn([f"{count:,} of {len(texts):,} sentences are too long, and were cut short."])
     with _evaluating(model):
         vectors = model.encode(texts, batch_size=batch_size)

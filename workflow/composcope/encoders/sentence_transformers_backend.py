@@ -77,8 +77,8 @@ class SentenceEncoder(SequenceEncoder):
         mask, whole = features["attention_mask"], [self._prompt + text for text in items]
         cut = cut_short(self._model.tokenizer, whole, mask, self._model.max_seq_length)
         moved = {
-            key: each.to(self.device) if hasattr(each, "to") else each
-            for key, each in features.items()
+            key: tensor.to(self.device) if hasattr(tensor, "to") else tensor
+            for key, tensor in features.items()
         }
         vectors = self._model(moved)["sentence_embedding"][:, : self._model.truncate_dim]
         return Encoded(vectors, mask, cut)

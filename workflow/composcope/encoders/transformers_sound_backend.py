@@ -49,5 +49,5 @@ class SoundEncoder(SequenceEncoder):
         frames = torch.tensor([math.ceil(count * len(sound) / padded) for sound in sounds])
         mask = torch.arange(count) < frames[:, None]
         return Encoded(
-            masked_mean(states, mask), mask, [len(each) > _MOST_SAMPLES for each in items]
+            masked_mean(states, mask), mask, [len(sound) > _MOST_SAMPLES for sound in items]
         )

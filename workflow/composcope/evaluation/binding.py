@@ -64,13 +64,16 @@ def measure_binding(
 
     metrics = BY_NAME["binding"].metrics
     overall: dict[Key, tuple[Estimate, float]] = {
-        (each.name, ""): (mean_of([*found[each.name].values()]), 0 if found[each.name] else np.nan)
-        for each in metrics
+        (metric.name, ""): (
+            mean_of([*found[metric.name].values()]),
+            0 if found[metric.name] else np.nan,
+        )
+        for metric in metrics
     }
     records = [
-        (names[i], names[j], each.name, *estimate.row(each.bounds))
-        for each in metrics
-        for (i, j), estimate in found[each.name].items()
+        (names[i], names[j], metric.name, *estimate.row(metric.bounds))
+        for metric in metrics
+        for (i, j), estimate in found[metric.name].items()
     ]
     tables = {
         "pairs": pd.DataFrame(
@@ -96,7 +99,9 @@ class _Study:
 
     def estimates(self, ordered: bool, captions: Captions | None) -> Iterator[tuple[str, Estimate]]:
         pair = self._pair
-        others = [each for each in range(len(self._scenes.space.names)) if each not in pair]
+        others = [
+            concept for concept in range(len(self._scenes.space.names)) if concept not in pair
+        ]
         design = partial(_design, self._scenes, pair)
         yield "r2_concepts", _Model(self._sample, self._scenes, design([*pair, *others])).r2()
         model = _Model(self._sample, self._scenes, design(others, objects=True))
@@ -141,8 +146,11 @@ class _Study:
         rng, draws = np.random.default_rng([self._seed, 22]), []
         for _ in range(SHUFFLES):
             first, second = (
-                rng.permutation(self._scenes.space.sizes[each])[self._scenes.codes[:, :, each]] % 2
-                for each in self._pair
+                rng.permutation(self._scenes.space.sizes[concept])[
+                    self._scenes.codes[:, :, concept]
+                ]
+                % 2
+                for concept in self._pair
             )
             hidden = (2 * first + second == block for block in range(4))
             folds = [
@@ -150,8 +158,8 @@ class _Study:
                 for objects, side in product(hidden, self._sides)
             ]
             draws.append(self._estimate(self._scores(partial(model.margins, self._pair), folds)))
-        known = [each for each in draws if not np.isnan(each.value)]
-        return mean_of(known).with_draws([each.value for each in known], SHUFFLES)
+        known = [draw for draw in draws if not np.isnan(draw.value)]
+        return mean_of(known).with_draws([draw.value for draw in known], SHUFFLES)
 
     def _scores(self, margins: Callable[[Fold], Floats], folds: list[Fold]) -> Floats:
         """For each row: 1 if it is right, −1 if wrong, 0 for a tie, and NaN if it is not tested."""

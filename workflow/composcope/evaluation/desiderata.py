@@ -99,7 +99,7 @@ class _Study:
         ]
         decisions, distances = self._compare(probes)
         accuracies = [
-            self._accuracy(each, mask) for each, mask in zip(decisions, masks, strict=True)
+            self._accuracy(decided, mask) for decided, mask in zip(decisions, masks, strict=True)
         ]
         ranks = [design_rank(sample.combinations[mask], sizes) for mask in masks]
         identified = [rank == full_rank(sizes) for rank in ranks]
@@ -165,18 +165,18 @@ class _Study:
             [probe.shifted(-self.sample.mean) for probe in probes],
         )
         readers = [
-            (each.weights.astype(np.float32), each.bias.astype(np.float32)[:, None])
-            for each in centred
+            (head.weights.astype(np.float32), head.bias.astype(np.float32)[:, None])
+            for head in centred
         ]
         decisions, gaps = [], np.zeros(math.comb(len(probes), 2))
         for block in np.array_split(
             self._points, 1 + len(self._points) * sum(sizes) // _BLOCK_LOGITS
         ):
             logits = [weights @ block.T + bias for weights, bias in readers]
-            decisions.append([decide(each.T, sizes) for each in logits])
+            decisions.append([decide(head_logits.T, sizes) for head_logits in logits])
             posteriors = [
-                np.vstack([softmax(each[head]) for head in concept_slices(sizes)])
-                for each in logits
+                np.vstack([softmax(head_logits[head]) for head in concept_slices(sizes)])
+                for head_logits in logits
             ]
             gaps += [np.abs(one - other).sum() for one, other in combinations(posteriors, 2)]
         return np.concatenate(decisions, axis=1), (

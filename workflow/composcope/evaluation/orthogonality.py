@@ -30,17 +30,27 @@ def measure_orthogonality(sample: Sample, views: Sequence[View]) -> Results:
         cosines, between_differences = _cosines(factors)
         scores.append(
             [
-                ("cosine_within", "", _mean(*(each for (i, j), each in cosines.items() if i == j))),
-                ("cosine_across", "", _mean(*(each for (i, j), each in cosines.items() if i != j))),
+                (
+                    "cosine_within",
+                    "",
+                    _mean(*(cosine for (i, j), cosine in cosines.items() if i == j)),
+                ),
+                (
+                    "cosine_across",
+                    "",
+                    _mean(*(cosine for (i, j), cosine in cosines.items() if i != j)),
+                ),
                 ("cosine_difference", "", _mean(*between_differences.values())),
             ]
         )
-        cosine_rows.append([(names[i], names[j], _mean(each)) for (i, j), each in cosines.items()])
+        cosine_rows.append(
+            [(names[i], names[j], _mean(cosine)) for (i, j), cosine in cosines.items()]
+        )
         own = []
-        for (i, j), each in between_differences.items():
+        for (i, j), cosine in between_differences.items():
             angles = principal_angles(factors[i], factors[j])
             quantities = {
-                "cosine_difference": each,
+                "cosine_difference": cosine,
                 "smallest_angle": angles[:1],
                 "mean_angle": angles,
             }

@@ -50,7 +50,9 @@ def measure_shapes(sample: Sample, seed: int, circular: Mapping[str, float] | No
         for index, values in enumerate(space.values)
         if all(map(_BIN.fullmatch, values))
     } | quantities(space, circular)
-    if ordered := {i: each for i, each in ordered.items() if len(each.numbers) >= LEAST_VALUES}:
+    if ordered := {
+        i: quantity for i, quantity in ordered.items() if len(quantity.numbers) >= LEAST_VALUES
+    }:
         fit = sample.fit_means()
         for index, quantity in sorted(ordered.items()) if fit.identified else []:
             order = np.argsort(quantity.numbers, kind="stable")
@@ -123,7 +125,7 @@ def _folds(quantity: Quantity) -> Iterator[tuple[Any, Any, Any, Floats]]:
     for fold in np.unique(fold_of):
         held = inner[fold_of == fold]
         before, after = (held - 1) % count, (held + 1) % count
-        back, on = (quantity.gaps(numbers[held], numbers[each]) for each in (before, after))
+        back, on = (quantity.gaps(numbers[held], numbers[side]) for side in (before, after))
         yield held, before, after, back / np.maximum(back + on, 1e-30)
 
 

@@ -72,11 +72,11 @@ def _estimates(
         for *key, value in own:
             values.setdefault(tuple(key), [np.nan] * len(splits))[index] = value
     shuffled, folds = np.array([split.shuffled for split in splits]), count_folds(splits)
-    arrays = {key: np.array(each, dtype=float) for key, each in values.items()}
+    arrays = {key: np.array(scores, dtype=float) for key, scores in values.items()}
     return {
         key: (
-            Estimate.over_folds(each[~shuffled], folds),
-            Estimate.over_folds(each[shuffled], 1).value,
+            Estimate.over_folds(scores[~shuffled], folds),
+            Estimate.over_folds(scores[shuffled], 1).value,
         )
-        for key, each in arrays.items()
+        for key, scores in arrays.items()
     }

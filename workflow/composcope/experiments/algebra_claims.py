@@ -69,7 +69,9 @@ def proposition_3_2(rng: np.random.Generator) -> Iterator[Claim]:
 
     def overlap(one: Signature, other: Signature) -> float:
         # Without the constant feature, F is the projector on the subspace itself.
-        return float(np.vdot(*(np.eye(d) - each.projector[1:, 1:] for each in (one, other))))
+        return float(
+            np.vdot(*(np.eye(d) - signature.projector[1:, 1:] for signature in (one, other)))
+        )
 
     yield above(name, "F₁·F₂ of subspaces that share 2 dimensions", overlap(first, second), shared)
     yield equal(

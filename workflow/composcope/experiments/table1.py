@@ -42,7 +42,7 @@ Score = tuple[str, str, int, float]
 
 
 def run(seed: int) -> Results:
-    settings = [(*each, 0.0, SEEDS) for each in product(("circles", _MIXED), SIZES, STORAGES)]
+    settings = [(*case, 0.0, SEEDS) for case in product(("circles", _MIXED), SIZES, STORAGES)]
     settings += [(_MIXED, 6, 4000, noise, _NOISE_SEEDS) for noise in NOISES[1:]]
     records = [
         (dataset, n, storage, noise, *score)

@@ -47,7 +47,7 @@ def draw_concept(axes: Axes, group: pd.DataFrame) -> None:
     named = list(range(len(labels)))
     if len(labels) > _MOST_NAMED:
         evenly, outermost = np.linspace(0, len(labels) - 1, 5), [*at.argmin(0), *at.argmax(0)]
-        named = sorted({round(each) for each in (evenly if ordered else outermost)})
+        named = sorted({round(index) for index in (evenly if ordered else outermost)})
     colours = _colours(labels, named, ordered)
     of_images = colours[pd.Index(factors["code"]).get_indexer(pd.Index(images["code"]))]
     axes.scatter(images["pc1"], images["pc2"], 7, of_images, alpha=0.45, lw=0.15, ec="0.3")

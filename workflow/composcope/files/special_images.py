@@ -76,7 +76,9 @@ def _sixteen_bit_values(image: Any, data: bytes, frame: int) -> Any:
     other: Any = Image.open(io.BytesIO(data))
     other.seek(frame)
     other.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in other.tile]
-    high, low = (np.asarray(ImageOps.exif_transpose(each))[..., :3] for each in (image, other))
+    high, low = (
+        np.asarray(ImageOps.exif_transpose(picture))[..., :3] for picture in (image, other)
+    )
     return high.astype(np.uint16) << 8 | low
 
 

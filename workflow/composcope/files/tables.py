@@ -145,7 +145,7 @@ def read_table(path: Path, expected: Sequence[str] = (), encoding: str | None = 
     ]
     if not tables:
         raise ValueError(f"The label table {path} is empty.")
-    table, *others = [each for each in tables if has_names(each.header, expected)] or tables
+    table, *others = [table for table in tables if has_names(table.header, expected)] or tables
     if others:
         raise ValueError(f"{path} has several sheets that could be the labels. Keep only one.")
     _check_rows(table)

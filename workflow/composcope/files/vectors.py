@@ -87,7 +87,7 @@ def vectors_among(arrays: Mapping[str, Any], key: str | None = None) -> Vectors:
 def _choose(arrays: Mapping[str, Any]) -> str:
     if "embeddings" in arrays or list(arrays) == [""]:
         return "embeddings" if "embeddings" in arrays else ""
-    shapes = {name: tuple(each.shape) for name, each in arrays.items() if len(each.shape) > 1}
+    shapes = {name: tuple(array.shape) for name, array in arrays.items() if len(array.shape) > 1}
     candidates = [
         name
         for name, shape in shapes.items()
@@ -175,7 +175,7 @@ def _torch(path: Path, mmap: bool) -> dict[str, Any]:
             plain = value.detach().float() if value.dtype == torch.bfloat16 else value.detach()
             yield name, plain.numpy()
         elif isinstance(value, Mapping):
-            if len(value) > 3 and all(getattr(each, "ndim", 0) == 1 for each in value.values()):
+            if len(value) > 3 and all(getattr(inner, "ndim", 0) == 1 for inner in value.values()):
                 # One vector under each image's name.
                 yield from arrays(name, list(value.values()))
                 yield f"{name}/keys".lstrip("/"), np.array(as_ids(value))
@@ -183,9 +183,9 @@ def _torch(path: Path, mmap: bool) -> dict[str, Any]:
             for key, inner in value.items():
                 yield from arrays(f"{name}/{key}".lstrip("/"), inner)
         elif isinstance(value, list | tuple) and value:
-            if all(isinstance(each, str | int) for each in value):
+            if all(isinstance(inner, str | int) for inner in value):
                 yield name, np.array(value)
-            elif len({getattr(each, "shape", id(each)) for each in value}) == 1 < len(value):
+            elif len({getattr(inner, "shape", id(inner)) for inner in value}) == 1 < len(value):
                 yield from arrays(name, torch.stack(list(value)))
             else:
                 yield from arrays(name, dict(enumerate(value)))

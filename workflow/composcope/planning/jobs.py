@@ -74,12 +74,12 @@ class Jobs:
 
     def upstream(self, paths: Iterable[str]) -> list[str]:
         """These paths, and all that their rules need to make them, stamps included."""
-        return sorted({each for path in paths for each in self._upstream_of(str(path))})
+        return sorted({needed for path in paths for needed in self._upstream_of(str(path))})
 
     def _upstream_of(self, path: str) -> set[str]:
         if path not in self._upstream:
             self._upstream[path] = {path}
-            for rule in (each() for each in self._rules.values()):
+            for rule in (get_rule() for get_rule in self._rules.values()):
                 if match := next(
                     filter(None, (output.match(path) for output in rule.output)), None
                 ):
@@ -124,8 +124,8 @@ def _declared_modules(stage: str, settings: Mapping[str, Any]) -> list[str]:
     """The modules that a job imports by name. A job that imports any other refuses to finish."""
     modules = [module_of(BY_NAME[stage].run)] if stage in BY_NAME else []
     if stage == "figures":
-        modules += [module_of(each.charts) for each in ANALYSES if each.charts]
-    for own in (settings, *(each for each in settings.values() if isinstance(each, Mapping))):
+        modules += [module_of(analysis.charts) for analysis in ANALYSES if analysis.charts]
+    for own in (settings, *(value for value in settings.values() if isinstance(value, Mapping))):
         if isinstance(own.get("backend"), str):
             modules.append(backend_module(own["backend"]))
         if isinstance(own.get("kind"), str):

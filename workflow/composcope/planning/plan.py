@@ -22,7 +22,8 @@ class Plan:
         self.datasets = {slug(name): name for name in run["datasets"]}
         self.models = expand_models(config)
         self.evaluations = {
-            f"{each['probe']}-{each['scoring']}": each for each in run["evaluations"]
+            f"{evaluation['probe']}-{evaluation['scoring']}": evaluation
+            for evaluation in run["evaluations"]
         }
         if not PROBES[run["evaluations"][0]["probe"]].fit:
             raise ValueError(
@@ -97,7 +98,9 @@ class Plan:
         """Zero-shot ones are for images of one object."""
         zero_shot = self.items(wildcards) == "image" and not self.has_scenes(wildcards)
         return [
-            each for each in self.evaluations.values() if PROBES[each["probe"]].fit or zero_shot
+            evaluation
+            for evaluation in self.evaluations.values()
+            if PROBES[evaluation["probe"]].fit or zero_shot
         ]
 
     def evaluations_of(self, wildcards: Wildcards) -> list[str]:
@@ -105,8 +108,8 @@ class Plan:
             return []
         return [
             name
-            for name, each in self.evaluations.items()
-            if PROBES[each["probe"]].fit or self._may_read_text(wildcards)
+            for name, evaluation in self.evaluations.items()
+            if PROBES[evaluation["probe"]].fit or self._may_read_text(wildcards)
         ]
 
     def needs_download(self, wildcards: Wildcards) -> bool:

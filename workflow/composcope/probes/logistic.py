@@ -65,11 +65,13 @@ def fit_logistic(
     everything = [*range(len(sizes))]
     together = len(centred) * sum(sizes) <= _MOST_LOGITS
     coefficients, unconverged = [], []
-    for batch in [everything] if together else [[each] for each in everything]:
-        heads = [_Head(codes[:, each], sizes[each], inputs, tolerance) for each in batch]
+    for batch in [everything] if together else [[concept] for concept in everything]:
+        heads = [_Head(codes[:, concept], sizes[concept], inputs, tolerance) for concept in batch]
         _minimise([head for head in heads if not head.converged], inputs)
         coefficients += [head.coefficients for head in heads]
-        unconverged += [each for each, head in zip(batch, heads, strict=True) if not head.converged]
+        unconverged += [
+            concept for concept, head in zip(batch, heads, strict=True) if not head.converged
+        ]
         del heads
     stacked = np.vstack(coefficients).astype(np.float64)
     probe = Probe(stacked[:, :-1] @ inputs.axes.T, stacked[:, -1], tuple(sizes), tuple(unconverged))

@@ -18,7 +18,7 @@ _SWEEP_GAP = 1e-4
 
 @dataclass(frozen=True)
 class Outcome:
-    """A method's top cells on test rows, with each row's true cell and whether training showed it."""
+    """A method's top cells on test rows, with the true cells and whether training showed them."""
 
     top_cells: TopCells
     truth: Integers
@@ -61,7 +61,7 @@ class Outcome:
 
     def figures(self, weights: Floats, training_counts: Integers) -> dict[str, Floats]:
         """`training_counts` has each cell's number of training images."""
-        seen, unseen = (each[:, 0] for each in self.accuracies(weights, np.zeros(1)))
+        seen, unseen = (accuracy[:, 0] for accuracy in self.accuracies(weights, np.zeros(1)))
         swept_seen, swept_unseen = self.accuracies(weights, self.published_biases())
         both = np.where(np.isnan(seen + unseen), np.nan, 1)
         return {

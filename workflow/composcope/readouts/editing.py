@@ -56,11 +56,13 @@ def measure_editing(
                 examples.append((name, wanted, role, right, int(row_numbers[row])))
 
     overall = {
-        ("", metric): mean_of([each for (_, own), each in estimates.items() if own == metric])
+        ("", metric): mean_of(
+            [estimate for (_, own), estimate in estimates.items() if own == metric]
+        )
         for metric in ("edited", "unedited")
         if estimates
     }
-    records = [(*key, *each.row((0, 1))) for key, each in (overall | estimates).items()]
+    records = [(*key, *estimate.row((0, 1))) for key, estimate in (overall | estimates).items()]
     return Results(
         {
             "editing": pd.DataFrame(records, columns=["concept", "metric", "value", "low", "high"]),

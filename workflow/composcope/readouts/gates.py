@@ -117,7 +117,9 @@ class Readout:
         logits = self.probe.logits(points)
         return [logits[:, head] for head in concept_slices(self.probe.sizes)]
 
-    def top_cells(self, points: Floats, pair: tuple[int, int], seen: Mask, unseen: Mask) -> TopCells:
+    def top_cells(
+        self, points: Floats, pair: tuple[int, int], seen: Mask, unseen: Mask
+    ) -> TopCells:
         """For two of its concepts. In the open world, the winner is what `predict` says."""
         heads = self._heads(points)
         for gate in self.gates:
@@ -156,6 +158,8 @@ class Readout:
             for gate, penalty in zip(self.gates, penalties, strict=True):
                 first, second = (given_the_rest(concept, gate) for concept in gate.pair)
                 top_cells = TopCells.of_heads(first, second, gate.seen, ~gate.seen, gate.bias)
-                winner = np.where(top_cells.margin >= penalty, top_cells.seen_cell, top_cells.unseen_cell)
+                winner = np.where(
+                    top_cells.margin >= penalty, top_cells.seen_cell, top_cells.unseen_cell
+                )
                 codes[:, gate.pair[0]], codes[:, gate.pair[1]] = np.divmod(winner, second.shape[1])
         return codes

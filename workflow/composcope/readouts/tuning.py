@@ -23,7 +23,7 @@ from composcope.probes.logistic import fit_logistic, principal_axes
 from composcope.probes.probe import NEVER
 from composcope.probes.spread import Spread
 from composcope.readouts.baselines import CellScorer, crm
-from composcope.readouts.gates import TopCells, Gate
+from composcope.readouts.gates import Gate, TopCells
 
 PENALTIES = (1.0, 1e-1, 1e-2, 1e-3, 1e-4)
 WEIGHTS = (0.3, 0.5, 0.15, 0.7)

@@ -36,10 +36,11 @@ class Scores:
         def indexed(name: str, keys: list[str]) -> dict[tuple[str, ...], tuple[float, ...]]:
             found: dict[tuple[str, ...], tuple[float, ...]] = {}
             # Metrics that need no evaluation are listed under the main one, and stay.
-            for each in (main, main if self.held_out is None else self.held_out):
+            for evaluation in (main, main if self.held_out is None else self.held_out):
                 table = tables[name]
                 rows = table[
-                    (table["probe"] == each["probe"]) & (table["scoring"] == each["scoring"])
+                    (table["probe"] == evaluation["probe"])
+                    & (table["scoring"] == evaluation["scoring"])
                 ]
                 figures = rows.reindex(columns=["value", "low", "high", "chance"]).to_numpy(float)
                 found |= dict(
@@ -188,9 +189,9 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
     hardest = min(
         (reading for reading in readings if np.isfinite(reading.accuracy)),
         default=None,
-        key=lambda each: (
-            round(each.above_chance, 6),
-            scores.value(model, "pair_transfer", each.concept),
+        key=lambda reading: (
+            round(reading.above_chance, 6),
+            scores.value(model, "pair_transfer", reading.concept),
         ),
     )
     entries, weakest = _entries(own("pairs")), own("weakest_pairs")

@@ -59,7 +59,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
         )
         return Findings({"No verdict": sentence}, {"No verdict": [sentence]}, [], [])
     models = [diagnose(tables, scores, model) for model in scores.ranking()]
-    best = next((each for each in models if not each.control), models[0])
+    best = next((model for model in models if not model.control), models[0])
     sections = {
         QUESTIONS["read"]: [
             *_reading(best, scores),
@@ -157,7 +157,7 @@ def _associations(table: pd.DataFrame, targets: list[str]) -> Iterator[str]:
 
 
 def _ranking(models: list[Diagnosis], scores: Scores) -> Iterator[str]:
-    names, metric = [each.model for each in models], scores.ranked_by
+    names, metric = [diagnosis.model for diagnosis in models], scores.ranked_by
     if metric != "pair_transfer":
         yield "These labels leave no pair of values to hold out, so pair transfer was not measured."
     label, top = METRICS[metric].label, scores.shown(names[0], metric)
@@ -192,7 +192,7 @@ def _controls(scores: Scores) -> Iterator[str]:
     ahead = [
         model
         for model in others
-        if all(scores.is_ahead(model, each, scores.ranked_by) for each in controls)
+        if all(scores.is_ahead(model, control, scores.ranked_by) for control in controls)
     ]
     if ahead:
         yield (
@@ -308,7 +308,9 @@ def _disagreements(models: list[Diagnosis], scores: Scores) -> Iterator[str]:
     first = models[0].model
     for metric in ("parallelism", "r2_whitened", "accuracy"):
         if ahead := [
-            each.model for each in models[1:] if scores.is_ahead(each.model, first, metric)
+            diagnosis.model
+            for diagnosis in models[1:]
+            if scores.is_ahead(diagnosis.model, first, metric)
         ]:
             yield (
                 f"The measures disagree: by {METRICS[metric].label}, {joined(ahead)} would rank "

@@ -35,7 +35,7 @@ def check_folder(folder: Path, dataset: str) -> None:
         "associations",
         "deviations",
         "rank_correlations",
-        *(name for each in ANALYSES for name in each.tables),
+        *(name for analysis in ANALYSES for name in analysis.tables),
     }
     names = ["metrics.csv", "report.html", *(f"tables/{name}.csv" for name in tables)]
     prefix = slug(dataset)[:200]

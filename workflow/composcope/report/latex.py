@@ -45,7 +45,8 @@ def write_latex(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
     for dataset in tables["datasets"]["dataset"]:
         own = of_dataset(tables, dataset)
         texts = {
-            each.name: as_latex(each, dataset) for each in main_tables(own, findings(own).ranking)
+            table.name: as_latex(table, dataset)
+            for table in main_tables(own, findings(own).ranking)
         }
         texts["methods"] = escaped(methods_paragraph(own)) + "\n"
         for name, text in texts.items():
@@ -54,7 +55,7 @@ def write_latex(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
 
 def as_latex(table: MainTable, dataset: str) -> str:
     blank = [""] * len(table.stub)
-    headings = [*map(escaped, table.stub), *(_stacked(each.label) for each in table.columns)]
+    headings = [*map(escaped, table.stub), *(_stacked(column.label) for column in table.columns)]
     lines = [r"\toprule", _line(headings), r"\midrule"]
     for row in table.rows:
         values = (_signed(cell.value) if cell else "--" for cell in row.cells)
@@ -63,7 +64,7 @@ def as_latex(table: MainTable, dataset: str) -> str:
     if table.footers:
         lines.append(r"\midrule")
     for name, texts in table.footers.items():
-        lines.append(_line([name, *blank[1:], *(rf"{{\scriptsize {each}}}" for each in texts)]))
+        lines.append(_line([name, *blank[1:], *(rf"{{\scriptsize {text}}}" for text in texts)]))
     return "\n".join(
         [
             r"% Needs \usepackage{booktabs}.",

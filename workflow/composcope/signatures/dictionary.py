@@ -113,7 +113,7 @@ def discover(
         if entry.family is not None:
             members.setdefault(id(entry.family), []).append(signature)
     families = [
-        Family(each, rank=PENCIL_RANK) for each in members.values() if len(each) > PENCIL_RANK
+        Family(group, rank=PENCIL_RANK) for group in members.values() if len(group) > PENCIL_RANK
     ]
     if noise is None:
         noise = float(np.median([entry.noise for entry in entries])) if entries else np.nan

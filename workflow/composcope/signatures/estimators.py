@@ -53,7 +53,7 @@ class _SoftSignatures(BaseEstimator):  # type: ignore[misc]
         for rows in blocks(len(points), len(self._whiteners[0])):
             lifted = monomials(self._frame.apply(points[rows]), self.degree)
             scores[rows] = np.transpose(
-                [((lifted @ each) ** 2).sum(axis=1) for each in self._whiteners]
+                [((lifted @ whitener) ** 2).sum(axis=1) for whitener in self._whiteners]
             )
         return np.log(scores)
 

@@ -50,7 +50,7 @@ def terms(dimension: int, degree: int) -> dict[tuple[int, ...], int]:
     """Each monomial, as the sorted variables that it multiplies, with its column."""
     feature_count(dimension, degree)
     powers = (combinations_with_replacement(range(dimension), power) for power in range(degree + 1))
-    return {term: column for column, term in enumerate(term for each in powers for term in each)}
+    return {term: column for column, term in enumerate(term for power in powers for term in power)}
 
 
 @lru_cache(maxsize=32)

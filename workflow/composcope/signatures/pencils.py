@@ -20,7 +20,7 @@ def pencils(cloud: Cloud, surfaces: list[Surface]) -> list[list[int]]:
     """Sets of four or more surfaces whose polynomials are all blends of the same two."""
     found: list[list[int]] = []
     for degree in sorted({surface.degree for surface in surfaces}):
-        own = {index: each for index, each in enumerate(surfaces) if each.degree == degree}
+        own = {index: surface for index, surface in enumerate(surfaces) if surface.degree == degree}
         pencil = _Pencils(cloud, own, degree)
         tried: list[list[int]] = []
         for pair in combinations(own, 2):
@@ -50,8 +50,10 @@ class _Pencils:
     def grown_from(self, pair: tuple[int, int]) -> list[int]:
         """Add the surfaces that fit best, for as long as one pencil holds all within the noise."""
         names = list(self._surfaces)
-        plane = np.linalg.qr(np.transpose([self._surfaces[each].coefficients for each in pair]))[0]
-        members = [names.index(each) for each in pair]
+        plane = np.linalg.qr(
+            np.transpose([self._surfaces[member].coefficients for member in pair])
+        )[0]
+        members = [names.index(member) for member in pair]
         misfits = self._blends(plane)[1]
         for _ in range(len(names) - 2):
             misfits[members] = np.inf
@@ -63,7 +65,7 @@ class _Pencils:
             if misfits[trial].max() > _WITHIN * self._noise:
                 break
             members = trial
-        return sorted(names[each] for each in members)
+        return sorted(names[member] for member in members)
 
     def _blends(self, plane: Floats) -> tuple[Floats, Floats]:
         """Each surface's best blend of the plane's two columns, and its points' distance to

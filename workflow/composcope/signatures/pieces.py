@@ -42,9 +42,9 @@ def thin_pieces(points: Floats, min_points: int, rng: np.random.Generator) -> li
     piece_of = _joined(reduced, _connected(reduced))
     pieces = (np.flatnonzero(piece_of == piece) for piece in np.unique(piece_of))
     return [
-        rows[each]
-        for each in pieces
-        if len(each) >= min_points and local_dimension(reduced[each]) < most
+        rows[piece]
+        for piece in pieces
+        if len(piece) >= min_points and local_dimension(reduced[piece]) < most
     ]
 
 
@@ -61,7 +61,9 @@ def _joined(points: Floats, piece_of: Integers) -> Integers:
     Hong and Wright). A short code means a moment matrix with a large null space."""
     total, dimension = points.shape
     lifted = np.c_[np.ones(total), points / (2 * np.median(neighbour_distances(points, 1)))]
-    moments = np.array([(own := lifted[piece_of == each]).T @ own for each in np.unique(piece_of)])
+    moments = np.array(
+        [(own := lifted[piece_of == label]).T @ own for label in np.unique(piece_of)]
+    )
 
     def length(moments: Floats) -> Floats:
         count = moments[..., 0, 0]

@@ -79,18 +79,20 @@ class Search:
         elif len(rest) >= self.min_points:
             entries += self.run(rest, noise)
         return [
-            Entry(each.variety.inside(flat), noise * flat.scale, each.family) for each in entries
+            Entry(entry.variety.inside(flat), noise * flat.scale, entry.family) for entry in entries
         ]
 
     def _hypersurfaces(self, points: Floats, noise: float, thorough: bool) -> list[Entry]:
         rank = points.shape[1]
-        degree = sum(monomial_count(rank, each + 1) <= MOST_FEATURES for each in range(self.degree))
+        degree = sum(
+            monomial_count(rank, lower + 1) <= MOST_FEATURES for lower in range(self.degree)
+        )
         entries: list[Entry] = []
         if degree:
             cloud = Cloud(points, degree, noise)
             separation = Separation(cloud, self.min_points, self.rng)
             surfaces = separation.run() if thorough or separation.glimpses_any() else []
-            family_of = {index: each for each in pencils(cloud, surfaces) for index in each}
+            family_of = {index: pencil for pencil in pencils(cloud, surfaces) for index in pencil}
             space = Flat(np.zeros(rank), np.eye(rank), 1.0)
             for index, surface in enumerate(surfaces):
                 variety = Variety(space, surface.degree, surface.coefficients[:, None], rank - 1)

@@ -49,17 +49,17 @@ class Separation:
         """
         kept: list[Surface] = []
         free = self._everything
-        for surface in sorted(surfaces, key=lambda each: -each.support):
+        for surface in sorted(surfaces, key=lambda surface: -surface.support):
             own = surface.members & free
             if own.sum() < self._needed(surface.degree):
                 continue
             best = self._best_proposal(own, free, self.cloud.degree)
             better = best is not None and (best.members & free).sum() > 1.1 * own.sum()
             pieces = self._simplest(best) if best is not None and better else []
-            for each in [*pieces, surface]:
-                if (each.members & free).sum() >= self._needed(each.degree):
-                    kept.append(each)
-                    free = free & (each.distances > BAND * self.cloud.noise)
+            for part in [*pieces, surface]:
+                if (part.members & free).sum() >= self._needed(part.degree):
+                    kept.append(part)
+                    free = free & (part.distances > BAND * self.cloud.noise)
         return kept
 
     def _best_proposal(self, around: Mask, free: Mask, degree: int) -> Surface | None:
@@ -74,7 +74,7 @@ class Separation:
     def _owners(self, surfaces: list[Surface]) -> Integers:
         """The index of each point's nearest surface, or −1 where none is within reach."""
         reach = np.full(len(self._everything), REACH * self.cloud.noise)
-        return np.asarray(np.argmin([reach, *(each.distances for each in surfaces)], axis=0) - 1)
+        return np.asarray(np.argmin([reach, *(other.distances for other in surfaces)], axis=0) - 1)
 
     def _needed(self, degree: int) -> int:
         """The points that define a surface confirm nothing."""
@@ -117,9 +117,9 @@ class Separation:
     def _prune(self, surfaces: list[Surface]) -> list[Surface]:
         surfaces = list(surfaces)
         while surfaces:
-            near = np.array([each.distances <= BAND * self.cloud.noise for each in surfaces])
+            near = np.array([surface.distances <= BAND * self.cloud.noise for surface in surfaces])
             alone = near & (near.sum(axis=0) == 1)
-            spare = alone.sum(axis=1) - [self._needed(each.degree) for each in surfaces]
+            spare = alone.sum(axis=1) - [self._needed(surface.degree) for surface in surfaces]
             if spare.min() >= 0:
                 break
             del surfaces[int(spare.argmin())]
@@ -145,7 +145,7 @@ class Separation:
     def _merge(self, surfaces: list[Surface]) -> list[Surface]:
         """Join pieces of one surface, such as a hyperbola's two branches."""
         merged: list[Surface] = []
-        for surface in sorted(surfaces, key=lambda each: -each.support):
+        for surface in sorted(surfaces, key=lambda surface: -surface.support):
             for index, other in enumerate(merged):
                 if (joined := self._joined(other, surface)) is not None:
                     merged[index] = joined
@@ -172,7 +172,7 @@ class Separation:
             members = both & (joined.distances <= max(4 * typical, BAND * self.cloud.noise))
         pieces = zip((first, second), cores, strict=True)
         if all(
-            self._explains(joined.distances[core], each.distances[core]) for each, core in pieces
+            self._explains(joined.distances[core], piece.distances[core]) for piece, core in pieces
         ):
             return replace(joined, members=joined.distances <= BAND * self.cloud.noise)
         return None

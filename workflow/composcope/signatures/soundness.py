@@ -38,7 +38,7 @@ def _fills(entry: Entry, own: Floats) -> bool:
         return False
     # If the points' offsets are noise, as much again moves neighbours apart by √2 at most.
     more = np.random.default_rng(0).normal(size=own.shape) * noise
-    before, after = (np.median(neighbour_distances(each, 1)) for each in (own, own + more))
+    before, after = (np.median(neighbour_distances(cloud, 1)) for cloud in (own, own + more))
     return bool(after <= _MOST_SPREADING * before)
 
 

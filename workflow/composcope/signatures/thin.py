@@ -40,7 +40,7 @@ class ThinSearch:
         free = np.ones(len(self.points), dtype=bool)
         while free.sum() >= self.min_points and (rivals := [*self._rivals(free)]):
             # A ball that caught two shapes gives their union, which is larger in dimension or span.
-            best = min(rivals, key=lambda each: (each.dimension, each.flat.rank))
+            best = min(rivals, key=lambda variety: (variety.dimension, variety.flat.rank))
             members = free & (best.offsets(self.points, self.noise, REACH) <= 1)
             free = free & ~members
             apart = []

@@ -63,19 +63,19 @@ class Variety:
         """The one of least dimension, and then of least degree, that holds all these points."""
         best = cls.whole(flat := Flat.around(points, noise))
         own = flat.coordinates(points)
-        for each in range(2, degree + 1):
-            size = monomial_count(flat.rank, each)
+        for lower in range(2, degree + 1):
+            size = monomial_count(flat.rank, lower)
             if best.dimension <= 1 or size > min(len(points) / 2, MOST_FEATURES):
                 break
-            features = monomials(own, each)
-            distances, polynomials = closest_polynomials(features, flat.rank, each)
+            features = monomials(own, lower)
+            distances, polynomials = closest_polynomials(features, flat.rank, lower)
             ceiling = _noise_ceiling(noise / flat.scale, *features.shape) / np.sqrt(len(points))
             if (polynomials := polynomials[:, distances <= ceiling]).size:
-                slopes = gradients(features[:: len(own) // 100 + 1], polynomials, flat.rank, each)
+                slopes = gradients(features[:: len(own) // 100 + 1], polynomials, flat.rank, lower)
                 steepness = np.linalg.svd(slopes.transpose(1, 2, 0), compute_uv=False)
                 normals = (np.median(steepness / steepness[:, :1], axis=0) > _TANGENT).sum()
                 if (dimension := max(flat.rank - int(normals), 1)) < best.dimension:
-                    best = cls(flat, each, polynomials, dimension)
+                    best = cls(flat, lower, polynomials, dimension)
         return best
 
     @property

@@ -126,7 +126,7 @@ class _Part:
         self._shards = {layer: Shards(job.store, key) for layer, key in keys.items()}
 
     def missing(self, digests: Sequence[bytes]) -> list[bytes]:
-        lacking = {digest for each in self._shards.values() for digest in each.missing(digests)}
+        lacking = {digest for shards in self._shards.values() for digest in shards.missing(digests)}
         return [digest for digest in digests if digest in lacking]
 
     def fill(self, encoder: Encoder, identity: adoption.Identity) -> None:

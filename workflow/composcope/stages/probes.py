@@ -35,7 +35,8 @@ def read_prompts(job: Job, sample: Sample) -> dict[str, Any]:
             pair, vectors = file["pair"], file["vectors"]
         if len(vectors):
             names, sizes = (
-                np.take(each, pair).tolist() for each in (sample.space.names, sample.space.sizes)
+                np.take(sequence, pair).tolist()
+                for sequence in (sample.space.names, sample.space.sizes)
             )
             stored[*names] = vectors.reshape(*sizes, -1)
     return by_value(stored, sample.space, sample.dimension) if stored else {}

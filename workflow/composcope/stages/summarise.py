@@ -27,7 +27,7 @@ def run(
         prompts = read_json(job.path("text"))["prompts"] if job.paths("text") else {}
         facts = {"embedding": embedding, "prompts": prompts, "evaluation": evaluation}
         results = assembly.of_one_model(parts, evaluations[0], facts)
-        wants_text = any(each["probe"] == "text" for each in evaluations)
+        wants_text = any(entry["probe"] == "text" for entry in evaluations)
         if wants_text and not prompts and model["layer"] is None:
             reason = "No zero-shot figures, for want of a trained text tower"
             results = combine([results, note(reason)])

@@ -34,11 +34,13 @@ def run(job: Job, backend: str, kind: str, given: dict[str, Prompts]) -> None:
         with loaded(job, record, Options("cpu")) as encoder:
             assert isinstance(encoder, TextTower)
             embeddings = {
-                name: [encoder.encode_text(each).tolist() for each in values]
+                name: [encoder.encode_text(phrases).tolist() for phrases in values]
                 for name, values in texts.items()
             }
         for name, vectors in embeddings.items():
-            if len(set(map(str, texts[name]))) > 1 and all(each == vectors[0] for each in vectors):
+            if len(set(map(str, texts[name]))) > 1 and all(
+                vector == vectors[0] for vector in vectors
+            ):
                 raise ValueError(
                     f"All prompts of {name!r} get the same vector, so the tokenizer knows none of "
                     "their words. Check the model's tokenizer files, or set `prompts`."
