@@ -49,6 +49,13 @@ def test_a_signature_of_format_2_still_opens():
     assert signature.distance(points) == pytest.approx([0, 0, 0.3], abs=1e-6)
 
 
+def test_embeddings_of_format_2_still_open_with_their_blanks():
+    with open_embeddings(FORMAT_1.with_name("format-2") / "embeddings.h5") as file:
+        assert file.vectors.file.attrs["format_version"] == 2
+        assert file.labels.codes.tolist() == [[0, 1], [1, -1], [-1, 0]]
+        assert np.array_equal(file.vectors, np.eye(3))
+
+
 def test_files_from_a_newer_release_are_refused(tmp_path):
     for name, read in (
         ("probes.h5", read_trials),
