@@ -26,8 +26,9 @@ from composcope.readouts.baselines import CellScorer, crm
 from composcope.readouts.gates import Gate, TopCells
 
 PENALTIES = (1.0, 1e-1, 1e-2, 1e-3, 1e-4)
-WEIGHTS = (0.3, 0.5, 0.15, 0.7)
-"""The shares of `crm` in the mix. Of equally good ones, the first is taken."""
+WEIGHTS = (0.3, 0.5, 0.15, 0.7, 1.0)
+"""The shares of `crm` in the mix. Of equally good ones, the first is taken. The last is `crm`
+alone, for embeddings so far from additive that any share of the Gaussian does harm."""
 MARGIN_SHARE = 0.5
 """A seen cell wins only with this share of its training images' median margin."""
 RARE_SHARE = 0.1
