@@ -50,12 +50,16 @@ def test_bad_images_are_listed_together_before_any_encoder(tmp_path):
     (tmp_path / "mugs/blue/star_0.png").write_text("not an image")
     cut = tmp_path / "mugs/green/star_0.png"
     cut.write_bytes(cut.read_bytes()[:100])
-    run = Project(tmp_path, run={"datasets": ["mugs"]}, datasets={"mugs": MUGS}).run(
-        "embeddings", succeed=False
-    )
+    project = Project(tmp_path, run={"datasets": ["mugs"]}, datasets={"mugs": MUGS})
+    run = project.run("embeddings", succeed=False)
     assert "3 of 48 items are missing or unreadable" in run.output
     assert all(f"{colour}/star_0.png: " in run.output for colour in ("red", "blue", "green"))
     assert "encode" not in run.rules
+
+    shutil.copy(tmp_path / "mugs/labels.csv", tmp_path)
+    project.change(datasets={"mugs": {"labels": "labels.csv"}})
+    output = project.run("embeddings", succeed=False).output
+    assert f"All 48 files are missing. The first was sought at {tmp_path}/red/square_0" in output
 
 
 def test_a_pattern_reports_what_it_leaves_out_and_what_is_ambiguous(tmp_path):

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 _STARTED = re.compile(r"(?:local)?rule (\w+):")
 _DONE = re.compile(r"(\d+) of (\d+) steps \(.*\) done$")
+_STAMPS = re.compile(r"stamp +(\d+)")
 _OWN_MESSAGE = re.compile(r"composcope( warning)?: |\[[a-z_]+ .*?\] ")
 _JOBS_BAR = re.compile(r"(.+: +\d+%)\|.*\| (\S+)")
 _NO_STAGES = ("stamp", "all", "default", "embeddings", "metrics", "fetch")
@@ -45,7 +46,8 @@ def follow(lines: Iterable[str]) -> tuple[list[str], bool]:
     begun, complete = set(_NO_STAGES), False
     layout = "{n_fmt} of {total_fmt} jobs |{bar:20}| {elapsed}{postfix}"
     with tqdm(total=1, bar_format=layout, disable=None, leave=False) as bar:
-        share = 0.0
+        # Stamps take no time, and would make the run look further on than it is.
+        share, stamps, stamped = 0.0, 0, 0
         for line in filter(None, map(str.rstrip, lines)):
             if own_bar := _JOBS_BAR.match(line):
                 bar.set_postfix_str(" ".join(own_bar.groups()))
@@ -54,9 +56,13 @@ def follow(lines: Iterable[str]) -> tuple[list[str], bool]:
             if (started := _STARTED.fullmatch(line)) and started[1] not in begun:
                 begun.add(started[1])
                 bar.write(f"{share:4.0%}  {started[1].replace('_', ' ')}", sys.stderr)
+            elif planned := _STAMPS.fullmatch(line):
+                stamps = int(planned[1])
+            elif line.startswith("Finished") and line.endswith("(Rule: stamp)"):
+                stamped += 1
             elif done := _DONE.search(line):
-                bar.n, bar.total = map(int, done.groups())
-                share, complete = int(done[1]) / int(done[2]), done[1] == done[2]
+                bar.n, bar.total = int(done[1]) - stamped, max(int(done[2]) - stamps, 1)
+                share, complete = bar.n / bar.total, done[1] == done[2]
                 bar.set_postfix_str("")
             elif line.startswith("Nothing to be done"):
                 bar.write("Nothing to be done: the results are up to date.", sys.stderr)

@@ -82,6 +82,7 @@ def _write_items(
 ) -> None:
     digests: list[bytes] = []
     problems: list[str] = []
+    absent: list[str] = []
     offsets = [0]
     stream = zip(names, tqdm(images, "Preparing", len(names), unit="item", delay=5), strict=True)
     while block := list(islice(stream, _BLOCK)):
@@ -103,10 +104,16 @@ def _write_items(
                 digests.append(digest)
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or error
+                absent += [error.filename] if isinstance(error, FileNotFoundError) else []
                 problems.append(f"  {name}: {cause}{where(len(digests) + len(problems))}")
             else:
                 if not problems:
                     offsets.append(_append(file, data))
+    if len(absent) == len(names):
+        raise ValueError(
+            f"All {len(names):,} files are missing. The first was sought at "
+            f"{Path(absent[0]).absolute()}. A table's paths start from the table's own folder."
+        )
     if problems:
         more = ["  …"] if len(problems) > _PROBLEMS_SHOWN else []
         heading = f"{len(problems):,} of {len(names):,} items are missing or unreadable:"
