@@ -54,7 +54,7 @@ def test_the_findings_say_what_was_planted(results):
     assert any(f"{SCRIPT} do" in each and "not clearly beat both controls" in each for each in rest)
     assert any("In best, c carries over worst" in each for each in rest)
     assert "a and b interact most" in pair
-    assert coverage.startswith("Even 90% of the combinations did not")
+    assert coverage.startswith("Even training on a random 90% of the combinations did not")
 
 
 def test_the_first_screen_tells_a_sum_from_a_lookup_table_and_from_noise():
@@ -62,7 +62,7 @@ def test_the_first_screen_tells_a_sum_from_a_lookup_table_and_from_noise():
     noise = 0.3 * rng.normal(size=(len(labels), 24))
     lookup = rng.normal(size=(4, 4, 24))[labels["a"], labels["b"]]
     for points, expected in (
-        (additive(labels), ["Yes:", "No break", "Not significantly"]),
+        (additive(labels), ["Yes:", "No break", "It is not needed"]),
         (lookup, ["No:", "On ", ""]),
         (0, ["Unclear", "No break", "Not significantly"]),
     ):
@@ -72,6 +72,15 @@ def test_the_first_screen_tells_a_sum_from_a_lookup_table_and_from_noise():
             each[: len(start)] for each, start in zip(answers, expected, strict=True)
         ] == expected
         assert not any(each.startswith("Yes: for") for each in answers)
+
+
+def test_the_first_screen_says_if_a_control_does_as_well(audits):
+    def first_answer(model, control):
+        tables = named_results({"m": audits[model], "c": audits[control]}, "d", ["c"]).tables
+        return findings(tables).answers["Does it compose?"]
+
+    assert "does not clearly beat the control c (" in first_answer("control", "control")
+    assert "control" not in first_answer("control", SCRIPT)
 
 
 def test_the_least_coverage_that_transfers_is_named():
@@ -150,6 +159,16 @@ def test_the_latex_compiles_and_names_stay_text(audits, tmp_path):
     assert names[0] in printed and names[1] in printed and "*$x$" in printed
 
 
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_a_wide_table_shrinks_to_the_page_with_graphicx(audits, tmp_path):
+    write_latex(tmp_path, named_results({"long name " * 8: audits["best"]}, "d").tables)
+    for packages, overflows in (("booktabs", True), ("booktabs,graphicx", False)):
+        start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
+        (tmp_path / "paper.tex").write_text(start + r"\input{d--verdict}\end{document}")
+        log = subprocess.check_output(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path)
+        assert (b"Overfull" in log) == overflows
+
+
 def test_the_methods_paragraph_has_the_runs_own_settings():
     labels = grid(4, 5, 5, repeats=2)
     result = audit(
@@ -172,6 +191,7 @@ def test_the_methods_paragraph_has_the_runs_own_settings():
         "3 folds",
         "2 runs",
         "was 7",
+        "or 0 if that was negative",
     ]
     assert [each for each in expected if each not in text] == []
     assert "Readouts" not in text

@@ -54,13 +54,9 @@ def _variance_within(sample: Sample, view: View) -> float:
 
 def _too_small_warning(sample: Sample) -> str:
     needed = combinations_needed(sample.space)
-    remedy = (
-        f"{needed} would do"
-        if needed <= sample.space.grid_size
-        else "so is this whole grid, unless it gets more concepts or values"
-    )
+    remedy = "" if needed <= sample.space.grid_size else ", and so more concepts or values"
     return (
-        f"{testable(sample.combinations).sum()} combinations are too few for the paper's held-out "
-        f"geometry; {remedy}. Of its figures, only r2_raw (over all combinations) is given. "
+        f"{testable(sample.combinations).sum()} combinations are too few for the paper's R² and "
+        f"cosines, which need {needed}{remedy}. Only r2_raw (over all combinations) is given. "
         "Accuracy, pair transfer and parallelism do not need a large grid."
     ) + ("" if sample.has_repeats else " With so few rows, the chance levels are rough.")

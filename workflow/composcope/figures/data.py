@@ -41,8 +41,11 @@ def image_rows(
         for name, tiles in rows
         for start in range(0, len(tiles), _COLUMNS)
     ]
-    width, pitch = max(len(tiles) for _, tiles in lines), 1.02 + 0.14 * text_lines
+    pitch = 1.02 + 0.14 * text_lines
     margin = 0.3 + 0.11 * max(len(short(name)) for name, _ in rows)
+    captions = (caption for _, tiles in lines for _, caption in tiles)
+    step = max(1, *(len(text) / 14 for caption in captions for text in caption.splitlines()))
+    width = step * max(len(tiles) for _, tiles in lines)
     figure = Figure((0.9 * (margin + width), 0.9 * (pitch * len(lines) + 0.1)))
     axes = figure.add_axes((0, 0, 1, 1))
     for line, (name, tiles) in enumerate(lines):
@@ -50,9 +53,9 @@ def image_rows(
         axes.text(-0.1, top + 0.45, short(name), ha="right", va="center", fontweight="bold")
         for column, (png, caption) in enumerate(tiles):
             image = np.asarray(Image.open(io.BytesIO(base64.b64decode(png))))
-            axes.imshow(image, extent=(column, column + 0.9, top + 0.9, top))
-            size = 7 if max(map(len, caption.splitlines())) <= 15 else 4.5
-            axes.text(column + 0.45, top + 0.94, caption, ha="center", va="top", size=size)
+            middle = (column + 0.5) * step
+            axes.imshow(image, extent=(middle - 0.45, middle + 0.45, top + 0.9, top))
+            axes.text(middle, top + 0.94, caption, ha="center", va="top", size=7)
     axes.set(xlim=(-margin, width), ylim=(pitch * len(lines), -0.1))
     axes.set_axis_off()
     return figure

@@ -61,8 +61,8 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
     yield Chart(
         "pairs",
         "Which pairs of concepts break?",
-        f"{layout} A light cell is a pair that breaks; below 0, the concept is read wrongly more "
-        "often than by guessing. Where only the logistic probe's cell is light, the probe is at "
+        f"{layout} A light cell is a pair that breaks; in an orange one, guessing would do "
+        "better. Where only the logistic probe's cell is light, the probe is at "
         f"fault, not the encoder.{only_the_first(len(models), 'models')}",
         data,
         figure,

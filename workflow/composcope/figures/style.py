@@ -25,6 +25,8 @@ Tables = dict[str, pd.DataFrame]
 # seaborn's colour-blind palette without its grey, which is kept for the controls.
 COLOURS = [colour for index, colour in enumerate(sns.color_palette("colorblind")) if index != 7]
 _GREYS = ["0.45", "0.7", "0.25"]
+# A score below 0 would otherwise look like an empty cell.
+_SHADES = mpl.colormaps["Blues"].with_extremes(under="#fbd9bf")
 MARKERS = "osD^vP"
 # Figures with one panel for each model, or for each concept, stop at this many.
 MOST_PANELS = 12
@@ -109,7 +111,7 @@ def heat_map(
 ) -> None:
     """Not seaborn's, which keeps a bitmap of the whole figure for each tick label."""
     values, crowded = table.to_numpy(float), len(table.columns) > _MOST_COLUMNS_WITH_NUMBERS
-    axes.pcolormesh(values, vmin=0, vmax=top, cmap="Blues", ec="white", lw=0 if crowded else 0.5)
+    axes.pcolormesh(values, vmin=0, vmax=top, cmap=_SHADES, ec="white", lw=0 if crowded else 0.5)
     for row, column in [] if crowded else np.argwhere(~np.isnan(values)):
         value = values[row, column]
         axes.text(

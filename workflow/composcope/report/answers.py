@@ -32,12 +32,24 @@ def _composes(scores: Scores, best: Diagnosis) -> str:
     else:
         answer = "Unclear, as it is not clearly better on seen pairs"
     among = sum(not scores.is_control(name) for name in scores.ranking())
-    subject = f"{model}, the best of {among}," if among > 1 else model
+    subject = f"{model}, the best of {among} models," if among > 1 else model
     against = "" if pd.isna(seen) else f" and {seen:.2f} on those that it did"
     return (
         f"{answer}: {subject} scores {scores.shown(model, metric)} on pairs of values that "
-        f"training never showed{against}, where 0 is chance and 1 is always right."
+        f"training never showed{against}, where 0 is chance and 1 is always right"
+        f"{control_as_good(scores, model)}."
     )
+
+
+def control_as_good(scores: Scores, model: str) -> str:
+    """A clause to end an answer with, if some control is not clearly behind."""
+    metric = scores.ranked_by
+    for name in filter(scores.is_control, scores.ranking()):
+        if not (scores.is_control(model) or scores.is_ahead(model, name, metric)):
+            return (
+                f"; it does not clearly beat the control {name} ({scores.value(name, metric):.2f})"
+            )
+    return ""
 
 
 def _breaks(best: Diagnosis) -> str:

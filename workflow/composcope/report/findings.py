@@ -11,7 +11,7 @@ import pandas as pd
 
 from composcope.common.results import has_scenes
 from composcope.declarations.analyses import METRICS
-from composcope.report.answers import answers
+from composcope.report.answers import answers, control_as_good
 from composcope.report.binding_findings import binding_answers
 from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Entry, Scores, diagnose
 from composcope.report.repair_findings import repair_findings
@@ -86,9 +86,12 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
 
 def _of_scenes(scores: Scores) -> Findings:
     ranking = scores.ranking()
-    sections = binding_answers(scores, sorted(ranking, key=scores.is_control))
-    next(iter(sections.values())).extend(_controls(scores))
-    return Findings({key: texts[0] for key, texts in sections.items()}, sections, [], ranking)
+    controls_last = sorted(ranking, key=scores.is_control)
+    sections = binding_answers(scores, controls_last)
+    short, first = {key: texts[0] for key, texts in sections.items()}, next(iter(sections))
+    short[first] = f"{short[first][:-1]}{control_as_good(scores, controls_last[0])}."
+    sections[first].extend(_controls(scores))
+    return Findings(short, sections, [], ranking)
 
 
 def _reading(best: Diagnosis, scores: Scores) -> Iterator[str]:
@@ -267,16 +270,16 @@ def _cause(pair: Entry) -> str:
 
 def _coverage(best: Diagnosis) -> Iterator[str]:
     if coverage := best.coverage:
-        goal = "95% accuracy on the rest"
+        goal = "95% accuracy on the other combinations"
         if coverage.reached:
             yield (
                 f"Training on a random {100 * coverage.share:.2g}% of the combinations gave "
-                f"{best.model} {goal}, in every draw."
+                f"{best.model} {goal}, in every try."
             )
         else:
             yield (
-                f"Even {coverage.share:.0%} of the combinations did not reliably give {best.model} "
-                f"{goal}: the worst draw had {coverage.worst:.1%}."
+                f"Even training on a random {coverage.share:.0%} of the combinations did not "
+                f"always give {best.model} {goal}: the worst try had {coverage.worst:.1%}."
             )
 
 
@@ -290,7 +293,7 @@ def _additivity(best: Diagnosis, scores: Scores) -> Iterator[str]:
         else:
             degree = "is partly additive" if value >= 0.5 else "is far from additive"
         yield (
-            f"{best.model} {degree}: its parallelism is "
+            f"The geometry of {best.model} {degree}: its parallelism is "
             f"{scores.shown(best.model, 'parallelism')}. That is the share of a concept's effect "
             "that stays the same whatever another concept's value."
         )

@@ -67,15 +67,17 @@ def as_latex(table: MainTable, dataset: str) -> str:
         lines.append(_line([name, *blank[1:], *(rf"{{\scriptsize {text}}}" for text in texts)]))
     return "\n".join(
         [
-            r"% Needs \usepackage{booktabs}.",
+            r"% Needs \usepackage{booktabs}. With graphicx too, a wide table shrinks to fit.",
             r"\begin{table}",
             r"\centering\small\setlength{\tabcolsep}{3pt}",
             rf"\caption{{{escaped(f'On {dataset}. {table.caption}')}}}",
             rf"\label{{tab:{slug(dataset).replace('~', ':')}--{table.name}}}",
+            r"\providecommand{\resizebox}[3]{#3}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{'l' * len(table.stub)}{'c' * len(table.columns)}}}",
             *lines,
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular}}",
             "\\end{table}\n",
         ]
     )

@@ -52,16 +52,16 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
     if (tables["pairs"]["metric"] == "pair_transfer").any():
         yield (
             "For pair transfer, a linear discriminant that takes the concepts to be independent "
-            "was trained without some pairs of values and tested on them; its recall was scaled so "
-            f"that 0 is chance and 1 is perfect. The same probe was also scored on new {items} of "
-            "the pairs that it was trained on."
+            "(the additive probe) was trained without some pairs of values and tested on them; its "
+            "recall was scaled so that 0 is chance and 1 is perfect. The same probe was also "
+            f"scored on new {items} of the pairs that it was trained on."
         )
     if len(tables["pairs"]):
         yield (
             "Parallelism is the share of a concept's effect that does not depend on another "
             "concept's value, corrected for noise. Each concept got its lowest score over the "
-            "other concepts, and we report the mean over concepts, with 95% intervals over "
-            f"{unit} and over the choice of folds. No {items} were sampled for these."
+            "other concepts, or 0 if that was negative. We report the mean over concepts, with 95% "
+            f"intervals over {unit} and over the choice of folds. These measures use all {items}."
         )
     if data["complete_images"] < data["images"]:
         yield (
@@ -79,8 +79,10 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
     if sampled:
         yield f"Some analyses used a sample of the {items} from every cell: {joined(sampled)}."
     splits = f"{main['folds']} folds" if main["folds"] > 1 else "one split"
+    has_cosines = tables["metrics"].query("metric == 'cosine_across'")["value"].notna().any()
+    measures = "Accuracy, R² and cosines" if has_cosines else "Accuracy and R²"
     yield (
-        "Accuracy, R² and cosines are adapted from Uselis, Dittadi and Oh (2026), with "
+        f"{measures} are adapted from Uselis, Dittadi and Oh (2026), with "
         f"{splits} of the combinations ({evaluation_label(main['probe'], main['scoring'])})."
     )
     if "paper" in set(tables["evaluations"]["scoring"]):
@@ -90,9 +92,13 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
         runs = "one run" if shuffles == 1 else f"{shuffles} runs"
         yield f"Their chance levels come from {runs} with permuted labels."
     if len(tables.get("benchmark", ())):
-        pairs = tables["benchmark"][["model", "concept", "other"]].drop_duplicates().to_numpy()
+        models_of = tables["benchmark"].groupby(["concept", "other"], sort=False)["model"].unique()
         named = joined(
-            [f"{concept} with {other} for {model}" for model, concept, other in pairs], 8
+            [
+                f"{a} with {b} for {joined([*own], 8)}"
+                for (a, b), own in zip(models_of.index, models_of, strict=True)
+            ],
+            8,
         )
         yield (
             f"Readouts were compared on seen and unseen pairs of values, of {named}. The repaired "

@@ -8,7 +8,7 @@ import pandas as pd
 
 from composcope.declarations.probes import READOUT_LABELS
 from composcope.report.diagnosis import Diagnosis
-from composcope.report.tables import joined
+from composcope.report.tables import joined, number
 
 _MEASURES = {
     "harmonic_mean": "the harmonic mean of seen and unseen accuracy",
@@ -65,8 +65,14 @@ def repair_answer(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> str:
     gain = gains["logistic", metric]
     if gain["low"] > 0:
         answer = "Yes" if _is_repaired(figures) else "A little, but the pair is not repaired"
+    elif gain["high"] < 0:
+        answer = "No, it does harm"
     else:
-        answer = "No, it does harm" if gain["high"] < 0 else "Not significantly"
+        answer = (
+            "It is not needed"
+            if round(figures["logistic", metric], 2) == 1
+            else "Not significantly"
+        )
     better = _better_rivals(figures, gains, metric)
     ending = f", but is higher with {better[0]}." if better else "."
     return (
@@ -124,13 +130,14 @@ def _before_and_after(
     gain = gains["logistic", metric]
     plain, ours = (figures[method, metric] for method in ("logistic", "composcope"))
     if gain["low"] > 0:
-        verdict = f"gains {gain['value']:.2f} ({gain['low']:.2f} to {gain['high']:.2f}) over"
+        verdict = f"gains {gain['value']:.2f} over"
     else:
         verdict = "is worse than" if gain["high"] < 0 else "gains nothing significant over"
     pair = f"{gain['concept']} with {gain['other']}"
     yield (
         f"For {pair} in {model}, the repaired readout {verdict} a plain logistic probe: "
-        f"{_MEASURES[metric]} goes from {plain:.2f} to {ours:.2f}."
+        f"{_MEASURES[metric]} goes from {plain:.2f} to {ours:.2f}, and the change's interval is "
+        f"{number(gain['low'])} to {number(gain['high'])}."
     )
     seen, unseen = (figures["composcope", side] for side in ("seen", "unseen"))
     if not _is_repaired(figures):
@@ -159,8 +166,8 @@ def _cell(best: Diagnosis, cells: Rows) -> Iterator[str]:
         ending = ", so that cell is not repaired" * (after["right"] < _REPAIRED_SHARE * after["n"])
         yield (
             f"With {cell} held out, both values are right in {before['right']:,} of "
-            f"{before['n']:,} {best.items} before the repair, and in {after['right']:,} after "
-            f"it{ending}."
+            f"{before['n']:,} {best.items} before the repair (with the logistic probe), and in "
+            f"{after['right']:,} after it{ending}."
         )
 
 
@@ -173,11 +180,11 @@ def _rivals(figures: dict[Any, float], gains: dict[Any, Any], metric: str) -> It
     rival = max(worst, key=worst.__getitem__)
     other = f"{READOUT_LABELS[rival]} ({worst[rival]:.2f})"
     if round(ours, 2) == round(worst[rival], 2):
-        yield f"On the worst group, the repaired readout ties with {other}."
+        yield f"On its worst pair of values, the repaired readout ties with {other}."
     elif ours > worst[rival]:
-        yield f"The repaired readout wins the worst group ({ours:.2f}), ahead of {other}."
+        yield f"On its worst pair of values, the repaired readout ({ours:.2f}) leads {other}."
     else:
-        yield f"The worst group is won by {other}, ahead of the repaired readout ({ours:.2f})."
+        yield f"On its worst pair of values, the repaired readout ({ours:.2f}) trails {other}."
 
 
 def _erasure(rows: Rows) -> Iterator[str]:
@@ -191,6 +198,6 @@ def _erasure(rows: Rows) -> Iterator[str]:
     if left:
         row = max(left, key=lambda row: row["low"] - row["chance"])
         yield (
-            f"Erasing {row['erased']} does not remove it: on held-out rows a new probe still "
-            f"reads it at {row['accuracy']:.2f}, where guessing gets {row['chance']:.2f}."
+            f"Erasing {row['erased']} does not remove it: after ConceptModel.erase, a new probe "
+            f"still reads it at {row['accuracy']:.2f}, where guessing gets {row['chance']:.2f}."
         )

@@ -74,6 +74,15 @@ _BENCHMARK = [
     ),
     Column("worst group", "worst_group", "The lowest accuracy on any pair of values."),
 ]
+_READOUTS = {
+    "logistic": "An ordinary linear classifier for each concept.",
+    "additive": "A linear classifier that takes the concepts to be independent.",
+    "ideal_words": "The nearest sum of the two values' mean embeddings (Trager et al.).",
+    "geodesic": "The same, with the sum taken on the sphere of unit vectors (Berasi et al.).",
+    "crm": "A classifier of pairs that corrects for those that training lacks (Mahajan et al.).",
+    "text": "The nearest of the model's own text vectors, without any training.",
+    "composcope": "ConceptModel: a tuned mix of the distance to a sum of factors, and crm.",
+}
 
 
 def number(value: float, digits: int = 2) -> str:
@@ -215,7 +224,7 @@ def _of_repair(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
         f"The harmonic mean of accuracy on seen and on unseen pairs. {world}",
         rows[rows["metric"] == "harmonic_mean"],
         ("model", "concepts"),
-        {name: Column(label, name) for name, label in READOUT_LABELS.items()},
+        {name: Column(label, name, _READOUTS[name]) for name, label in READOUT_LABELS.items()},
         "method",
     )
 
@@ -277,8 +286,9 @@ def _table(
     footers = {}
     if "chance" in data and data["chance"].notna().any():
         footers["chance"] = [_range(data.loc[data[across] == key, "chance"]) for key in keys]
+        caption += " Chance is the score with shuffled labels."
     if data["low"].notna().any():
-        caption += " Each value has its 95% interval below it."
+        caption += " Below the values are 95% intervals."
     return MainTable(*heading, caption, stub, [columns[key] for key in keys], rows, footers)
 
 
