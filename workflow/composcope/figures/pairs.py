@@ -125,7 +125,7 @@ def _matrices(data: pd.DataFrame, models: list[str], concepts: list[str]) -> Fig
 
 def _lists(data: pd.DataFrame, models: list[str]) -> Figure:
     pairs = data["concept"].map(short) + " with " + data["other"].map(short)
-    height = 1.2 + 0.22 * min(pairs.nunique(), _PAIRS_LISTED)
+    height = 1.5 + 0.22 * min(pairs.nunique(), _PAIRS_LISTED)
     figure, axes = panels(len(models), 2, (4.0, height))
     labels = {metric.name: metric.label for metric in _METRICS}
     for panel, model in zip(axes, models, strict=True):

@@ -53,7 +53,7 @@ def render_report(results: Results, figures: Sequence[Mapping[str, str]], folder
     ]
     return _template("page.html").render(
         version=__version__,
-        warnings=results.warnings,
+        warnings=_once_each(results.warnings),
         questions=QUESTIONS,
         datasets=[
             _dataset(name, of_dataset(tables, name)) for name in tables["datasets"]["dataset"]
@@ -126,6 +126,15 @@ def _breaking_pair(tables: Mapping[str, pd.DataFrame], found: Findings) -> dict[
         if images
         else None
     )
+
+
+def _once_each(warnings: Sequence[str]) -> list[str]:
+    """Warnings that differ only in whom they are about become one."""
+    subjects: dict[str, list[str]] = {}
+    for warning in warnings:
+        subject, _, text = warning.partition(": ")
+        subjects.setdefault(text or warning, []).extend([subject] if text else [])
+    return [f"{'; '.join(names)}: {text}" if names else text for text, names in subjects.items()]
 
 
 def _has_text(row: Mapping[str, Any]) -> bool:
