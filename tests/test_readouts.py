@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 from composcope import ConceptModel, audit
-from composcope.datasets import sprites
 from composcope.readouts import benchmark as benchmark_module
 from composcope.readouts import tuning
 from planted import additive, entangled, grid
@@ -193,11 +192,3 @@ def test_a_perfect_score_keeps_an_interval():
     ]
     row = table.query("method == 'additive' and world == 'open' and metric == 'seen'").iloc[0]
     assert (row.value, row.low) == pytest.approx((1, 0.05 ** (1 / 90)), abs=0.001)
-
-
-def test_where_the_gaussian_does_harm_the_repair_falls_back_on_crm():
-    source = sprites.read({"resolution": 16, "grid": {"size": [0.5], "y": [0.5]}})
-    pixels = np.reshape([*source.images(np.arange(len(source.labels)))], (len(source.labels), -1))
-    table = benchmark(pixels / 255, source.labels, repair=("colour", "x"))[1]
-    scores = table[:, "open", "harmonic_mean"]
-    assert scores["composcope"] >= scores["crm"] - 0.01 > scores["additive"]

@@ -26,9 +26,12 @@ from composcope.readouts.baselines import CellScorer, crm
 from composcope.readouts.gates import Gate, TopCells
 
 PENALTIES = (1.0, 1e-1, 1e-2, 1e-3, 1e-4)
-WEIGHTS = (0.3, 0.5, 0.15, 0.7, 1.0)
-"""The shares of `crm` in the mix. Of equally good ones, the first is taken. The last is `crm`
-alone, for embeddings so far from additive that any share of the Gaussian does harm."""
+WEIGHTS = (0.3, 0.5, 0.15, 0.7)
+"""The shares of `crm` in the mix. Of equally good ones, the first is taken.
+
+`crm` alone is no candidate. It would help on raw pixels, but the validation folds have fewer cells
+than the final fit, which favours it: on pretrained encoders it is chosen too often, and costs more.
+"""
 MARGIN_SHARE = 0.5
 """A seen cell wins only with this share of its training images' median margin."""
 RARE_SHARE = 0.1
