@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from composcope.model import ConceptModel
 
 __all__ = ["Audit", "AuditWarning", "ConceptModel", "audit", "headline"]
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 # `embed` needs torch, so `from composcope import *` leaves it out.
 _MODULES = {
     "AuditWarning": "common.messages",
