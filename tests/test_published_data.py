@@ -14,7 +14,6 @@ import publishers
 from composcope.datasets.download import download
 from composcope.datasets.readers import read_source
 from composcope.declarations.datasets import publication
-from composcope.files import store
 from composcope.files.archive import open_archive
 from composcope.files.digests import data_digest
 from composcope.files.store import Store
@@ -154,8 +153,10 @@ def test_a_bad_download_is_explained_and_not_kept(tmp_path, served, cause):
 def test_a_failing_server_is_retried_and_finished_files_are_hashed_once(tmp_path, monkeypatch):
     waits, hashed = [], []
     monkeypatch.setattr(time, "sleep", waits.append)
+    monkeypatch.setattr("composcope.files.digests._ALWAYS_HASHED_BYTES", 0)
     monkeypatch.setattr(
-        store, "file_digest", lambda path: hashed.append(path) or sha256(path.read_bytes())
+        "composcope.files.digests.file_digest",
+        lambda path: hashed.append(path) or sha256(path.read_bytes()),
     )
     data = publishers.dsprites()
     with publishers.serve({"d.npz": data}, failures=4) as (address, _):
