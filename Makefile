@@ -18,11 +18,11 @@ quick: $(INSTALLED)
 install: $(INSTALLED)
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not workflow" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not workflow and not slow" $(ARGS)
 
-# The slower tests, which run Snakemake or the manual's pages.
+# The slower tests, which run Snakemake, the manual's pages, whole reports or large models.
 test-workflow: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m workflow $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "workflow or slow" $(ARGS)
 
 test-slurm: $(INSTALLED)
 	bash tests/slurm.sh

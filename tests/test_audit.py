@@ -143,6 +143,7 @@ def test_every_container_and_block_size_gives_the_same_figures(probe, tmp_path, 
 
 
 @pytest.mark.parametrize("sizes", [(2, 2), (5, 4)])
+@pytest.mark.slow
 def test_a_small_grid_gives_accuracy_and_raw_r2_only(sizes, tmp_path):
     labels = grid(*sizes)
     with pytest.warns(AuditWarning):
@@ -201,6 +202,7 @@ def test_bad_input_names_its_cause(arguments, cause):
         audit(*arguments)
 
 
+@pytest.mark.slow
 def test_save_writes_each_figure_with_its_table(tmp_path):
     labels = grid(4, 5, 6)
     result = composcope.audit(additive(labels, noise=1), labels, shuffles=1)

@@ -49,6 +49,7 @@ def test_files_are_compared_on_the_same_splits_and_a_limit_sets_the_status(capsy
     assert row[["low", "high"]].to_numpy()[0] == pytest.approx(paired, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_audit_needs_neither_torch_nor_snakemake_and_help_needs_nothing():
     script = (
         "import sys; from composcope import cli; assert 'numpy' not in sys.modules; "

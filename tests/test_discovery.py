@@ -107,6 +107,7 @@ def test_attention_is_the_same_one_by_one_and_in_batches_and_as_a_naive_loop():
     assert len(single.stored(3)) == 90
 
 
+@pytest.mark.slow
 def test_exactly_the_misprinted_claims_fail():
     claims = signature_claims.run(seed=0).tables["signatures/claims"]
     assert list(claims) == ["claim", "quantity", "expected", "measured", "holds"]
@@ -156,6 +157,7 @@ def loops(rng, count=5, steps=72):
 
 
 @pytest.mark.parametrize("noise", [None, 0.05, 0.3])
+@pytest.mark.slow
 def test_curves_in_few_components_make_no_hypersurface(noise):
     points, truth = loops(np.random.default_rng(0))
     reduced = PCA(5, random_state=0).fit_transform(points)
@@ -198,6 +200,7 @@ def test_shapeless_points_get_a_warning_and_no_entry(dimension):
         assert discover(blobs).signatures == []
 
 
+@pytest.mark.slow
 def test_shells_that_only_slice_a_gaussian_cloud_are_no_entries():
     with pytest.warns(UserWarning, match="No concept was found"):
         assert discover(np.random.default_rng(104).normal(size=(800, 8))).signatures == []

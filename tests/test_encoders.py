@@ -113,6 +113,7 @@ def test_open_clip_tag_uses_the_tags_preprocessing(tiny_clip, monkeypatch):
     assert_matches(tiny_clip | {"pretrained": "mine"}, model.encode_image(inputs))
 
 
+@pytest.mark.slow
 def test_random_weights_are_seeded():
     torch.manual_seed(3)
     model, inputs = open_clip_usage("ViT-B-32-quickgelu")

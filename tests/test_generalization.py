@@ -200,6 +200,7 @@ def test_the_hard_margin_agrees_with_libsvm():
     )
 
 
+@pytest.mark.slow
 def test_exactly_the_misprinted_claims_fail():
     claims = theory.run(seed=0).tables["theory/claims"]
     assert (

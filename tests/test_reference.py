@@ -121,6 +121,7 @@ def test_our_adam_lands_near_the_authors(name, known):
 @pytest.mark.parametrize(
     ("name", "known"), [("dinov2-s", (0.80, 0.93, 1.00)), ("random-b32", (0.40, 0.57, 0.78))]
 )
+@pytest.mark.slow
 def test_logistic_lands_on_the_known_figures(name, known):
     stored, labels, _, _ = load(name)
     result = audit(stored["embeddings"], labels, shuffles=0, supports=[], repair=False)

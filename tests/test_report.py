@@ -97,6 +97,7 @@ def test_an_audit_shows_itself_in_a_notebook(audits):
 
 
 @pytest.mark.skipif(not BROWSER, reason="needs Chromium on the PATH")
+@pytest.mark.slow
 def test_the_page_in_a_browser(results, tmp_path):
     write_folder(tmp_path, results)
     problems, requests = [], []

@@ -164,6 +164,7 @@ def test_embed_takes_a_sentence_transformer(minilm):
         embed(minilm, ["a", " "])
 
 
+@pytest.mark.slow
 def test_on_captions_a_bag_of_words_cannot_bind_and_minilm_can(minilm):
     source, settings = read_source({"kind": "captions"}), KINDS["captions"].defaults
     texts = [*source.images(np.arange(4000))]
