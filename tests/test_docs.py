@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -29,7 +30,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(<!-- dry run -->\n)?```(\w*)\n(.*?)^```", re.M | re.S)
 
 
-def furnish(folder):
+@pytest.fixture(scope="module")
+def furnished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("furnished")
     write_mugs(folder / "mugs")
     labels = grid(4, 3, 5).set_axis(["colour", "shape", "pose"], axis=1)
     labels.to_csv(folder / "labels.csv", index=False)
@@ -50,6 +53,7 @@ def furnish(folder):
     Store(folder / "store").entry("stage", "key", lambda entry: (entry / "output").touch())
     for name in ("Snakefile", "workflow", "config", "envs", "profiles"):
         (folder / name).symlink_to(ROOT / name)
+    return folder
 
 
 def execute(words):
@@ -75,9 +79,11 @@ def plan(words):
 
 
 @pytest.mark.workflow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_every_block_runs(page, tmp_path, monkeypatch):
-    furnish(tmp_path)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem
+)
+def test_every_block_runs(page, furnished, tmp_path, monkeypatch):
+    shutil.copytree(furnished, tmp_path, symlinks=True, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     names = {}
     for dry, language, text in BLOCK.findall(page.read_text()):
