@@ -56,10 +56,11 @@ def test_bad_images_are_listed_together_before_any_encoder(tmp_path):
     assert all(f"{colour}/star_0.png: " in run.output for colour in ("red", "blue", "green"))
     assert "encode" not in run.rules
 
-    shutil.copy(tmp_path / "mugs/labels.csv", tmp_path)
-    project.change(datasets={"mugs": {"labels": "labels.csv"}})
+    project.change(datasets={"mugs": {"path": "cups"}})
     output = project.run("embeddings", succeed=False).output
-    assert f"All 48 files are missing. The first was sought at {tmp_path}/red/square_0" in output
+    assert (
+        f"All 48 files are missing. The first was sought at {tmp_path}/cups/red/square_0" in output
+    )
 
 
 def test_a_pattern_reports_what_it_leaves_out_and_what_is_ambiguous(tmp_path):

@@ -196,3 +196,38 @@ def test_columns_that_identify_rows_are_left_out_unless_asked_for(tmp_path):
         "caption",
         "size",
     ]
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """A table of bare names, beside a folder that has them in subfolders."""
+    paths = [tmp_path / "photos" / name for name in ("a/1.png", "a/2.png", "b/3.png")]
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    (tmp_path / "labels.csv").write_text("file,x,y\n1.png,a,a\n2.png,a,b\nb/3.png,b,a\n")
+    return {"labels": tmp_path / "labels.csv"}, paths
+
+
+def test_files_are_found_in_subfolders_and_a_note_says_where(photos):
+    settings, paths = photos
+    source = read_items(settings)
+    assert source.files(range(3)) == paths
+    assert "'photos/a/1.png'" in source.warnings[0]
+
+
+def test_a_name_in_two_folders_is_refused_until_path_chooses(photos, tmp_path):
+    settings, paths = photos
+    (tmp_path / "masks").mkdir()
+    (tmp_path / "masks/2.png").touch()
+    with pytest.raises(ValueError, match=r"any of 'masks/2.png', 'photos/a/2.png'. Set `path`"):
+        read_items(settings)
+    paths[2].rename(tmp_path / "3.png")
+    source = read_items(settings | {"path": tmp_path / "photos"})
+    assert (source.files(range(2)), source.warnings) == (paths[:2], [])
+
+
+def test_a_file_that_was_put_aside_stays_missing(photos, tmp_path):
+    settings, _ = photos
+    (tmp_path / "1.png").touch()
+    assert read_items(settings).files(range(2)) == [tmp_path / "1.png", tmp_path / "2.png"]

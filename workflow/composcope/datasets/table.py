@@ -3,10 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
+from composcope.common.messages import listing
 from composcope.concepts.identifiers import default_concepts, identifies_rows
 from composcope.datasets.selection import columns_used, role_columns
 from composcope.datasets.source import Source, image_files, item_column, numbered, texts_of
 from composcope.declarations.settings import DatasetSettings
+from composcope.files.finding import Finder, whole_paths
 from composcope.files.headers import NUMBER, column_key
 from composcope.files.tables import Table, read_table
 
@@ -25,9 +27,24 @@ def read_items(settings: DatasetSettings) -> Source:
     if "text_column" in settings:
         items = texts_of(source.labels, names)
     else:
-        paths = [name.replace("\\", "/") for name in names]
-        items = image_files(source.labels, Path(settings["labels"]).parent, paths)
-    return replace(items, warnings=source.warnings, where=source.where)
+        items = _files(source, settings, [name.replace("\\", "/") for name in names])
+    return replace(items, warnings=source.warnings + items.warnings, where=source.where)
+
+
+def _files(source: Source, settings: DatasetSettings, names: list[str]) -> Source:
+    root = Path(settings.get("path", Path(settings["labels"]).parent))
+    finder, written = Finder(), [root / name for name in names if name]
+    # If only some are missing, a file of that name elsewhere may have been put aside on purpose.
+    if any(finder.find(path).is_file() for path in written):
+        return image_files(source.labels, root, names)
+    paths = whole_paths(root, names)
+    found = sorted({*paths} - {*names})
+    note = f"The table's files were found by their names, in subfolders: {listing(found)}."
+    return replace(
+        image_files(source.labels, root, paths),
+        watched=written,
+        warnings=[note] if found and "path" not in settings else [],
+    )
 
 
 def _read(settings: DatasetSettings) -> tuple[Source, list[str] | None]:

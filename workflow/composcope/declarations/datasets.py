@@ -245,7 +245,7 @@ KINDS = {
     ),
     "table": Kind(
         "datasets.table:read_items",
-        keys=("image_column", "text_column", "audio_column", "encoding", "bits", "frame"),
+        keys=("path", "image_column", "text_column", "audio_column", "encoding", "bits", "frame"),
         required=("labels",),
     ),
     "folder": Kind("datasets.folder:read", keys=("bits", "frame"), required=("path", "pattern")),

@@ -112,7 +112,7 @@ def _write_items(
     if len(absent) == len(names):
         raise ValueError(
             f"All {len(names):,} files are missing. The first was sought at "
-            f"{Path(absent[0]).absolute()}. A table's paths start from the table's own folder."
+            f"{Path(absent[0]).absolute()}. For a table, set `path` to their folder."
         )
     if problems:
         more = ["  …"] if len(problems) > _PROBLEMS_SHOWN else []

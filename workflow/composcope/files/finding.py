@@ -1,4 +1,4 @@
-"""Find a file whose name differs from the one written in Unicode form or letter case."""
+"""Find a file whose name is written in another Unicode form or case, or without its folders."""
 
 import os
 import unicodedata
@@ -31,6 +31,25 @@ class Finder:
             for name in os.listdir(folder) if os.path.isdir(folder) else []:
                 self._listings[folder][_normal(name).casefold()].append(name)
         return self._listings[folder]
+
+
+def whole_paths(root: Path, names: list[str]) -> list[str]:
+    """For each name, the one path below `root` that ends in it; or else the name itself."""
+    endings = [_normal(Path(name).as_posix()) for name in names]
+    ending_in: dict[str, list[str]] = {ending: [] for ending in endings}
+    for path in root.rglob("*"):
+        parts = path.relative_to(root).parts
+        for start in range(len(parts)):
+            if (ending := _normal("/".join(parts[start:]))) in ending_in:
+                ending_in[ending].append("/".join(parts))
+    found = [ending_in[ending] or [name] for name, ending in zip(names, endings, strict=True)]
+    for name, paths in zip(names, found, strict=True):
+        if len(paths) > 1:
+            raise ValueError(
+                f"{name} could be any of {listing(sorted(paths))}. Set `path` to the folder that "
+                "you mean, or write whole paths in the table."
+            )
+    return [paths[0] for paths in found]
 
 
 def _normal(name: str) -> str:
