@@ -32,7 +32,8 @@ def set_aside_outdated(results: Mapping[str, Sequence[str]]) -> None:
     if outdated := [path for path in outdated if path not in edited]:
         LEDGER.set_aside(outdated)
         print(
-            f"composcope: {len(outdated)} outdated files wait in results/.state/earlier/ until "
-            "they are made anew.",
+            f"composcope: results/ holds one config's results, so {len(outdated)} files of an "
+            "earlier run have moved to results/.state/earlier/. To keep two studies, give each "
+            "its own folder.",
             file=sys.stderr,
         )
