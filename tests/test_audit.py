@@ -148,7 +148,7 @@ def test_a_small_grid_gives_accuracy_and_raw_r2_only(sizes, tmp_path):
     labels = grid(*sizes)
     with pytest.warns(AuditWarning):
         result = composcope.audit(additive(labels), labels)
-    assert "and so more concepts or values" in result.warnings[0]
+    assert "more than these values can form" in result.warnings[0]
     result.save(tmp_path)
     given = result.metrics.dropna(subset="value")
     # With one image in each cell, no seen pair can be tested.

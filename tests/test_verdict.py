@@ -111,6 +111,17 @@ def test_a_concept_that_is_not_encoded_is_named():
     result = audit(additive(labels[["a", "b"]], noise=0.5), labels)
     assert max(headlines(result, "c")) < 0.1
     assert "In this model, c is not encoded" in result.findings[1]
+    assert "Parallelism is 0 for c in this model, as" in " ".join(result.findings)
+
+
+def test_a_failing_cell_is_named_even_if_an_unreadable_concept_scores_lower():
+    labels = grid(4, 4, 2, repeats=10)
+    points = np.hstack([np.eye(4)[labels[name]] for name in "ab"] + [np.zeros((320, 1))])
+    points[(labels["a"] == 2) & (labels["b"] == 1)] += [0, 0, -0.7, 0.7, 0, 0, 0, 0, 3]
+    result = audit(points + 0.03 * noise(320, 9), labels, "lda", experiments=[], repair=False)
+    answer = findings(named_results({"m": result}, "data").tables).answers["Where does it break?"]
+    assert "a = 2 with b = 1, 0 of 20 such items" in answer
+    assert "; c with " in answer
 
 
 def test_the_logistic_probes_shortcut_is_blamed_on_the_probe():

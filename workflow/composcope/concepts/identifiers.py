@@ -42,8 +42,8 @@ def default_concepts(
     if not ids or len(kept) - no_concepts < 2:
         return list(names), []
     return kept, [
-        f"{listing(ids)} is left out of the concepts, because nearly every row has its own value "
-        "there. If it is a measurement, bin it."
+        f"{listing(ids)} {'is' if len(ids) == 1 else 'are'} left out of the concepts, because "
+        "nearly every row has its own value there. If a column is a measurement, bin it."
     ]
 
 

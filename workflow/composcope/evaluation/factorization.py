@@ -54,7 +54,7 @@ def _variance_within(sample: Sample, view: View) -> float:
 
 def _too_small_warning(sample: Sample) -> str:
     needed = combinations_needed(sample.space)
-    remedy = "" if needed <= sample.space.grid_size else ", and so more concepts or values"
+    remedy = "" if needed <= sample.space.grid_size else ": more than these values can form"
     return (
         f"{testable(sample.combinations).sum()} combinations are too few for the paper's R² and "
         f"cosines, which need {needed}{remedy}. Only r2_raw (over all combinations) is given. "

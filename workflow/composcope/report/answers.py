@@ -32,7 +32,7 @@ def _composes(scores: Scores, best: Diagnosis) -> str:
     else:
         answer = "Unclear, as it is not clearly better on seen pairs"
     among = sum(not scores.is_control(name) for name in scores.ranking())
-    subject = f"{model}, the best of {among} models," if among > 1 else model
+    subject = f"{model}, the best model," if among > 1 else model
     against = "" if pd.isna(seen) else f" and {seen:.2f} on those that it did"
     return (
         f"{answer}: {subject} scores {scores.shown(model, metric)} on pairs of values that "
@@ -55,14 +55,18 @@ def control_as_good(scores: Scores, model: str) -> str:
 def _breaks(best: Diagnosis) -> str:
     if (pair := best.breaks) is None:
         return "No pair of values could be held out."
-    if best.example_in_words:
-        return f"On {pair.concept} with {pair.other}: {best.example_in_words}."
     if best.failing:
-        pair = best.failing[0]
-        return (
-            f"On {pair.concept} with {pair.other}: {pair.concept} scores {pair.additive:.2f} in "
-            f"new pairs, against {pair.seen:.2f} in seen ones."
+        first = best.failing[0]
+        how = best.example_in_words or (
+            f"{first.concept} scores {first.additive:.2f} in new pairs, against "
+            f"{first.seen:.2f} in seen ones"
         )
+        # The repair is measured on the lowest entry, so the reader must have met it.
+        lower = (
+            f"; {pair.concept} with {pair.other} scores lower, but not clearly because its pairs "
+            "are new"
+        )
+        return f"On {first.concept} with {first.other}: {how}{lower * (first is not pair)}."
     return (
         f"No break was found: the lowest score is {pair.additive:.2f}, for {pair.concept} with "
         f"{pair.other}, and no concept is clearly worse in new pairs than in seen ones."

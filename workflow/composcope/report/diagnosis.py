@@ -156,16 +156,21 @@ class Diagnosis:
     breaks: Entry | None
     shortcut: Entry | None
     failing: list[Entry]
-    example: Example | None
+    examples: dict[tuple[str, str], Example]
     interactions_tested: bool
     interaction: Interaction | None
     coverage: Coverage | None
 
     @property
+    def example(self) -> Example | None:
+        return self.examples.get(self.breaks[:2]) if self.breaks else None
+
+    @property
     def example_in_words(self) -> str | None:
-        pair, cell = self.breaks, self.example
-        if not (pair and pair.fails_to_compose and cell):
+        """Of the lowest entry that fails to compose."""
+        if not (self.failing and (cell := self.examples.get(self.failing[0][:2]))):
             return None
+        pair = self.failing[0]
         return (
             f"if training never shows {pair.concept} = {cell.label} with {pair.other} = "
             f"{cell.other_label}, {round(cell.recall * cell.n):,} of {cell.n:,} such {self.items} "
@@ -218,7 +223,7 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
         breaks,
         min(with_logistic, key=lambda entry: entry.logistic, default=None),
         failing,
-        named.get((breaks.concept, breaks.other)) if breaks else None,
+        named,
         len(interactions) > 0 and bool(interactions["p"].notna().any()),
         _interaction(interactions),
         _coverage(own("desiderata")),

@@ -75,6 +75,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
         ],
         QUESTIONS["additive"]: [
             *_additivity(best, scores),
+            *_zeros(scores),
             *_shapes(tables.get("shapes", pd.DataFrame()), best.model, scores.targets),
             *_disagreements(models, scores),
         ],
@@ -108,8 +109,8 @@ def _reading(best: Diagnosis, scores: Scores) -> Iterator[str]:
     if best.not_encoded:
         verb = "is" if len(best.not_encoded) == 1 else "are"
         yield (
-            f"In {best.model}, {joined(best.not_encoded)} {verb} not encoded: even on seen "
-            "pairs, the probe does no better than chance."
+            f"In {best.model}, {joined(best.not_encoded)} {verb} not encoded, as far as these "
+            "data show: even on seen pairs, the probe is not clearly better than chance."
         )
 
 
@@ -175,7 +176,7 @@ def _ranking(models: list[Diagnosis], scores: Scores) -> Iterator[str]:
         leaders = [
             one
             for one, other in (names[:2], names[1::-1])
-            if scores.is_ahead(one, other, "parallelism")
+            if scores.is_ahead(one, other, "parallelism") and not _lost_in_noise(scores, other)
         ]
         yield f"{gap}, but {leaders[0]} has the higher parallelism." if leaders else f"{gap}."
 
@@ -227,15 +228,15 @@ def _breaks(best: Diagnosis) -> Iterator[str]:
     yield (
         f"In {model}, {pair.concept} carries over worst, in new pairs with {pair.other}: "
         f"{number(pair.additive)} with the additive probe and {number(pair.logistic)} with the "
-        f"logistic one. {_cause(pair)}"
+        f"logistic one{' (below 0 is worse than chance)' * (pair.additive < 0)}. {_cause(pair)}"
     )
-    yield from _example(best, "For example")
     if not pair.fails_to_compose and best.failing:
-        other = max(best.failing, key=lambda entry: entry.gap)
+        other = best.failing[0]
         yield (
             f"But {other.concept} does fail to compose with {other.other}: it scores "
             f"{number(other.seen)} on seen pairs and {number(other.additive)} on new ones."
         )
+    yield from _example(best, "For example")
 
 
 def _example(best: Diagnosis, opening: str) -> Iterator[str]:
@@ -255,7 +256,7 @@ def _cause(pair: Entry) -> str:
         if pair.seen < CARRIES_OVER:
             return (
                 f"{seen}, which is not clearly better. So {pair.concept} is hard to read even on "
-                "seen pairs, and no failure to compose was found."
+                "seen pairs, and no failure to compose was found for it."
             )
         return f"{seen}, but with these data that gap is too small or too uncertain to count."
     if pair.logistic >= CARRIES_OVER:
@@ -305,6 +306,23 @@ def _additivity(best: Diagnosis, scores: Scores) -> Iterator[str]:
         )
     elif best.interactions_tested:
         yield f"In {best.model}, no pair of concepts shows a significant interaction."
+
+
+def _lost_in_noise(scores: Scores, model: str) -> list[str]:
+    return [name for name in scores.targets if scores.value(model, "parallelism", name) == 0]
+
+
+def _zeros(scores: Scores) -> Iterator[str]:
+    cases = [
+        f"{concept} in {model}"
+        for model in scores.ranking()
+        for concept in _lost_in_noise(scores, model)
+    ]
+    if cases:
+        yield (
+            f"Parallelism is 0 for {joined(cases)}, as no overall effect stands out from noise "
+            "and interactions. With few rows, that can happen to an additive concept too."
+        )
 
 
 def _disagreements(models: list[Diagnosis], scores: Scores) -> Iterator[str]:

@@ -93,10 +93,9 @@ def repair_findings(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> Iter
     editing = {row["metric"]: row["value"] for row in rows("editing") if row["concept"] == ""}
     if editing:
         yield (
-            f"After one concept is edited, the nearest held-out {best.items[:-1]} has the "
-            "intended labels "
-            f"{editing['edited']:.0%} of the time, against {editing['unedited']:.0%} without the "
-            "edit."
+            f"When ConceptModel.edit changes one concept, the nearest held-out {best.items[:-1]} "
+            f"has the intended labels {editing['edited']:.0%} of the time, against "
+            f"{editing['unedited']:.0%} without the edit."
         )
     yield from _erasure(rows("erasure"))
 
@@ -178,7 +177,7 @@ def _rivals(figures: dict[Any, float], gains: dict[Any, Any], metric: str) -> It
     worst = {method: value for (method, name), value in figures.items() if name == "worst_group"}
     ours = worst.pop("composcope")
     rival = max(worst, key=worst.__getitem__)
-    other = f"{READOUT_LABELS[rival]} ({worst[rival]:.2f})"
+    other = f"its best rival, {READOUT_LABELS[rival]} ({worst[rival]:.2f})"
     if round(ours, 2) == round(worst[rival], 2):
         yield f"On its worst pair of values, the repaired readout ties with {other}."
     elif ours > worst[rival]:
