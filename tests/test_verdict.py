@@ -22,7 +22,8 @@ from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import train
 from composcope.geometry.interactions import rotation_p_value
 from composcope.probes.additive import shrunk
-from composcope.report.findings import findings
+from composcope.report.diagnosis import Entry
+from composcope.report.findings import _cause, findings
 from planted import additive, grid
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
@@ -244,6 +245,12 @@ def test_a_weak_concept_is_called_hard_to_read_and_not_blamed_on_composition():
     text = " ".join(result.findings)
     assert "a is hard to read even on seen pairs" in text
     assert "at fault" not in text and "For example" not in text
+
+
+def test_a_wide_but_uncertain_gap_is_not_called_hard_to_read():
+    uncertain = Entry("a", "b", additive=0.13, logistic=0.1, seen=0.87, gap=0.74, gap_low=-0.5)
+    assert "too few to tell" in _cause(uncertain)
+    assert "hard to read" in _cause(uncertain._replace(additive=0.86, gap=0.01))
 
 
 def test_the_named_cell_is_the_planted_one_with_its_counts():

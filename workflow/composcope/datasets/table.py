@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from composcope.common.messages import listing
 from composcope.concepts.identifiers import default_concepts, identifies_rows
 from composcope.datasets.selection import columns_used, role_columns
 from composcope.datasets.source import Source, image_files, item_column, numbered, texts_of
@@ -38,8 +37,8 @@ def _files(source: Source, settings: DatasetSettings, names: list[str]) -> Sourc
     if any(finder.find(path).is_file() for path in written):
         return image_files(source.labels, root, names)
     paths = whole_paths(root, names)
-    found = sorted({*paths} - {*names})
-    note = f"The table's files were found by their names, in subfolders: {listing(found)}."
+    found = min({*paths} - {*names}, default=None)
+    note = f"The table's files were found by their names in subfolders, such as {found!r}."
     return replace(
         image_files(source.labels, root, paths),
         watched=written,

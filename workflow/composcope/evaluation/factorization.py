@@ -57,6 +57,6 @@ def _too_small_warning(sample: Sample) -> str:
     remedy = "" if needed <= sample.space.grid_size else ": more than these values can form"
     return (
         f"{testable(sample.combinations).sum()} combinations are too few for the paper's R² and "
-        f"cosines, which need {needed}{remedy}. Only r2_raw (over all combinations) is given. "
-        "Accuracy, pair transfer and parallelism do not need a large grid."
+        f"cosines, which need {needed}{remedy}. Held-out scoring gives only r2_raw, over all "
+        "combinations. Accuracy, pair transfer and parallelism do not need a large grid."
     ) + ("" if sample.has_repeats else " With so few rows, the chance levels are rough.")

@@ -30,7 +30,7 @@ def _composes(scores: Scores, best: Diagnosis) -> str:
     elif best.failing:
         answer = "Partly" if value >= 0.5 else "No"
     else:
-        answer = "Unclear, as it is not clearly better on seen pairs"
+        answer = "Unclear, as new pairs are not clearly harder than seen ones"
     among = sum(not scores.is_control(name) for name in scores.ranking())
     subject = f"{model}, the best model," if among > 1 else model
     against = "" if pd.isna(seen) else f" and {seen:.2f} on those that it did"

@@ -171,11 +171,16 @@ class Diagnosis:
         if not (self.failing and (cell := self.examples.get(self.failing[0][:2]))):
             return None
         pair = self.failing[0]
+
+        def count(recall: float) -> str:
+            # A recall is a mean over folds, so it need not be a whole number of items.
+            right = recall * cell.n
+            return f"{'about ' * (round(right, 2) % 1 > 0)}{round(right):,} of {cell.n:,}"
+
         return (
             f"if training never shows {pair.concept} = {cell.label} with {pair.other} = "
-            f"{cell.other_label}, {round(cell.recall * cell.n):,} of {cell.n:,} such {self.items} "
-            f"get the right {pair.concept}, against {round(cell.recall_seen * cell.n):,} of "
-            f"{cell.n:,} if it does"
+            f"{cell.other_label}, {count(cell.recall)} such {self.items} get the right "
+            f"{pair.concept}, against {count(cell.recall_seen)} if it does"
         )
 
 

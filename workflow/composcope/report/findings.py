@@ -13,7 +13,14 @@ from composcope.common.results import has_scenes
 from composcope.declarations.analyses import METRICS
 from composcope.report.answers import answers, control_as_good
 from composcope.report.binding_findings import binding_answers
-from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Entry, Scores, diagnose
+from composcope.report.diagnosis import (
+    CARRIES_OVER,
+    NOTABLE_GAP,
+    Diagnosis,
+    Entry,
+    Scores,
+    diagnose,
+)
 from composcope.report.repair_findings import repair_findings
 from composcope.report.tables import joined, number
 
@@ -253,12 +260,14 @@ def _cause(pair: Entry) -> str:
         )
     seen = f"On seen pairs it scores {number(pair.seen)}"
     if not pair.fails_to_compose:
+        if pair.gap >= NOTABLE_GAP:
+            return f"{seen}, but these data are too few to tell whether that gap is real."
         if pair.seen < CARRIES_OVER:
             return (
-                f"{seen}, which is not clearly better. So {pair.concept} is hard to read even on "
+                f"{seen}, which is hardly better. So {pair.concept} is hard to read even on "
                 "seen pairs, and no failure to compose was found for it."
             )
-        return f"{seen}, but with these data that gap is too small or too uncertain to count."
+        return f"{seen}, a gap too small to count."
     if pair.logistic >= CARRIES_OVER:
         return f"{seen}. The additive probe is at fault, not the encoder."
     blame = f"{seen}. Both probes fall short on new ones, so the encoder is at fault for that gap"

@@ -142,10 +142,10 @@ def _before_and_after(
     if not _is_repaired(figures):
         against = f", against {seen:.2f} on seen ones" if pd.notna(seen) else ""
         yield f"So {pair} is not repaired: its accuracy on unseen pairs is {unseen:.2f}{against}."
-    if ("logistic", "seen") in gains and gains["logistic", "seen"]["high"] < 0:
+    if (cost := gains.get(("logistic", "seen"))) and round(cost["value"], 2) < 0:
         yield (
             f"The repair lowers accuracy on seen pairs from {figures['logistic', 'seen']:.2f} to "
-            f"{seen:.2f}."
+            f"{seen:.2f}{', which is not significant' * (not cost['high'] < 0)}."
         )
 
 
