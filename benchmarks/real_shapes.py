@@ -28,6 +28,8 @@ SHAPES = {
     "20-binary": ((2,) * 20, 500, 500, 32),
     "40-binary": ((2,) * 40, 6000, 6000, 256),
     "1000x1000": ((1000, 1000), 400_000, 500_000, 16),
+    "scenes": ((20, 20, 20, 20), 100_000, 100_000, 768),
+    "ordered-scenes": ((20, 20, 20, 20), 100_000, 100_000, 768),
     "50-models": ((4, 3, 3, 4, 3, 3), 1296, 1296, 32),
 }
 CASES = [*SHAPES, "headline"]
@@ -66,6 +68,9 @@ def measure(case: str, like: Path | None) -> None:
     elif case == "50-models":
         with tempfile.TemporaryDirectory() as folder:
             write_folder(Path(folder), named_results({f"m{n}": one for n in range(50)}, "data"))
+    elif case.endswith("scenes"):
+        objects = {"colour": ["c0", "c2"], "shape": ["c1", "c3"]}
+        composcope.audit(points, labels, objects=objects, ordered=case == "ordered-scenes")
     else:
         composcope.audit(points, labels, "additive" if case == "1000x1000" else "logistic")
     peak = int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
@@ -100,7 +105,7 @@ def main() -> None:
         unpack_release(release := Path(folder))
         for case in arguments.cases:
             print(f"{case}: {timed(case, arguments.like, ROOT)}", flush=True)
-            if arguments.patience:
+            if arguments.patience and not case.endswith("scenes"):  # The release has no scenes.
                 baseline = timed(case, arguments.like, release, arguments.patience)
                 print(f"{case}, release 0.2.0: {baseline}", flush=True)
 
