@@ -22,7 +22,7 @@ from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import train
 from composcope.geometry.interactions import rotation_p_value
 from composcope.probes.additive import shrunk
-from composcope.report.diagnosis import Entry
+from composcope.report.diagnosis import Diagnosis, Entry, Example
 from composcope.report.findings import _cause, findings
 from planted import additive, grid
 
@@ -251,6 +251,15 @@ def test_a_wide_but_uncertain_gap_is_not_called_hard_to_read():
     uncertain = Entry("a", "b", additive=0.13, logistic=0.1, seen=0.87, gap=0.74, gap_low=-0.5)
     assert "too few to tell" in _cause(uncertain)
     assert "hard to read" in _cause(uncertain._replace(additive=0.86, gap=0.01))
+
+
+def test_a_count_that_is_a_mean_over_folds_says_about():
+    entry = Entry("a", "b", additive=0.1, logistic=0.1, seen=1, gap=0.9, gap_low=0.5)
+    cells = {("a", "b"): Example("x", "y", n=18, recall=1.5 / 18, recall_seen=1)}
+    found = Diagnosis(
+        "m", "images", False, None, [], entry, None, [entry], cells, False, None, None
+    )
+    assert "about 2 of 18 such images get the right a, against 18 of 18" in found.example_in_words
 
 
 def test_the_named_cell_is_the_planted_one_with_its_counts():

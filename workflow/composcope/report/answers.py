@@ -31,8 +31,8 @@ def _composes(scores: Scores, best: Diagnosis) -> str:
         answer = "Partly" if value >= 0.5 else "No"
     else:
         answer = "Unclear, as new pairs are not clearly harder than seen ones"
-    among = sum(not scores.is_control(name) for name in scores.ranking())
-    subject = f"{model}, the best model," if among > 1 else model
+    has_rivals = any(name != model and not scores.is_control(name) for name in scores.ranking())
+    subject = f"{model}, the best model," if has_rivals else model
     against = "" if pd.isna(seen) else f" and {seen:.2f} on those that it did"
     return (
         f"{answer}: {subject} scores {scores.shown(model, metric)} on pairs of values that "

@@ -82,7 +82,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
         ],
         QUESTIONS["additive"]: [
             *_additivity(best, scores),
-            *_zeros(scores),
+            *_zero_parallelism(scores),
             *_shapes(tables.get("shapes", pd.DataFrame()), best.model, scores.targets),
             *_disagreements(models, scores),
         ],
@@ -321,7 +321,7 @@ def _lost_in_noise(scores: Scores, model: str) -> list[str]:
     return [name for name in scores.targets if scores.value(model, "parallelism", name) == 0]
 
 
-def _zeros(scores: Scores) -> Iterator[str]:
+def _zero_parallelism(scores: Scores) -> Iterator[str]:
     cases = [
         f"{concept} in {model}"
         for model in scores.ranking()
