@@ -77,7 +77,10 @@ def test_it_is_saved_loaded_and_exported(model, tmp_path):
     model.save(tmp_path / "model.h5")
     for loaded in map(ConceptModel.load, (tmp_path / "model.h5", *STORED)):
         pd.testing.assert_frame_equal(loaded.predict(POINTS), LABELS)
-        assert np.allclose(loaded.erase(POINTS, "b"), model.erase(POINTS, "b"), atol=1e-5)
+        means = pd.DataFrame(loaded.erase(POINTS, "b"))[SEEN].groupby(LABELS["b"]).mean()
+        assert np.allclose(means, POINTS[SEEN].mean(axis=0), atol=1e-5)
+    loaded = ConceptModel.load(tmp_path / "model.h5")
+    assert np.allclose(loaded.erase(POINTS, "b"), model.erase(POINTS, "b"))
     with h5py.File(tmp_path / "model.h5", "r+") as file:
         file.attrs["format_version"] = 99
     with pytest.raises(ValueError, match="newer release"):

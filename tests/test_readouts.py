@@ -82,6 +82,7 @@ def test_the_baselines_penalties_are_tuned(monkeypatch):
     labels, rng = grid(2, 2, repeats=500), np.random.default_rng(0)
     points = rng.normal(size=(2000, 200)) * np.r_[np.ones(10), np.full(190, 0.2)]
     points[:, :2] += labels.to_numpy() * [1.8, 2.5]
+    points = points @ np.linalg.qr(rng.normal(size=(200, 200)))[0]  # So no column is rescaled.
     split = np.take([0, 0, 1, 2, 2], np.arange(2000) % 5)
     split[:500] = np.maximum(split[:500], 1)
     tuned = benchmark(points, labels, split=split)[1]

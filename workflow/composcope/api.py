@@ -15,12 +15,12 @@ from composcope.common.results import Results
 from composcope.concepts.supports import DEFAULT_SUPPORTS, make_rules
 from composcope.datasets.describe import describe_labels
 from composcope.datasets.in_memory import in_memory
-from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, Analysis, chosen
+from composcope.declarations.analyses import BY_NAME, EXPERIMENTS_ON_DATA, Analysis, chosen
 from composcope.declarations.entries import load
 from composcope.declarations.settings import DatasetSettings, ModelFacts, Support
 from composcope.evaluation import assembly
 from composcope.evaluation.inputs import Inputs, check_inputs
-from composcope.evaluation.pairs import collapsed_results, measure_pairs
+from composcope.evaluation.pairs import collapsed_results
 from composcope.evaluation.protocol import run_trials
 from composcope.evaluation.running import Evaluation, measure, sample_for
 from composcope.files.matrices import as_matrix, rows_view
@@ -255,7 +255,7 @@ def headline(
     if given.sample is None:
         results = collapsed_results(given.labels.space, targets)
     else:
-        results = measure_pairs(given.sample, seed, targets, quick=True)
+        results = measure(BY_NAME["pairs"], given.sample, seed=seed, targets=targets, quick=True)
     warn(given.warnings + results.warnings)
     metrics = results.tables["metrics"].query("metric != 'pair_transfer_logistic'")
     overall = metrics[metrics["concept"] == ""].set_index("metric")["value"]

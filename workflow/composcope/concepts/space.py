@@ -63,11 +63,14 @@ class ConceptSpace:
         return min(named), max(named)
 
     def restricted(self, codes: Integers) -> tuple["ConceptSpace", Integers]:
-        """With only the values that these codes have, none of which may be blank."""
-        present, new_codes = zip(*map(np.unique_inverse, codes.T), strict=True)
-        columns = zip(self.values, present, strict=True)
-        values = tuple(tuple(texts[code] for code in kept) for texts, kept in columns)
-        return ConceptSpace(self.names, values), np.column_stack(new_codes).astype(codes.dtype)
+        """With only the values that these codes have."""
+        values, new_codes = [], np.full_like(codes, BLANK)
+        for concept, (texts, column) in enumerate(zip(self.values, codes.T, strict=True)):
+            present, new_codes[column != BLANK, concept] = np.unique_inverse(
+                column[column != BLANK]
+            )
+            values.append(tuple(texts[code] for code in present))
+        return ConceptSpace(self.names, tuple(values)), new_codes
 
     def describe(self, combination: Iterable[int]) -> str:
         """One row of codes as `colour=red, shape=heart`."""

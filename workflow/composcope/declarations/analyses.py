@@ -34,6 +34,7 @@ class Analysis:
     Its other arguments are settings: the `params` of its rule, or those of `audit()`.
     An `optional` analysis runs only if `experiments` names it, and one that `repairs` only
     if `repair` is on. Unless it `takes_blanks`, it gets only the rows that have every label.
+    A `screened` one gets them as `screening.screen` leaves them, and not as they are.
     A data set of `scenes`, which has `objects`, gets the analyses for scenes and no others.
     """
 
@@ -46,6 +47,7 @@ class Analysis:
     optional: bool = False
     repairs: bool = False
     takes_blanks: bool = False
+    screened: bool = False
     scenes: bool = False
 
 
@@ -86,6 +88,7 @@ ANALYSES = (
         tables=("pairs", "cells", "weakest_pairs", "pair_examples"),
         charts="figures.pairs:charts",
         takes_blanks=True,
+        screened=True,
     ),
     Analysis(
         "accuracy",
@@ -205,6 +208,7 @@ ANALYSES = (
         "sample",
         tables=("interactions", "worst_combinations"),
         charts="figures.generalization:interaction_charts",
+        screened=True,
         optional=True,
     ),
     Analysis(
@@ -270,6 +274,7 @@ ANALYSES = (
         ),
         tables=("pairs", "swap_example"),
         charts="figures.binding:charts",
+        screened=True,
         scenes=True,
     ),
     Analysis(

@@ -29,6 +29,7 @@ from composcope.evaluation.folds import SHUFFLES, Fold, group_folds
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Key, estimate_results
 from composcope.evaluation.uncertainty import Estimate, mean_of, training_inflation
+from composcope.files.matrices import rows_view
 from composcope.probes.additive import noise_covariance
 
 Design = Callable[[Integers], csr_array]
@@ -45,7 +46,9 @@ def measure_binding(
     caption_embeddings: Any = None,
 ) -> Results:
     scenes = _numbered_by_distance(Scenes.of(sample.space, sample.codes, objects), sample)
-    captions = None if caption_embeddings is None else Captions(sample, scenes, caption_embeddings)
+    captions = None
+    if caption_embeddings is not None:
+        captions = Captions(sample, scenes, rows_view(caption_embeddings, sample.places))
     names, parts = scenes.space.names, []
     found: dict[str, dict[Pair, Estimate]] = defaultdict(dict)
     for pair in combinations(range(len(names)), 2):
@@ -82,7 +85,7 @@ def measure_binding(
     }
     if found["binding"]:
         tables["swap_example"] = _example(scenes, next(iter(found["binding"])), captions)
-    return combine([estimate_results(overall), Results(tables), *parts])
+    return combine([estimate_results(overall, sample.unit_names), Results(tables), *parts])
 
 
 class _Study:
@@ -94,7 +97,9 @@ class _Study:
         bags = scenes.bags(pair)
         unnamed = sample.relabelled(bags[:, None], groups=sample.canonical.groups)
         self._sides = group_folds(unnamed, bags, seed)
-        self._sample, self._bags, self._bindings = sample.compact, bags, scenes.bindings(pair)
+        self._bags, self._bindings = bags, scenes.bindings(pair)
+        # A share of the variance is about the embedding's own geometry, so R² keeps the units.
+        self._sample, self._own_units = sample.balanced.compact, sample.compact
         self._testable = scenes.testable(pair)
 
     def estimates(self, ordered: bool, captions: Captions | None) -> Iterator[tuple[str, Estimate]]:
@@ -103,11 +108,9 @@ class _Study:
             concept for concept in range(len(self._scenes.space.names)) if concept not in pair
         ]
         design = partial(_design, self._scenes, pair)
-        yield "r2_concepts", _Model(self._sample, self._scenes, design([*pair, *others])).r2()
-        model = _Model(self._sample, self._scenes, design(others, objects=True))
-        yield "r2_objects", model.r2()
-        if ordered:
-            model = _Model(self._sample, self._scenes, design(others, objects=True, slots=True))
+        yield "r2_concepts", _Model(self._own_units, self._scenes, design([*pair, *others])).r2()
+        yield "r2_objects", _Model(self._own_units, self._scenes, design(others, objects=True)).r2()
+        model = _Model(self._sample, self._scenes, design(others, objects=True, slots=ordered))
         yield (
             "binding",
             self._estimate(self._scores(partial(model.margins, pair), self._bag_folds())),

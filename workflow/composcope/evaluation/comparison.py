@@ -8,7 +8,7 @@ import pandas as pd
 from composcope.common.results import Results
 from composcope.declarations.analyses import METRICS
 from composcope.evaluation.rank_correlation import rank_correlations
-from composcope.evaluation.uncertainty import Estimate
+from composcope.evaluation.uncertainty import PARTS, Estimate
 
 _PROTOCOL = ["dataset", "probe", "scoring"]
 
@@ -33,13 +33,16 @@ def differences(overall: pd.DataFrame, deviations: pd.DataFrame) -> pd.DataFrame
     The intervals of one metric hold together, 95% of the time, over all pairs of models.
     """
     parts = {
-        key: (rows["deviation"].to_numpy(float), int(rows["freedom"].min()))
+        key: (
+            np.bincount(rows["part"].astype(int), rows["deviation"].astype(float), PARTS),
+            rows["freedom"].min(),
+        )
         for key, rows in deviations.groupby([*_PROTOCOL, "metric", "model"], sort=False)
     }
     records = []
     for key, group in overall.groupby([*_PROTOCOL, "metric"], sort=False):
         estimates = {
-            model: Estimate(value, *parts.get((*key, model), (np.zeros(0), 0)))
+            model: Estimate(value, *parts.get((*key, model), (np.zeros(PARTS), 0)))
             for model, value in zip(group["model"], group["value"], strict=True)
         }
         comparisons = len(estimates) * (len(estimates) - 1) // 2

@@ -17,7 +17,7 @@ _WORST = 8
 
 def measure_interactions(sample: Sample) -> Results:
     """On all combinations' mean embeddings, in the whole space. No probe is involved."""
-    sample, space, labels = sample.compact, sample.space, sample.combinations
+    sample, space, labels = sample.balanced.compact, sample.space, sample.combinations
     pairs = [*combinations(range(len(space.names)), 2)]
     if not is_identified(sample):
         return note("Interactions are left out, as the combinations do not identify the factors")

@@ -9,6 +9,7 @@ from itertools import chain, combinations, permutations, product
 import numpy as np
 import pandas as pd
 
+from composcope.common.arrays import Integers
 from composcope.common.messages import listing
 from composcope.common.parallel import in_parallel
 from composcope.common.results import Results, combine, rows_used
@@ -31,7 +32,7 @@ def measure_pairs(
     sample: Sample, seed: int, targets: Sequence[str] | None = None, quick: bool = False
 ) -> Results:
     """If `quick`, without the logistic probe, the cosines and the cells."""
-    space, sample = sample.space, sample.canonical.compact
+    space, sample = sample.space, sample.balanced.canonical.compact
     concepts, scores = range(len(space.names)), _Scores(space, space.targets(targets))
     pairs = [pair for pair in combinations(concepts, 2) if set(pair) & set(scores.targets)]
     # Without blanks all pairs have the same rows, and so share their sums and their seen probes.
@@ -42,7 +43,7 @@ def measure_pairs(
 
     scores.add(_for_pairs(sample, pairs, entries, "Pairs"))
     if quick:
-        return scores.results()
+        return scores.results(sample.unit_names)
     weakest = [lowest[0] for lowest in scores.lowest["pair_transfer"].values()]
     if len(pairs) > MOST_PAIRS_FOR_LOGISTIC:
         pairs = sorted({(min(entry.pair), max(entry.pair)) for entry in weakest})
@@ -51,7 +52,7 @@ def measure_pairs(
     lowest = {entry.pair: entry.estimate.value for entry in weakest}
     cells = cell_tables(space, sample, scores.cells, lowest, scores.encoded)
     used = rows_used("pair_transfer_logistic", min(scores.logistic_rows, default=0))
-    return combine([scores.results(), cells, used])
+    return combine([scores.results(sample.unit_names), cells, used])
 
 
 def collapsed_results(space: ConceptSpace, targets: Sequence[str] | None) -> Results:
@@ -141,7 +142,7 @@ class _Scores:
             both = [*lowest.get(concept, []), replace(entry, estimate=smaller)]
             lowest[concept] = sorted(both, key=lambda entry: round(entry.estimate.value, 6))[:2]
 
-    def results(self) -> Results:
+    def results(self, unit_names: Integers | None = None) -> Results:
         """A concept's score is its lowest entry, floored at 0. The overall score is their mean."""
         names = self._space.names
         estimates: dict[Key, tuple[Estimate, float]] = {}
@@ -165,7 +166,9 @@ class _Scores:
                 f"No pair of values of {listing(untested)} can be held out: each is needed to link "
                 "the values in training. So pair_transfer leaves that out."
             )
-        return combine([estimate_results(estimates), Results({"pairs": table}, warnings)])
+        return combine(
+            [estimate_results(estimates, unit_names), Results({"pairs": table}, warnings)]
+        )
 
 
 def _floored(entries: list[Entry]) -> tuple[Estimate, float]:

@@ -4,29 +4,33 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from composcope.common.results import Results, note
-from composcope.concepts.space import BLANK
+from composcope.common.results import Results, combine, note
 from composcope.declarations.analyses import Analysis
 from composcope.declarations.entries import load
 from composcope.evaluation.sample import Sample
+from composcope.evaluation.screening.screen import screen
 from composcope.evaluation.views import View, view_trials
 from composcope.probes.trials import Protocol, Trial
 
 
 def measure(analysis: Analysis, sample: Sample, **settings: Any) -> Results:
     """An analysis that needs only the sample. Most can use only the rows that have every label."""
-    usable = sample if analysis.takes_blanks else sample.complete
+    usable: Sample | None = sample
+    remarks = Results()
+    if analysis.screened:
+        screening = screen(sample, settings.get("objects"))
+        usable = screening.evidence
+        # The report has one verdict or one binding analysis, so these are said once.
+        remarks = Results() if analysis.optional else screening.remarks()
+    if usable and not analysis.takes_blanks:
+        usable = usable.complete
     if usable is None:
         return note(f"The analysis {analysis.name!r} is left out, as too few rows have every label")
     results: Results = load(analysis.run)(usable, **settings)
-    if usable is not sample:
-        complete = np.flatnonzero((sample.codes != BLANK).all(axis=1))
-        for table in results.tables.values():
-            if "row" in table:
-                table["row"] = complete[table["row"].to_numpy(int)]
-    return results
+    for table in results.tables.values():
+        if "row" in table:
+            table["row"] = usable.places[table["row"].to_numpy(int)]
+    return combine([results, remarks])
 
 
 def sample_for(protocol: Protocol, sample: Sample) -> Sample | None:

@@ -1,6 +1,6 @@
 """Embeddings with their labels, checked once and then read block by block."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property
@@ -13,8 +13,8 @@ from composcope.common.messages import listing
 from composcope.concepts.checks import complete_labels
 from composcope.concepts.design import distinct_combinations, one_hot
 from composcope.concepts.groups import halves, span_cells
-from composcope.concepts.space import BLANK, ConceptSpace
-from composcope.files.matrices import as_matrix, rows_view
+from composcope.concepts.space import BLANK, ConceptSpace, by_position
+from composcope.files.matrices import LazyMatrix, as_matrix, rows_view
 from composcope.geometry.additive import AdditiveFit, Moments
 from composcope.probes.probe import Probe
 from composcope.probes.spread import Spread
@@ -32,9 +32,10 @@ class Sample:
     """(N, d) embeddings and (N, c) codes. Large embeddings stay on disk.
 
     All blocks come with the overall `mean` removed, so that sums of squares keep their digits.
-    Errors call the rows by their `row_numbers`, where these are only some of the user's rows.
+    Messages call the rows by their `row_names`: their numbers among the user's, or their files.
     `groups` numbers each row's group, from 0, and `split` has the user's own train, validation and
-    test rows. A code may be `BLANK`, which only the verdict allows.
+    test rows. A code may be `BLANK`, which only the verdict allows. A sample that is part of
+    another knows its rows' `places` there.
     """
 
     def __init__(
@@ -42,12 +43,15 @@ class Sample:
         embeddings: Any,
         space: ConceptSpace,
         codes: Integers,
-        row_numbers: Integers | None = None,
+        row_names: Sequence[str] | Integers | None = None,
         groups: Integers | None = None,
         split: Integers | None = None,
     ) -> None:
         self._embeddings, self._normalise = as_matrix(embeddings), False
         self.space, self.codes, self.groups, self.split = space, codes, groups, split
+        self.places = np.arange(len(codes))
+        self._row_names = self.places if row_names is None else row_names
+        self.gains: Floats | None = None
         # The encoder's own dimension, which stays when the sample is made `compact`.
         self.features = self.dimension
         if len(self._embeddings) != len(codes):
@@ -64,7 +68,7 @@ class Sample:
         if self.fits_in_memory:
             self._embeddings = np.asarray(self._embeddings[:])
         self.combinations, self.combination_of = distinct_combinations(codes)
-        self.mean = self._checked_mean(row_numbers)
+        self.mean = self._checked_mean()
         # What depends on the embeddings alone, shared with relabelled copies.
         self._shared: dict[str, Any] = {}
 
@@ -93,6 +97,15 @@ class Sample:
     def units(self) -> Integers:
         """Numbers the parts that are independent of each other: the groups, or else the rows."""
         return np.arange(self.count) if self.groups is None else self.groups
+
+    @property
+    def unit_names(self) -> Integers:
+        """The place of each unit's first row. Unlike its number, that is the same in all models."""
+        return np.asarray(self.places[np.unique(self.units, return_index=True)[1]])
+
+    def describe(self, rows: Sequence[int] | Integers) -> str:
+        names = np.asarray(self._row_names)[self.places[rows]].tolist()
+        return listing(names) if isinstance(names[0], str) else by_position(names)
 
     @cached_property
     def groups_span_combinations(self) -> bool:
@@ -156,6 +169,7 @@ class Sample:
         return self._changed(
             _embeddings=self._shared["coordinates"],
             _normalise=False,
+            gains=None,
             _shared=shared,
             mean=np.zeros(self.count),
         )
@@ -173,7 +187,45 @@ class Sample:
     def normalised(self) -> "Sample":
         """With every row scaled to unit length as it is read, as zero-shot models expect."""
         other = self._changed(_normalise=True, _shared={})
-        other.mean = other._checked_mean(None)
+        other.mean = other._checked_mean()
+        return other
+
+    def mapped(self, change: Callable[[Any, Integers], Any]) -> "Sample":
+        """With each block of stored rows changed as it is read, given its row numbers."""
+        stored, numbers = self._embeddings, np.arange(self.count)
+        dtype = np.result_type(stored.dtype, np.float32)
+
+        def read(rows: slice) -> Any:
+            return change(np.asarray(stored[rows], dtype), numbers[rows]).astype(dtype, copy=False)
+
+        matrix = LazyMatrix((self.count, read(slice(1)).shape[1]), dtype, read)
+        return self._started_over(matrix[:] if self.fits_in_memory else matrix)
+
+    def with_gains(self, gains: Floats | None) -> "Sample":
+        """The same rows, but knowing how to be `balanced`. Their `order` then ignores units."""
+        return self if gains is self.gains else self._changed(gains=gains, _shared={})
+
+    @cached_property
+    def balanced(self) -> "Sample":
+        """With each column multiplied by its gain, and without those whose gain is 0."""
+        if self.gains is None:
+            return self
+        return self.mapped(lambda block, _: self.to_balanced(block))._changed(gains=None)
+
+    def to_balanced(self, points: Floats) -> Floats:
+        return points if self.gains is None else (points * self.gains)[:, self.gains > 0]
+
+    def from_balanced(self, weights: Floats) -> Floats:
+        """Weights that read `balanced` rows, as weights that read these."""
+        if self.gains is None:
+            return weights
+        result = np.zeros((len(weights), self.dimension))
+        result[:, self.gains > 0] = weights
+        return result * self.gains
+
+    def _started_over(self, embeddings: Any) -> "Sample":
+        other = self._changed(_embeddings=embeddings, _shared={}, features=embeddings.shape[1])
+        other.mean = other._checked_mean()
         return other
 
     def to_compact(self, centred: Floats) -> Floats:
@@ -196,22 +248,35 @@ class Sample:
         if len(rows) * self.dimension > _PAGE_ELEMENTS:
             embeddings = rows_view(self._embeddings, rows)
         else:
-            embeddings = np.empty((len(rows), self.dimension), self._embeddings.dtype)
-            for _, block, places in self._read([rows]):
-                embeddings[places] = block
+            embeddings = self.stored(rows)
         split = None if self.split is None else self.split[rows]
         shared: dict[str, Any] = {"distances": self.squared_distances()[rows]}
         if share_axes and len(rows) >= self.dimension:
             shared["spread"] = self.spread
         return self.relabelled(
-            self.codes[rows], _embeddings=embeddings, _shared=shared, groups=groups, split=split
+            self.codes[rows],
+            _embeddings=embeddings,
+            _shared=shared,
+            groups=groups,
+            split=split,
+            places=self.places[rows],
         )
 
     def alone(self, rows: Integers) -> "Sample":
-        """Rows with every label, as if there were no others: with their own mean and values."""
+        """Some rows, as if there were no others: with their own mean and values."""
         part = self.subset(rows)
         space, codes = self.space.restricted(part.codes)
-        return Sample(part._embeddings, space, codes, rows, part.groups)
+        return part.relabelled(codes, space=space)._started_over(part._embeddings)
+
+    def stored(self, rows: Integers) -> Any:
+        """The `rows` exactly as the user gave them."""
+        result = np.empty((len(rows), self.dimension), self._embeddings.dtype)
+        for _, block, places in self._read([rows]):
+            result[places] = block
+        return result
+
+    def stored_blocks(self) -> Iterator[tuple[Any, Integers]]:
+        return ((block, rows) for _, block, rows in self._read([np.arange(self.count)]))
 
     def raw(self, rows: Integers) -> Floats:
         """The `rows` as a probe reads them: not centred."""
@@ -306,7 +371,8 @@ class Sample:
 
     def squared_distances(self) -> Floats:
         if "distances" not in self._shared:
-            squares = [np.einsum("ij,ij->i", block, block) for block, _ in self.blocks()]
+            blocks = (self.to_balanced(block) for block, _ in self.blocks())
+            squares = [np.einsum("ij,ij->i", block, block) for block in blocks]
             self._shared["distances"] = np.concatenate(squares)
         return np.asarray(self._shared["distances"])
 
@@ -339,11 +405,11 @@ class Sample:
                         yield index, page[rows[some] - first], some
                 del page
 
-    def _checked_mean(self, row_numbers: Integers | None) -> Floats:
+    def _checked_mean(self) -> Floats:
         total = np.zeros(self.dimension)
         broken: list[int] = []
         first, varies = None, False
-        for _, block, rows in self._read([np.arange(self.count)]):
+        for block, rows in self.stored_blocks():
             broken += rows[~np.isfinite(block).all(axis=1)].tolist()
             if not broken:
                 points = self._scaled(block)
@@ -351,10 +417,7 @@ class Sample:
                 varies = varies or bool((points != first).any())
                 total += points.sum(axis=0)
         if broken:
-            broken = broken if row_numbers is None else row_numbers[broken].tolist()
-            raise ValueError(
-                f"The embeddings hold NaN or infinity in row {listing(broken)} (counting from 0)."
-            )
+            raise ValueError(f"The embeddings hold NaN or infinity in {self.describe(broken)}.")
         if not varies:
             raise CollapsedEmbeddings(
                 "The embeddings are constant: every image has the same vector."

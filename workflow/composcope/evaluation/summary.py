@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from composcope.common.arrays import Integers
 from composcope.common.results import Results, combine
 from composcope.concepts.splits import Split, count_folds
 from composcope.declarations.analyses import METRICS
@@ -52,13 +53,15 @@ def metric_results(
     return combine([estimate_results(found), Results({"splits": table})])
 
 
-def estimate_results(found: Mapping[Key, tuple[Estimate, float]]) -> Results:
+def estimate_results(
+    found: Mapping[Key, tuple[Estimate, float]], unit_names: Integers | None = None
+) -> Results:
     """From an estimate and a chance level for each (metric, concept)."""
     records, deviations = [], [pd.DataFrame(columns=DEVIATION_COLUMNS)]
     for (metric, concept), (estimate, chance) in found.items():
         records.append((metric, concept, *estimate.row(METRICS[str(metric)].bounds), chance))
         if concept == "":
-            deviations.append(estimate.table(str(metric)))
+            deviations.append(estimate.table(str(metric), unit_names))
     metrics = pd.DataFrame(records, columns=["metric", "concept", *ESTIMATE])
     parts = [Results({"deviations": table}) for table in deviations]
     return combine([Results({"metrics": metrics}), *parts])

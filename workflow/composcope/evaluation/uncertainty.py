@@ -15,7 +15,7 @@ from composcope.common.arrays import Floats, Integers
 
 Bounds = tuple[float | None, float | None]
 DEVIATION_COLUMNS = ["metric", "part", "deviation", "freedom"]
-_MOST_PARTS = 1024
+PARTS = 1024
 
 
 def half_width(error: Any, freedom: Any, resolution: Any = 0, comparisons: int = 1) -> Any:
@@ -122,8 +122,6 @@ class Estimate:
 
     def minus(self, other: "Estimate") -> "Estimate":
         """The difference from an estimate that was made from the same parts."""
-        if len(self.deviations) != len(other.deviations):
-            return Estimate.unknown(self.value - other.value)
         freedom = min(self.freedom, other.freedom)
         return Estimate(self.value - other.value, self.deviations - other.deviations, freedom)
 
@@ -138,13 +136,16 @@ class Estimate:
         value, low, high = np.clip(self.value + np.array([0, -half, half]), *bounds).tolist()
         return value, low, high
 
-    def table(self, metric: str) -> pd.DataFrame:
-        """For comparing models. Many parts are pooled at random, in the same way for each model."""
-        pooled = self.deviations
-        if len(pooled) > _MOST_PARTS:
-            part_of = np.random.default_rng(0).permutation(len(pooled)) % _MOST_PARTS
-            pooled = np.asarray(np.bincount(part_of, pooled), float)
-        columns = metric, np.arange(len(pooled)), pooled, min(self.freedom, _MOST_PARTS - 1)
+    def table(self, metric: str, unit_names: Integers | None = None) -> pd.DataFrame:
+        """For comparing models, which may have left out different rows. So each unit goes to one of
+        `PARTS` parts by its name, at random, and further deviations come first."""
+        units = (np.zeros(0, int) if unit_names is None else unit_names)[: len(self.deviations)]
+        others = len(self.deviations) - len(units)
+        laps, places = np.divmod(np.r_[units + others, :others], PARTS)
+        shifts = np.random.default_rng(0).integers(PARTS, size=laps.max(initial=0) + 1)
+        parts, part_of = np.unique_inverse((places + shifts[laps]) % PARTS)
+        pooled = np.bincount(part_of, self.deviations)
+        columns = metric, parts, pooled, min(self.freedom, PARTS - 1)
         return pd.DataFrame(dict(zip(DEVIATION_COLUMNS, columns, strict=True)))
 
 

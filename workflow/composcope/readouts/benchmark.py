@@ -148,16 +148,19 @@ class _Trial:
         points, raw = self.fitter.compact(self.rows), self._sample.raw(self.rows)
         yield "logistic", partial(tuned.logistic().top_cells, points), None
         yield "additive", partial(tuned.final.additive().top_cells, points), None
-        units, queries = _unit_rows(trained.raw(np.arange(trained.count))), _unit_rows(raw)
+        units = _unit_rows(trained.raw(np.arange(trained.count)))
+        queries = _unit_rows(self.fitter.balanced(self.rows))
         for name, fit in (("ideal_words", baselines.ideal_words), ("geodesic", baselines.geodesic)):
             scorer = fit(units, trained.codes[:, pair], tuned.final.sizes)
             yield name, partial(scorer.top_cells, queries), None
         yield "crm", partial(tuned.crm().top_cells, points), tuned.crm().marginal_codes(points)
         if text_embeddings:
+            # Prompts share the encoder's own units.
+            queries = _unit_rows(raw)
             if (prompts := pair_prompts(text_embeddings, trained.space, pair)) is not None:
                 yield "text", partial(baselines.top_cells_by_prompts, queries, prompts), None
             else:
-                heads = text_probe(text_embeddings, trained.space, trained.dimension).heads
+                heads = text_probe(text_embeddings, trained.space, raw.shape[1]).heads
                 first, second = (queries @ heads[concept].T for concept in pair)
                 yield "text", partial(TopCells.of_heads, first, second), None
         yield "composcope", partial(self.fitter.readout.top_cells, raw, pair), None

@@ -34,7 +34,7 @@ def measure_editing(
     )
     units = np.arange(len(points)) if groups is None else groups
     estimates: dict[tuple[str, str], Estimate] = {}
-    examples = []
+    examples, balance = [], fitter.own_units.to_balanced
     for concept, name in enumerate(names):
         queries, partners = _partners(codes, units, concept, rng)
         if not len(queries):
@@ -44,7 +44,8 @@ def measure_editing(
         edited = points[queries] - factors[now] + factors[codes[partners, concept]]
         nearest = {}
         for metric, vectors in (("edited", edited), ("unedited", points[queries])):
-            nearest[metric] = _nearest(vectors, points, units[queries][:, None] == units)
+            barred = units[queries][:, None] == units
+            nearest[metric] = _nearest(balance(vectors), balance(points), barred)
             right = (codes[nearest[metric]] == codes[partners]).all(axis=1)
             scores = np.full(len(points), np.nan)
             scores[queries] = right

@@ -33,20 +33,22 @@ class Eraser:
 
     @classmethod
     def fit(cls, sample: Sample) -> "Eraser":
-        moments, count = sample.compact.total, sample.count
+        balanced, count = sample.balanced, sample.count
+        moments, dimension = balanced.compact.total, balanced.dimension
         covariance: Floats = moments.scatter / count
-        if count < _ROWS_FOR_EXACT_ERASING * sample.dimension:
-            covariance = shrunk(covariance, count - 1, sample.dimension)
-        covariance += 1e-9 * np.trace(covariance) / sample.dimension * np.eye(len(covariance))
-        offsets = moments.sums / moments.gram.diagonal()[:, None]
+        if count < _ROWS_FOR_EXACT_ERASING * dimension:
+            covariance = shrunk(covariance, count - 1, dimension)
+        covariance += 1e-9 * np.trace(covariance) / dimension * np.eye(len(covariance))
+        counts = moments.gram.diagonal()[:, None]
+        offsets = moments.sums / counts
         solved = np.linalg.solve(covariance, offsets.T).T
         readers = [
             np.linalg.pinv(solved[head] @ offsets[head].T, rtol=1e-9, hermitian=True) @ solved[head]
             for head in concept_slices(sample.space.sizes)
         ]
-        return cls(
-            sample.mean, sample.from_compact(np.vstack(readers)), sample.from_compact(offsets)
-        )
+        sums = sample.moments_of(sample.blocks(), np.empty((sample.dimension, 0))).sums
+        in_own_units = sample.from_balanced(balanced.from_compact(np.vstack(readers)))
+        return cls(sample.mean, in_own_units, sums / counts)
 
     def erase(self, points: Floats, head: slice) -> Floats:
         return np.asarray(

@@ -12,6 +12,7 @@ from composcope.concepts.roles import TRAIN, VALIDATION
 from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.evaluation.folds import sampled_rows
 from composcope.evaluation.sample import Sample
+from composcope.evaluation.screening.screen import screen
 from composcope.evaluation.training import DECISIONS_ONLY, train
 from composcope.geometry.additive import AdditiveFit
 from composcope.probes.probe import Probe
@@ -26,18 +27,21 @@ MOST_ROWS = 200_000
 class Fitter:
     """Fits on the `train` rows of a sample, and tunes on its `validation` rows, if it has any.
 
-    It knows nothing of the other rows. Its own `sample` has only the values that training has.
+    It knows nothing of the other rows. Its own `sample` has only the values that training has, and
+    columns of one scale. `own_units` is the same in the user's units, as `readout` and `fit` are.
     """
 
     def __init__(
         self, whole: Sample, train: Mask, seed: int, validation: Mask | None = None
     ) -> None:
         self._whole, self._seed = whole, seed
-        self.sample = whole.alone(np.flatnonzero(train))
-        if self.sample.count > MOST_ROWS:
-            canonical = self.sample.canonical
+        screening = screen(whole.alone(np.flatnonzero(train)))
+        self.own_units, self.remarks = screening.without_copies, screening.remarks()
+        if self.own_units.count > MOST_ROWS:
+            canonical = self.own_units.canonical
             rows = sampled_rows(canonical, canonical.combination_of, MOST_ROWS, seed)
-            self.sample = self.sample.alone(np.sort(rows))
+            self.own_units = self.own_units.alone(np.sort(rows))
+        self.sample = self.own_units.balanced
         rows = np.flatnonzero(validation) if validation is not None else np.zeros(0, dtype=int)
         rows = rows[(self.codes(rows) != BLANK).all(axis=1)]
         self._validation = (self.compact(rows), self.codes(rows)) if len(rows) else None
@@ -54,9 +58,13 @@ class Fitter:
             )
         return np.column_stack(columns)
 
+    def balanced(self, rows: Integers) -> Floats:
+        """The whole sample's rows, in the units of `sample`."""
+        return self.own_units.to_balanced(self._whole.raw(rows))
+
     def compact(self, rows: Integers) -> Floats:
         """The whole sample's rows, as the `tuned` readouts read them."""
-        return self.sample.to_compact(self._whole.raw(rows) - self.sample.mean)
+        return self.sample.to_compact(self.balanced(rows) - self.sample.mean)
 
     def tuned(self, pair: tuple[int, int]) -> TunedPair:
         if pair not in self._tuned:
@@ -87,7 +95,8 @@ class Fitter:
         if alone:
             rows = np.r_[tuple(heads[concept] for concept in alone)]
             weights[rows], bias[rows] = _plain_heads(sample.compact, alone)
-        return Readout(Probe(sample.from_compact(weights), bias, sizes).shifted(sample.mean), gates)
+        readers = self.own_units.from_balanced(sample.from_compact(weights))
+        return Readout(Probe(readers, bias, sizes).shifted(self.own_units.mean), gates)
 
     def _pairs_with_gaps(self) -> list[tuple[int, int]]:
         """Those with the greatest share of unseen or rare cells come first."""
@@ -99,8 +108,8 @@ class Fitter:
 
     @cached_property
     def fit(self) -> AdditiveFit:
-        no_span = np.empty((self.sample.dimension, 0))
-        return AdditiveFit(self.sample.moments_of(self.sample.blocks(), no_span))
+        sample = self.own_units
+        return AdditiveFit(sample.moments_of(sample.blocks(), np.empty((sample.dimension, 0))))
 
 
 def _plain_heads(sample: Sample, concepts: list[int]) -> tuple[Floats, Floats]:
@@ -142,8 +151,8 @@ def fitter_for_split(sample: Sample, seed: int) -> Fitter:
 
 def fit_sample(whole: Sample, seed: int) -> tuple[Parts, list[str]]:
     fitter = fitter_for_split(whole, seed)
-    sample, space = fitter.sample, fitter.sample.space
-    warnings = [
+    sample, space = fitter.own_units, fitter.sample.space
+    warnings = fitter.remarks.warnings + [
         f"No training row has {name} = {value!r}, so the readout never gives it."
         for name, value in untrained_values(whole.space, space)
     ]

@@ -14,6 +14,7 @@ from composcope.concepts.roles import TEST, TRAIN
 from composcope.concepts.space import BLANK
 from composcope.evaluation.folds import Fold, held_out_folds, leverage, sampled_rows, two_halves
 from composcope.evaluation.sample import Sample
+from composcope.evaluation.screening.screen import screen
 from composcope.evaluation.uncertainty import training_inflation
 from composcope.readouts.benchmark import Task, benchmark_tables
 from composcope.readouts.choice import MOST_CELLS, chosen_pair
@@ -44,30 +45,41 @@ def measure_repair(
         )
         return Results({}, [warning])
 
-    row_numbers: Integers = np.arange(sample.count)
+    screening, places = screen(sample), sample.places
     if sample.split is None:
-        cell_of = PairTable.of(sample.canonical.codes, space.sizes, pair).cell_of
-        row_numbers = sampled_rows(sample.canonical, cell_of, MOST_ROWS_FOR_FOLDS, seed)
-        sample = sample.subset(row_numbers)
+        evidence = screening.evidence.canonical
+        cell_of = PairTable.of(evidence.codes, evidence.space.sizes, pair).cell_of
+        rows = sampled_rows(evidence, cell_of, MOST_ROWS_FOR_FOLDS, seed)
+        sample = scored = distinct = screening.evidence.subset(rows)
         tasks, inflation = _tasks_from_folds(sample, pair, seed)
         halves = [fold for fold in two_halves(sample.canonical, seed) if fold.train.sum() > 3]
         whole = [Task(Fitter(sample, fold.train, seed), fold.test) for fold in halves[:1]]
         parts = [] if tasks else [note("The benchmark is left out, as no pair can be held out")]
     elif (sample.split == TRAIN).sum() > 1 and (sample.split == TEST).any():
-        whole = [Task(fitter_for_split(sample, seed), sample.split == TEST)]
-        tasks, inflation, parts = whole, 1.0, [_untrained(sample, whole[0].fitter)]
+        fitter, ordinary = fitter_for_split(sample, seed), screening.is_original.copy()
+        tasks, inflation = [Task(fitter, sample.split == TEST)], 1.0
+        parts = [_untrained(sample, fitter)]
+        # The benchmark scores every test row, with a set of copies as one unit of its intervals.
+        sample = scored = sample.with_gains(fitter.own_units.gains)
+        if not ordinary.all():
+            scored = sample.relabelled(
+                sample.codes, groups=np.unique_inverse(screening.original_of)[1]
+            )
+        distinct = screening.without_copies.with_gains(sample.gains)
+        ordinary[screening.wild] = False
+        whole = [Task(fitter, tasks[0].test & ordinary)]
     else:
         return note("The repair is left out, as the split's rows do not have every label")
 
-    parts.append(benchmark_tables(sample, pair, tasks, inflation, seed, text_embeddings))
-    parts.append(measure_held_out_values(sample, space.targets(targets), seed))
+    parts.append(benchmark_tables(scored, pair, tasks, inflation, seed, text_embeddings))
+    parts.append(measure_held_out_values(distinct.balanced, space.targets(targets), seed))
     for task in whole:
-        rows = _known_rows(sample, task, seed)
-        codes, points = task.fitter.codes(rows), sample.raw(rows)
+        fitter, rows = task.fitter, _known_rows(sample, task, seed)
+        codes, given_rows = fitter.codes(rows), np.searchsorted(places, sample.places[rows])
         units = np.unique_inverse(sample.canonical.units[rows])[1]
         groups = None if sample.groups is None else units
-        parts.append(measure_editing(task.fitter, points, codes, groups, row_numbers[rows], seed))
-        parts.append(measure_erasure(task.fitter.sample, points, codes, groups, seed))
+        parts.append(measure_editing(fitter, sample.raw(rows), codes, groups, given_rows, seed))
+        parts.append(measure_erasure(fitter.sample, fitter.balanced(rows), codes, groups, seed))
     if not whole:
         parts.append(note("Editing and erasure are left out, as there are too few rows"))
     return combine([*parts, rows_used("benchmark", sample.count)])

@@ -24,7 +24,7 @@ def open_sample(job: Job) -> Iterator[Sample]:
     with open_embeddings(job.path("embeddings")) as file:
         labels = file.labels
         groups, split = group_codes(labels.roles), split_codes(labels.roles)
-        yield Sample(file.vectors, labels.space, labels.codes, groups=groups, split=split)
+        yield Sample(file.vectors, labels.space, labels.codes, labels.images, groups, split)
 
 
 def read_prompts(job: Job, sample: Sample) -> dict[str, Any]:
