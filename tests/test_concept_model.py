@@ -20,7 +20,7 @@ from workflows import Project
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
 STORED = [Path(__file__).parent / f"stored/format-{n}/concept-model.h5" for n in (1, 2)]
 CODES = grid(4, 3, 3, repeats=2)
-LABELS = CODES.assign(a=np.array(["red", "blue", "NA", "007"])[CODES["a"]], c=CODES["c"] / 2)
+LABELS = CODES.assign(a=np.array(["red", "blue", "none", "007"])[CODES["a"]], c=CODES["c"] / 2)
 POINTS = additive(CODES) + 5
 SEEN = ((CODES["a"] - CODES["b"]) % 4 != 0).to_numpy()
 
@@ -36,7 +36,7 @@ def test_additive_data_is_read_composed_and_edited_exactly(model):
     assert np.allclose(model.compose({"a": "red", "b": 0, "c": 0}), POINTS[0])
     assert np.allclose(model.compose({"b": 2}), POINTS[CODES["b"] == 2].mean(axis=0))
     assert np.allclose(
-        model.factors_["a"].loc["NA"], POINTS[CODES["a"] == 2].mean(axis=0) - model.mean_
+        model.factors_["a"].loc["none"], POINTS[CODES["a"] == 2].mean(axis=0) - model.mean_
     )
     assert np.allclose(model.edit(POINTS, {"a": "blue"}), model.compose(LABELS.assign(a="blue")))
     assert np.allclose(model.edit(POINTS, LABELS[::-1]), POINTS[::-1])

@@ -59,7 +59,19 @@ CASES = {
         "22 of 'form'",
     ),
     "lookalike": (POINTS, CLEAN.replace({"tin": "Ash"}), {}, "differ only in case"),
-    "unknown": (POINTS, CLEAN.replace({"tin": "unknown"}), {}, "'unknown' counts as a value"),
+    "unknown": (
+        POINTS,
+        CLEAN.replace({"tin": "unknown"}),
+        {},
+        r'missing="skip".*literal=\["unknown"\]',
+    ),
+    "skipped": (
+        POINTS,
+        CLEAN.replace({"tin": "?"}),
+        {"missing": "skip"},
+        "'\\?' counts as a blank",
+    ),
+    "literal": (POINTS, CLEAN.replace({"tin": "NA"}), {"literal": "NA"}, None),
     "lists": (POINTS, CLEAN.replace({"tin": "ash|salt"}), {}, "name the column in `tags`"),
     "one group": (POINTS, CLEAN.assign(lab="x"), {"groups": "lab"}, "`groups` has only one value"),
     "bad bin": (POINTS, CLEAN, {"bin": {"glaze": 2}}, "'ash' is no number"),
@@ -73,7 +85,7 @@ CASES = {
     "short": (POINTS[1:], CLEAN, {}, "191 embeddings but 192 rows"),
     "packed": (BITS, CLEAN, {}, "packed bits"),
 }
-REFUSED = {"blank", "one group", "bad bin", "bad tags", "NaN", "short"}
+REFUSED = {"blank", "unknown", "one group", "bad bin", "bad tags", "NaN", "short"}
 
 
 def in_python(call):

@@ -4,7 +4,6 @@ import io
 import pandas as pd
 import pytest
 
-from composcope.concepts.checks import label_warnings
 from composcope.concepts.space import encode_labels
 from composcope.datasets.table import read_items, read_labels
 from composcope.evaluation.inputs import check_labels
@@ -175,15 +174,6 @@ def test_parquet_keeps_a_categoricals_order(tmp_path):
 def test_one_number_is_one_value(spellings, values):
     space, _ = encode_labels({"x": spellings, "y": [row % 2 for row in range(len(spellings))]})
     assert space.values[0] == values
-
-
-@pytest.mark.parametrize(
-    ("values", "named"),
-    [(["NA", "a"], "'NA'"), ([-1, 0, 1, 2], "'-1'"), ([-1, 1], None), ([-2, -1, 0], None)],
-)
-def test_values_that_look_unlabelled_are_named(values, named):
-    space, codes = encode_labels({"x": values * 2, "y": sorted([0, 1] * len(values))})
-    assert [warning.split()[2] for warning in label_warnings(space, codes)] == [named] * bool(named)
 
 
 def test_columns_that_identify_rows_are_left_out_unless_asked_for(tmp_path):

@@ -127,6 +127,7 @@ def audit(
     bin: Mapping[str, int | Sequence[float]] | None = None,
     tags: Mapping[str, str] | None = None,
     missing: str = "refuse",
+    literal: Sequence[Any] | None = None,
     targets: Sequence[str] | None = None,
     objects: Mapping[str, Sequence[str]] | None = None,
     ordered: bool = False,
@@ -182,6 +183,9 @@ def audit(
         With {"wears": "|"}, "hat|scarf" gives the yes-or-no concepts wears:hat and wears:scarf.
     missing : "refuse" or "skip"
         With "skip", a blank label is not known, and its row counts for the other concepts.
+        Words such as "NA", "unknown" and "?" are blanks too.
+    literal : list
+        Such words that are real values here, as with ["NA"] for North America.
     targets : list
         The concepts to score. The others are nuisances, across which these must be read.
     objects : mapping from each concept to its two columns
@@ -208,6 +212,7 @@ def audit(
         bin=bin,
         tags=tags,
         missing=missing,
+        literal=literal,
         targets=targets,
         repair=repair,
         objects=objects,
@@ -232,6 +237,7 @@ def headline(
     bin: Mapping[str, int | Sequence[float]] | None = None,
     tags: Mapping[str, str] | None = None,
     missing: str = "refuse",
+    literal: Sequence[Any] | None = None,
     targets: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """Only `pair_transfer` and `parallelism`, quickly enough for a training loop.
@@ -249,6 +255,7 @@ def headline(
         bin=bin,
         tags=tags,
         missing=missing,
+        literal=literal,
         targets=targets,
     )
     given, targets = check_inputs(vectors, source, settings, "headline"), settings.get("targets")

@@ -74,6 +74,12 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
         help="make a yes-or-no concept of each common tag, as in wears='|'; may be repeated",
     )
     add("--missing", choices=["refuse", "skip"], help="what to do at a blank (default: refuse)")
+    add(
+        "--literal",
+        action="append",
+        metavar="WORD",
+        help="a word such as NA that is a real value, and no blank; may be repeated",
+    )
     add("--concepts", nargs="+", metavar="COLUMN", help="default: all but those that identify rows")
     add("--groups", metavar="COLUMN", help="the object, person or scene: no split divides one")
     add("--image-column", metavar="COLUMN", help="the column that names the images")

@@ -16,8 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from composcope.common.arrays import Floats, Integers
 from composcope.common.messages import listing, unknown, warn
+from composcope.concepts.blanks import refuse_blank_words
 from composcope.concepts.design import concept_slices, one_hot
-from composcope.concepts.space import BLANK, encode_column, label_frame, refuse_blanks
+from composcope.concepts.space import BLANK, by_position, encode_column, label_frame
 from composcope.concepts.spelling import meaning
 from composcope.datasets.in_memory import in_memory, in_order_of, vectors_of
 from composcope.datasets.selection import reselect
@@ -36,7 +37,11 @@ def fit_inputs(given: Inputs, settings: DatasetSettings, seed: int) -> tuple[Par
     """A model's parts, with names and values as text; and all warnings."""
     assert given.sample
     parts, doubts = fit_sample(given.sample, int(Protocol(seed=seed).seed))
-    kept = {key: value for key, value in settings.items() if key in ("drop", "tags", "missing")}
+    kept = {
+        key: value
+        for key, value in settings.items()
+        if key in ("drop", "tags", "missing", "literal")
+    }
     kept["bin"] = given.labels.selection.edges
     return replace(parts, columns=given.columns, settings=kept), given.warnings + doubts
 
@@ -77,6 +82,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         bin: Mapping[str, int | Sequence[float]] | None = None,
         tags: Mapping[str, str] | None = None,
         missing: str = "refuse",
+        literal: Sequence[Any] | None = None,
     ) -> Self:
         """The arguments are those of `audit`. With a `split`, only its training rows are fitted,
         its validation rows tune the readout, and its test rows are never read."""
@@ -89,6 +95,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
             bin=bin,
             tags=tags,
             missing=missing,
+            literal=literal,
         )
         given = check_inputs(vectors, source, settings, "fit")
         parts, doubts = fit_inputs(given, settings, self.seed)
@@ -125,9 +132,11 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         names, settings = [*map(str, parts.names)], cast(DatasetSettings, parts.settings)
         # Columns that name the rows are needed to match them, and a few rows all look like that.
         vectors, source, _ = in_memory(embeddings, labels, concepts=names, bin=settings.get("bin"))
-        table = reselect(replace(source, labels=label_frame(labels)), settings, names)
+        known = dict(zip(names, parts.values, strict=True))
+        selection = reselect(replace(source, labels=label_frame(labels)), settings, known)
+        table = selection.table
         if not allows_blanks(settings):
-            refuse_blanks(table)
+            refuse_blank_words(table, selection.words, by_position)
         rows, _, doubts = match(vectors, source, table.index.to_numpy())
         predicted = self._each_block(
             replace(vectors, matrix=rows_view(vectors.matrix, rows)), parts.readout.predict

@@ -118,6 +118,7 @@ $defs:
       thin: {type: object, additionalProperties: {type: integer, minimum: 2}}
       tags: {type: object, additionalProperties: {$ref: "#/$defs/text"}}
       missing: {enum: [refuse, skip]}
+      literal: {type: array, items: {type: [string, number]}}
       targets: {$ref: "#/$defs/names", minItems: 1}
       repair: {type: [boolean, array], minItems: 2, maxItems: 2, items: {$ref: "#/$defs/text"}}
       objects: {type: object, additionalProperties: {$ref: "#/$defs/names"}}

@@ -32,6 +32,7 @@ def selection_of(arguments: Namespace) -> DatasetSettings:
         "image_column",
         "encoding",
         "missing",
+        "literal",
         "targets",
         "ordered",
         *ROLES,
@@ -59,7 +60,8 @@ def labels_of(embeddings: Sequence[Path], selection: DatasetSettings) -> Source:
             stored.append(file.labels)
     if len({labels.digest() for labels in stored}) > 1:
         raise ValueError("These files have different labels, so they cannot be compared.")
-    # Any blanks were accepted when the file was made.
+    # Its blanks, and its values, were settled when the file was made.
+    selection["literal"] = [value for values in stored[0].space.values for value in values]
     if (stored[0].codes == BLANK).any():
         selection.setdefault("missing", "skip")
     return Source(stored[0].space.decode(stored[0].codes), numbered, None, roles=stored[0].roles)

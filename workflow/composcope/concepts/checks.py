@@ -15,12 +15,11 @@ from composcope.concepts.design import (
     unidentified_concepts,
 )
 from composcope.concepts.space import BLANK, ConceptSpace
-from composcope.concepts.spelling import values_that_look_unlabelled
 from composcope.concepts.splits import testable
 
 
 def label_warnings(space: ConceptSpace, codes: Integers) -> list[str]:
-    warnings = [*spelling_warnings(space), *_unlabelled_values(space), *_lists_of_tags(space)]
+    warnings = [*spelling_warnings(space), *_pythons_none(space), *_lists_of_tags(space)]
     complete = complete_labels(space, codes)
     if blanks := {
         name: count
@@ -89,13 +88,12 @@ def spelling_warnings(space: ConceptSpace) -> list[str]:
     return warnings
 
 
-def _unlabelled_values(space: ConceptSpace) -> list[str]:
+def _pythons_none(space: ConceptSpace) -> list[str]:
     return [
-        f"In {name!r}, {listing(found)} counts as a value like any other. If it means that the "
-        "image has no label, "
-        "leave those rows out with `drop`, or make it blank and set `missing`."
+        f"In {name!r}, 'None' counts as a value like any other. If it means that a row has no "
+        "label, `drop` it, or make it blank and set `missing`."
         for name, values in zip(space.names, space.values, strict=True)
-        if (found := values_that_look_unlabelled(values))
+        if "None" in values
     ]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _DIGITS_MEANT = 12
 _NO_LABEL = re.compile(
-    r"NA|None|(?i:#?n/a|<na>|nan|null|\?|unknown|unlabell?ed|missing)",
+    r"NA|-999(\.0*)?|(?i:#?n/a|<na>|nan|null|\?|unknown|unlabell?ed|missing)",
 )
 
 
@@ -51,13 +51,23 @@ def as_number(text: str) -> float:
 
 
 def means_no_label(text: str) -> bool:
-    return not text.strip() or bool(_NO_LABEL.fullmatch(text))
+    """Also true of `None`, which pandas reads as no value at all."""
+    return text.strip() in ("", "None") or bool(_NO_LABEL.fullmatch(text.strip()))
 
 
-def values_that_look_unlabelled(values: Sequence[str]) -> list[str]:
-    """`-1` counts where it is the only negative value, but not in a concept of −1 and 1."""
-    found = [value for value in values if means_no_label(value)]
-    negative = [value for value in values if value.startswith("-")]
-    if negative in (["-1"], ["-1.0"]) and len(values) - len(found) > 2:
-        found += negative
-    return found
+def blank_words(values: Sequence[str], measured: bool = False) -> list[str]:
+    """Those of a column's values that stand for no label.
+
+    `-` is a value beside `+`. −1 is a blank only as the one negative label among three or more,
+    and neither in a scale such as −1, 0, 1 nor among `measured` numbers.
+    """
+    texts = {value: value.strip() for value in values}
+    found = {value for value, text in texts.items() if _NO_LABEL.fullmatch(text)}
+    if "+" not in texts.values():
+        found |= {value for value, text in texts.items() if text == "-"}
+    numbers = {value: as_number(value) for value in values if value not in found}
+    negative = [value for value, number in numbers.items() if number < 0]
+    is_scale = all(number <= 1 for number in numbers.values())
+    if [*map(numbers.get, negative)] == [-1] and len(numbers) > 2 and not (is_scale or measured):
+        found |= {*negative}
+    return [value for value in values if value in found]

@@ -31,8 +31,8 @@ def in_memory(
         given[key] = {str(name): value for name, value in given[key].items()}
     if "drop" in given:
         given["drop"] = {name: _as_list(values) for name, values in given["drop"].items()}
-    if "targets" in given:
-        given["targets"] = [*map(str, _as_list(given["targets"]))]
+    for key in given.keys() & {"targets", "literal"}:
+        given[key] = [*map(str, _as_list(given[key]))]
     for role in given.keys() & ROLES:
         if not pd.api.types.is_scalar(given[role]):
             roles[role] = _role_column(role, given.pop(role), frame, labels)

@@ -1,4 +1,4 @@
-"""Choose a data set's rows and concepts: rename, keep, drop, bin, thin, tags, then sample."""
+"""Choose a data set's rows and concepts: rename, keep, drop, blanks, bin, thin, tags, sample."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import pandas as pd
 
 from composcope.common.arrays import Integers, Mask
 from composcope.common.messages import listing, unknown
+from composcope.concepts.blanks import Words, blank_word_warnings, blanked
 from composcope.concepts.derived import bin_edges, binned, tag_columns
 from composcope.concepts.roles import ROLES, TEST, group_codes, split_codes
 from composcope.concepts.scenes import slot_columns
@@ -77,10 +78,12 @@ def columns_used(settings: DatasetSettings) -> list[str]:
 
 @dataclass(frozen=True)
 class Selection:
-    """The chosen rows of the concepts, indexed by their row numbers; and the edges of the bins."""
+    """The chosen rows of the concepts, indexed by their row numbers; the edges of the bins; and the
+    `words` that were taken for blanks."""
 
     table: pd.DataFrame
     edges: dict[str, list[float]]
+    words: Words
     warnings: list[str]
 
 
@@ -99,6 +102,7 @@ def select(source: Source, settings: DatasetSettings, among: Mask | None = None)
     table = table[chosen]
     if table.empty:
         raise ValueError("`keep` and `drop` leave no images.")
+    table, words = _without_blank_words(table, settings, {})
     edges = {
         name: bin_edges(name, table[name], bins) for name, bins in settings.get("bin", {}).items()
     }
@@ -109,12 +113,16 @@ def select(source: Source, settings: DatasetSettings, among: Mask | None = None)
             raise ValueError(f"Cannot thin {name!r} to {steps} steps: it has {len(values)} values.")
         table = table[np.isin(codes, [BLANK, *np.linspace(0, len(values) - 1, steps).round()])]
     table, warnings = _concepts(table, source, settings)
-    return Selection(_sampled(table, source, settings), edges, warnings)
+    warnings += blank_word_warnings(words, table.columns)
+    return Selection(_sampled(table, source, settings), edges, words, warnings)
 
 
-def reselect(source: Source, settings: DatasetSettings, names: list[str]) -> pd.DataFrame:
-    """New rows of the concepts `names`, made as they were before. `bin` must have the edges."""
-    table = source.labels
+def reselect(
+    source: Source, settings: DatasetSettings, known: Mapping[str, Sequence[object]]
+) -> Selection:
+    """New rows of the concepts whose values are `known`, made as they were before. `bin` must have
+    the edges."""
+    table, names = source.labels, [*known]
     for name, unwanted in settings.get("drop", {}).items():
         if name in table:
             values, codes = encode_column(name, table[name], blanks=True)
@@ -122,6 +130,7 @@ def reselect(source: Source, settings: DatasetSettings, names: list[str]) -> pd.
             dropped = [meaning(value) in meant for value in values]
             blanks = any(means_no_label(str(value)) for value in unwanted)
             table = table[~np.array([*dropped, blanks])[codes]]
+    table, words = _without_blank_words(table, settings, known)
     for name, edges in settings.get("bin", {}).items():
         if name in table and not isinstance(edges, int):
             table = table.assign(**{name: binned(name, table[name], edges)})
@@ -131,7 +140,19 @@ def reselect(source: Source, settings: DatasetSettings, names: list[str]) -> pd.
     for name in names:
         if name not in table:
             raise unknown("column", name, table.columns)
-    return table[names]
+    return Selection(table[names], {}, words, [])
+
+
+def _without_blank_words(
+    table: pd.DataFrame, settings: DatasetSettings, known: Mapping[str, Sequence[object]]
+) -> tuple[pd.DataFrame, Words]:
+    words = {}
+    for name in table.columns:
+        literal = [*settings.get("literal", []), *known.get(name, [])]
+        column, found = blanked(table[name], literal, measured=name in settings.get("bin", {}))
+        if found:
+            table, words[name] = table.assign(**{name: column}), found
+    return table, words
 
 
 def _concepts(

@@ -27,6 +27,7 @@ class DatasetSettings(TypedDict, total=False):
     thin: dict[str, int]
     tags: dict[str, str]
     missing: str
+    literal: list[Any]
     targets: list[str]
     repair: bool | list[str]
     objects: dict[str, list[str]]

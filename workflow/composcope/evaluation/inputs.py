@@ -11,12 +11,13 @@ from typing import Any, Literal
 import numpy as np
 
 from composcope.common.arrays import Integers
+from composcope.concepts.blanks import refuse_blank_words
 from composcope.concepts.checks import label_warnings, spelling_warnings
 from composcope.concepts.groups import group_warnings
 from composcope.concepts.quantities import quantities
 from composcope.concepts.roles import check_for_benchmark, group_codes, split_codes
 from composcope.concepts.scenes import Scenes, captions_of
-from composcope.concepts.space import BLANK, ConceptSpace, encode_labels, refuse_blanks
+from composcope.concepts.space import BLANK, ConceptSpace, encode_labels
 from composcope.datasets.selection import Selection, outside_test, roles_of, select
 from composcope.datasets.source import Source
 from composcope.declarations.settings import DatasetSettings
@@ -98,7 +99,7 @@ def check_labels(
     )
     rows, skips = selection.table.index.to_numpy(), allows_blanks(settings)
     if not skips:
-        refuse_blanks(selection.table, source.where)
+        refuse_blank_words(selection.table, selection.words, source.where)
     space, codes = encode_labels(selection.table, blanks=skips)
     roles = roles_of(source, settings, rows)
     warnings = source.warnings + selection.warnings
