@@ -13,38 +13,49 @@ import numpy as np
 import pandas as pd
 
 from composcope import audit
-from composcope.common.results import Results, combine
+from composcope.common.results import combine
 from composcope.concepts.space import encode_labels
+from composcope.declarations.analyses import BY_NAME
 from composcope.evaluation.comparison import differences
-from composcope.evaluation.interactions import measure_interactions
+from composcope.evaluation.naming import is_clear
+from composcope.evaluation.running import measure
 from composcope.evaluation.sample import Sample
 
-METRICS = ["pair_transfer", "pair_transfer_seen", "parallelism", "accuracy"]
-DIMENSION = 24
+VERDICT = ["pair_transfer", "pair_transfer_seen", "parallelism"]
 
 
 @dataclass(frozen=True)
 class Design:
+    """`counts` is the number of images in each combination, or a list of them. Each image comes in
+    `copies` versions, and the columns' units are spread over some `decades`."""
+
     sizes: tuple[int, ...]
-    repeats: int
+    counts: int | tuple[int, ...]
     groups: str | None = None
-    unequal: bool = False
+    dimension: int = 24
+    copies: int = 1
+    decades: int = 0
 
 
 DESIGNS = {
     "4 × 4 × 3, 4 images each": Design((4, 4, 3), 4),
     "2 × 2, 30 images each": Design((2, 2), 30),
     "6 × 5, 8 images each": Design((6, 5), 8),
-    "4 × 4, unequal counts": Design((4, 4), 12, unequal=True),
+    "4 × 4, 3 to 21 images": Design(
+        (4, 4), (20, 4, 6, 7, 6, 19, 21, 15, 3, 4, 9, 12, 16, 13, 8, 6)
+    ),
     "4 × 4 × 3, 16 scenes that show many combinations": Design((4, 4, 3), 6, "scenes"),
     "4 × 4, 32 objects in 4 poses, twice": Design((4, 4), 16, "objects"),
+    "2 × 3, 50 images each, 128 dimensions": Design((2, 3), 50, dimension=128),
+    "3 × 3, 10 images each, 128 dimensions": Design((3, 3), 10, dimension=128),
+    "2 × 2, 700, 40, 12 and 210 images": Design((2, 2), (700, 40, 12, 210), dimension=128),
+    "3 × 3, 30 images each, in 4 near-copies": Design((3, 3), 30, dimension=64, copies=4),
+    "3 × 3, 30 images each, units over 6 decades": Design((3, 3), 30, dimension=64, decades=6),
 }
 
 
 def labels_of(design, rng):
-    grid = np.array([*product(*map(range, design.sizes))])
-    counts = rng.integers(3, 2 * design.repeats, len(grid)) if design.unequal else design.repeats
-    codes = np.repeat(grid, counts, axis=0)
+    codes = np.repeat([*product(*map(range, design.sizes))], design.counts, axis=0)
     groups = {
         None: None,
         "scenes": rng.permutation(len(codes)) % 16,
@@ -54,73 +65,102 @@ def labels_of(design, rng):
 
 
 def encoder(design, codes, groups, rng, interaction):
-    """A function that draws one model's embeddings of new images."""
-    signal = sum(rng.normal(size=(n, DIMENSION))[codes[:, i]] for i, n in enumerate(design.sizes))
-    for i, j in combinations(range(len(design.sizes)), 2):
-        table = rng.normal(size=(design.sizes[i], design.sizes[j], DIMENSION))
+    """A function that draws one model's embeddings of new images. An `interaction` of 1 is as
+    large as a factor."""
+    sizes, dimension = design.sizes, design.dimension
+    signal = sum(rng.normal(size=(n, dimension))[codes[:, i]] for i, n in enumerate(sizes))
+    for i, j in combinations(range(len(sizes)), 2):
+        table = rng.normal(size=(sizes[i], sizes[j], dimension))
         signal = signal + interaction * table[codes[:, i], codes[:, j]]
-    spectrum = 5 / np.arange(1, DIMENSION + 1) ** 0.35
+    # Noise grows with the dimension, so that no design is read perfectly.
+    spectrum = 5 * (dimension / 24) ** 0.6 / np.arange(1, dimension + 1) ** 0.35
+    units = 10 ** (design.decades * rng.random(dimension))
 
     def draw(rng):
         noise = rng.normal(size=signal.shape)
         if groups is not None:
-            noise = 0.8 * noise + 0.6 * rng.normal(size=(groups.max() + 1, DIMENSION))[groups]
-        return signal + noise * spectrum
+            noise = 0.8 * noise + 0.6 * rng.normal(size=(groups.max() + 1, dimension))[groups]
+        noise = np.tile(noise, (design.copies, 1))
+        noise += 0.05 * (design.copies > 1) * rng.normal(size=noise.shape)
+        return (np.tile(signal, (design.copies, 1)) + noise * spectrum) * units
 
     return draw
 
 
-def simulate(design, runs, seed):
-    rng = np.random.default_rng(seed)
-    codes, groups = labels_of(design, rng)
+class Simulation:
+    def __init__(self, design, runs, seed):
+        self.design, self.runs, self.rng = design, runs, np.random.default_rng(seed)
+        self.images, self.groups = labels_of(design, self.rng)
+        self.codes = np.tile(self.images, (design.copies, 1))
+        self.labels = encode_labels(pd.DataFrame(self.codes))
 
-    draw, row = encoder(design, codes, groups, rng, 0.6), {}
-    options = {"shuffles": 0, "groups": groups, "experiments": [], "repair": False}
-    models = [audit(draw(rng), codes, "additive", **options) for _ in range(runs)]
-    overall = pd.concat(each.metrics.query("concept == ''") for each in models)
-    for metric in METRICS:
-        own = overall[overall["metric"] == metric]
-        truth = own["value"].mean()
-        row[f"{metric}: mean"] = truth
-        row[f"{metric}: half-width in standard deviations"] = (
-            (own["high"] - own["low"]).mean() / 2 / own["value"].std()
+    def encoder(self, interaction):
+        return encoder(self.design, self.images, self.groups, self.rng, interaction)
+
+    def measure(self, analysis, draw, **settings):
+        sample = Sample(draw(self.rng), *self.labels, groups=self.groups)
+        return measure(BY_NAME[analysis], sample, **settings)
+
+    def intervals(self):
+        draw = self.encoder(0.6)
+        options = {"shuffles": 0, "groups": self.groups, "experiments": [], "repair": False}
+        models = (
+            audit(draw(self.rng), self.codes, "additive", **options) for _ in range(self.runs)
         )
-        row[f"{metric}: covered"] = ((own["low"] <= truth) & (truth <= own["high"])).mean()
+        overall = pd.concat(each.metrics.query("concept == ''") for each in models)
+        for metric in [*VERDICT, "accuracy"]:
+            own = overall[overall["metric"] == metric]
+            truth = own["value"].mean()
+            yield f"{metric}: mean", truth
+            yield f"{metric}: covered", ((own["low"] <= truth) & (truth <= own["high"])).mean()
 
-    # Sets of equal models are drawn from those runs, so they overlap.
-    tables = combine(
-        Results(
-            {
-                name: each.tables[name].query(f"metric in {METRICS}")
-                for name in ("metrics", "deviations")
-            }
-        ).labelled(dataset="data", model=str(index))
-        for index, each in enumerate(models)
-    ).tables
-    for count in (2, 10):
+    def equal_models(self):
+        """Sets of ten are drawn from five times as many models as there are runs. In a small pool
+        one odd model spoils every set that it is in, and the rate is then mostly luck."""
+        draw, protocol = self.encoder(0.6), {"dataset": "", "probe": "", "scoring": ""}
+        pool = [
+            self.measure("pairs", draw, seed=0, quick=True).labelled(**protocol, model=str(index))
+            for index in range(5 * self.runs)
+        ]
         different = []
-        for _ in range(runs):
-            chosen = [*map(str, rng.choice(runs, count, replace=False))]
-            metrics, deviations = (each[each["model"].isin(chosen)] for each in tables.values())
-            table = differences(metrics[metrics["concept"] == ""], deviations)
-            different.append((table["low"] > 0).groupby(table["metric"]).any()[METRICS])
-        for metric in METRICS:
-            row[f"{metric}: {count} equal models differ"] = pd.DataFrame(different)[metric].mean()
+        for _ in range(2 * self.runs):
+            tables = combine(pool[i] for i in self.rng.choice(len(pool), 10, replace=False)).tables
+            table = differences(tables["metrics"].query("concept == ''"), tables["deviations"])
+            different.append((table["low"] > 0).groupby(table["metric"]).any()[VERDICT])
+        for metric, rate in pd.DataFrame(different).mean().items():
+            yield f"{metric}: ten equal models differ", rate
 
-    draw, named = encoder(design, codes, groups, rng, 0), []
-    for _ in range(5 * runs):
-        sample = Sample(draw(rng), *encode_labels(pd.DataFrame(codes)), groups=groups)
-        named.append((measure_interactions(sample).tables["interactions"]["p"] < 0.05).any())
-    row["an interaction is named"] = np.mean(named)
-    return row
+    def blame(self):
+        """Each run has a new encoder."""
+        for name, interaction in {"additive data": 0, "an interaction": 1}.items():
+            blamed = []
+            for _ in range(self.runs):
+                pairs = self.measure("pairs", self.encoder(interaction), seed=0).tables["pairs"]
+                excesses = pairs.query("metric == 'pair_transfer_excess'")
+                blamed.append(any(map(is_clear, excesses["value"], excesses["low"])))
+            yield f"{name} is blamed", np.mean(blamed)
 
+    def interactions(self):
+        draw = self.encoder(0)
+        tables = (self.measure("interactions", draw).tables for _ in range(5 * self.runs))
+        yield (
+            "additive data interacts",
+            np.mean([(t["interactions"]["p"] < 0.05).any() for t in tables]),
+        )
+
+
+CHECKS = ["blame", "equal_models", "intervals", "interactions"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=60)
     parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--checks", nargs="+", choices=CHECKS, default=CHECKS)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    rows = {name: simulate(each, arguments.runs, arguments.seed) for name, each in DESIGNS.items()}
-    print(*(f"{number}: {name}" for number, name in enumerate(rows)), sep="\n")
-    print(pd.DataFrame(rows.values()).T.round(3).to_string())
+    for name, design in DESIGNS.items():
+        print(name)
+        for check in arguments.checks:
+            simulation = Simulation(design, arguments.runs, arguments.seed)
+            for figure, value in getattr(simulation, check)():
+                print(f"  {value:.3f}  {figure}", flush=True)

@@ -74,7 +74,7 @@ def test_constant_columns_change_nothing():
 def test_repeated_noise_scores_as_noise_and_the_user_is_told():
     labels = grid(4, 4, repeats=40)
     points = np.repeat(np.random.default_rng(0).normal(size=(160, 200)), 4, axis=0)
-    result = audit(points, labels, **QUICK | {"experiments": ["interactions"]})
+    result = audit(points, labels, repair=["a", "b"], **QUICK | {"experiments": ["interactions"]})
     assert result.value("pair_transfer_seen") < 0.1
     assert (result.tables["interactions"]["p"] > 0.05).all()
     assert result.tables["benchmark"].query("metric == 'seen'")["value"].max() < 0.25

@@ -1,5 +1,6 @@
 """Pair transfer and parallelism, on planted answers and against naive loops."""
 
+import re
 from collections import defaultdict
 from itertools import permutations
 
@@ -104,15 +105,18 @@ def test_a_lookup_table_fails_and_ranks_below_a_noisy_additive_model():
     found = findings(named_results(audits, "data").tables)
     assert found.ranking == ["sum", "table"]
     assert any("disagree: by whitened R², table" in each for each in found.sentences)
-    assert any("so the encoder is at fault" in each for each in audits["table"].findings)
+    assert any("is the embedding's" in each for each in audits["table"].findings)
 
 
 def test_a_concept_that_is_not_encoded_is_named():
     labels = grid(4, 4, 3, repeats=20)
-    result = audit(additive(labels[["a", "b"]], noise=0.5), labels)
+    result = composcope.audit(additive(labels[["a", "b"]], noise=0.5), labels, "additive")
     assert max(headlines(result, "c")) < 0.1
     assert "In this model, c is not encoded" in result.findings[1]
-    assert "Parallelism is 0 for c in this model, as" in " ".join(result.findings)
+    assert len([each for each in result.findings if re.search(r"\bc\b", each)]) == 1
+    assert any("is additive: its parallelism is 1.00 for the" in each for each in result.findings)
+    assert result.value("pair_transfer") == pytest.approx(2 / 3, abs=0.03)
+    assert "c" not in result.tables["benchmark"][["concept", "other"]].to_numpy()
 
 
 def test_a_failing_cell_is_named_even_if_an_unreadable_concept_scores_lower():
@@ -122,7 +126,7 @@ def test_a_failing_cell_is_named_even_if_an_unreadable_concept_scores_lower():
     result = audit(points + 0.03 * noise(320, 9), labels, "lda", experiments=[], repair=False)
     answer = findings(named_results({"m": result}, "data").tables).answers["Where does it break?"]
     assert "a = 2 with b = 1, 0 of 20 such items" in answer
-    assert "; c with " in answer
+    assert result.tables["weakest_pairs"].query("chosen")["concept"].tolist() == ["a"]
 
 
 def test_the_logistic_probes_shortcut_is_blamed_on_the_probe():
@@ -133,7 +137,7 @@ def test_the_logistic_probes_shortcut_is_blamed_on_the_probe():
         1,
         True,
     )
-    assert any("The probe is at fault" in each for each in result.findings)
+    assert any("so use the additive one" in each for each in result.findings)
 
 
 def test_parallelism_removes_image_noise_and_is_the_planted_share():
@@ -244,21 +248,22 @@ def test_a_weak_concept_is_called_hard_to_read_and_not_blamed_on_composition():
     assert scores == pytest.approx([bayes] * 2, abs=0.02)
     text = " ".join(result.findings)
     assert "a is hard to read even on seen pairs" in text
-    assert "at fault" not in text and "For example" not in text
+    assert "embedding's" not in text and "For example" not in text
 
 
 def test_a_wide_but_uncertain_gap_is_not_called_hard_to_read():
-    uncertain = Entry("a", "b", additive=0.13, logistic=0.1, seen=0.87, gap=0.74, gap_low=-0.5)
-    assert "too few to tell" in _cause(uncertain)
+    uncertain = Entry(
+        "a", "b", additive=0.13, logistic=0.1, seen=0.87, gap=0.74, excess=0.5, excess_low=-0.5
+    )
+    assert "would close 0.24 of that gap of 0.74" in _cause(uncertain)
+    assert "The other 0.50 could be chance" in _cause(uncertain)
     assert "hard to read" in _cause(uncertain._replace(additive=0.86, gap=0.01))
 
 
 def test_a_count_that_is_a_mean_over_folds_says_about():
-    entry = Entry("a", "b", additive=0.1, logistic=0.1, seen=1, gap=0.9, gap_low=0.5)
-    cells = {("a", "b"): Example("x", "y", n=18, recall=1.5 / 18, recall_seen=1)}
-    found = Diagnosis(
-        "m", "images", False, None, [], entry, None, [entry], cells, False, None, None
-    )
+    entry = Entry("a", "b", additive=0.1, logistic=0.1, seen=1, gap=0.9, excess=0.8, excess_low=0.5)
+    cell = Example("x", "y", n=18, recall=1.5 / 18, recall_seen=1)
+    found = Diagnosis("m", "images", False, None, [], entry, None, entry, cell, False, None, None)
     assert "about 2 of 18 such images get the right a, against 18 of 18" in found.example_in_words
 
 
@@ -343,7 +348,7 @@ def test_correlated_concepts_are_named_and_chance_keeps_the_image_counts():
 
 def test_the_weakest_concept_is_chosen_relative_to_chance():
     labels = grid(2, 20, repeats=20)
-    points = np.column_stack([0.2 * labels["a"], 2 * np.eye(20)[labels["b"]]]) + noise(800, 21)
+    points = np.column_stack([0.6 * labels["a"], 2 * np.eye(20)[labels["b"]]]) + noise(800, 21)
     result = audit(points, labels)
     assert result.value("accuracy", "b") < 0.55
     assert "weakest concept is a" in result.findings[0]

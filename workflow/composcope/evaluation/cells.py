@@ -90,9 +90,11 @@ def cell_tables(
     found: Mapping[tuple[int, int], Cells],
     weakest: Mapping[tuple[int, int], float],
     encoded: Sequence[bool],
+    chosen: tuple[int, int] | None,
 ) -> Results:
-    """`weakest` has each concept's pair with the lowest pair transfer, and that figure. The values
-    are listed in their order in `space`, and `found` has the `canonical` sample's codes."""
+    """`weakest` has each concept's worst pair with its pair transfer, and the verdict names the
+    `chosen` one. The values are listed in their order in `space`, and `found` has the `canonical`
+    sample's codes."""
     names, values = space.names, canonical.space.values
 
     def labelled(pair: tuple[int, int], row: int) -> list[str]:
@@ -106,11 +108,11 @@ def cell_tables(
             {name: cells.columns[name][cells.worst] for name in _FIGURES},
         )
         figures = cell["recall_unseen"], encoded[pair[0]], row, int(cell["n"]), cell["recall_seen"]
-        records.append((*labelled(pair, row), *figures, cells.named, value))
-    columns = ["recall", "encoded", "row", "n", "recall_seen", "named", "pair_transfer"]
+        records.append((*labelled(pair, row), *figures, cells.named, value, pair == chosen))
+    columns = ["recall", "encoded", "row", "n", "recall_seen", "named", "pair_transfer", "chosen"]
     examples = []
-    if weakest:
-        pair = min(sorted(weakest), key=lambda pair: round(weakest[pair], 6))
+    if chosen:
+        pair = chosen
         rows, order = found[pair].rows, canonical.order
         order = order[(canonical.codes[order][:, pair] != BLANK).all(axis=1)]
         alike = canonical.codes[order][:, pair] == canonical.codes[rows[0], pair]

@@ -20,7 +20,7 @@ from composcope.evaluation.residuals import Residuals
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.training import DECISIONS_ONLY, additive_predictions, train
 from composcope.evaluation.transfer import Reading, in_trained_cells
-from composcope.evaluation.uncertainty import Estimate, training_inflation
+from composcope.evaluation.uncertainty import Estimate, freedom_of, training_inflation
 from composcope.geometry.parallelism import TwoWay, damping
 
 ROWS_FOR_LOGISTIC = 4_000
@@ -114,8 +114,9 @@ class PairStudy:
             f"No pair of values has two {'groups' if grouped else 'rows'}, so noise "
             "cannot be told from an interaction, and lowers parallelism. Add repeats."
         ) * (not analysis.has_repeats)
+        freedom = freedom_of(1 / np.bincount(visits.cell_of)[visits.cell_of], visits.unit_of)
         for pair, (value, deviations) in zip([table.pair, table.pair[::-1]], found, strict=False):
-            estimate = Estimate(value, deviations, len(deviations) - 1).with_draws([], SHUFFLES)
+            estimate = Estimate(value, deviations, freedom).with_draws([], SHUFFLES)
             yield Entry("parallelism", pair, estimate, warning=warning)
 
 

@@ -18,13 +18,17 @@ from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.evaluation.cells import Cells, cell_tables
 from composcope.evaluation.entries import Entry, Pair, PairStudy, logistic_entries
 from composcope.evaluation.folds import SHUFFLES, two_halves
+from composcope.evaluation.naming import candidates, is_clear
 from composcope.evaluation.sample import Sample
 from composcope.evaluation.summary import Key, estimate_results
+from composcope.evaluation.twins import NOTABLE_GAP, twin_entries
 from composcope.evaluation.uncertainty import Estimate, lowest_of, mean_of
 from composcope.geometry.additive import AdditiveFit
 from composcope.geometry.orthogonality import cosine_between_halves
 
 MOST_PAIRS_FOR_LOGISTIC = 28
+_GAPS_ALWAYS_TESTED = 3
+_GAPS = ("pair_transfer_gap", "pair_transfer_gap_additive", "pair_transfer_excess")
 _METRICS = ("pair_transfer", "pair_transfer_seen", "pair_transfer_logistic", "parallelism")
 
 
@@ -44,15 +48,42 @@ def measure_pairs(
     scores.add(_for_pairs(sample, pairs, entries, "Pairs"))
     if quick:
         return scores.results(sample.unit_names)
-    weakest = [lowest[0] for lowest in scores.lowest["pair_transfer"].values()]
+    chosen = _test_against_twins(sample, scores, seed)
+    weakest = {i: lowest[0].pair for i, lowest in scores.lowest["pair_transfer"].items()}
+    weakest |= {chosen[0]: chosen} if chosen else {}
     if len(pairs) > MOST_PAIRS_FOR_LOGISTIC:
-        pairs = sorted({(min(entry.pair), max(entry.pair)) for entry in weakest})
+        pairs = sorted({(min(pair), max(pair)) for pair in weakest.values()})
     scores.add(_for_pairs(sample, pairs, partial(logistic_entries, seed=seed), "Logistic"))
     scores.add(_cosines(sample, seed))
-    lowest = {entry.pair: entry.estimate.value for entry in weakest}
-    cells = cell_tables(space, sample, scores.cells, lowest, scores.encoded)
+    transfer = {pair: scores.rows["pair_transfer"][pair][0] for pair in weakest.values()}
+    cells = cell_tables(space, sample, scores.cells, transfer, scores.encoded, chosen)
     used = rows_used("pair_transfer_logistic", min(scores.logistic_rows, default=0))
     return combine([scores.results(sample.unit_names), cells, used])
+
+
+def _test_against_twins(sample: Sample, scores: "_Scores", seed: int) -> Pair | None:
+    """Add the excess of every gap that could decide which pair is named, and return that pair."""
+    gaps = {pair: gap for pair, gap in scores.gaps.items() if scores.encoded[pair[0]]}
+    excesses = scores.rows["pair_transfer_excess"]
+
+    def test(pair: Pair) -> None:
+        rows = _rows_with(sample, pair)
+        own = sample if len(rows) == sample.count else sample.subset(rows)
+        scores.add(twin_entries(own, pair, seed, gaps[pair], scores.comparisons))
+
+    for place, pair in enumerate(sorted(gaps, key=lambda pair: -round(gaps[pair].value, 6))):
+        largest = max((row[0] for row in excesses.values() if is_clear(*row[:2])), default=0)
+        is_significant = scores.rows["pair_transfer_gap"][pair][1] > 0
+        if gaps[pair].value > largest and (place < _GAPS_ALWAYS_TESTED or is_significant):
+            test(pair)
+    chosen = scores.chosen()
+    if chosen in gaps and chosen not in excesses:
+        test(chosen)
+    return chosen
+
+
+def _rows_with(sample: Sample, pair: Pair) -> Integers:
+    return np.flatnonzero((sample.codes[:, pair] != BLANK).all(axis=1))
 
 
 def collapsed_results(space: ConceptSpace, targets: Sequence[str] | None) -> Results:
@@ -70,7 +101,7 @@ def _for_pairs(
     """Each pair is given the rows that have both of its labels."""
 
     def of_pair(pair: Pair) -> list[Entry]:
-        rows = np.flatnonzero((sample.codes[:, pair] != BLANK).all(axis=1))
+        rows = _rows_with(sample, pair)
         if len(rows) == sample.count:
             return work(sample, pair)
         if any(len(np.unique(column)) < 2 for column in sample.codes[rows][:, pair].T):
@@ -115,9 +146,12 @@ class _Scores:
         self._warnings: list[str] = []
         self.encoded = [False] * len(space.names)
         self.logistic_rows: list[int] = []
-        self._rows: dict[str, dict[Pair, tuple[float, ...]]] = defaultdict(dict)
+        self.rows: dict[str, dict[Pair, tuple[float, ...]]] = defaultdict(dict)
         self.lowest: dict[str, dict[int, list[Entry]]] = {metric: {} for metric in _METRICS}
         self.cells: dict[Pair, Cells] = {}
+        self.gaps: dict[Pair, Estimate] = {}
+        # The findings look at every gap, so those intervals must hold together.
+        self.comparisons = len(targets) * (len(space.names) - 1)
 
     def add(self, entries: Iterable[Entry]) -> None:
         sizes = self._space.sizes
@@ -128,11 +162,13 @@ class _Scores:
             self._warnings += filter(None, [entry.warning])
             self.logistic_rows += filter(None, [entry.rows])
             bounds, comparisons = (-1 / (sizes[concept] - 1), 1), 1
-            if entry.metric == "pair_transfer_gap":
-                # The findings look at every gap, so the intervals must hold together.
-                bounds, comparisons = (-2, 2), len(self.targets) * (len(sizes) - 1)
+            if entry.metric in _GAPS:
+                bounds, comparisons = (-2, 2), self.comparisons
+            if entry.metric == "pair_transfer_gap" and estimate.value >= NOTABLE_GAP:
+                error = np.linalg.norm(estimate.deviations, keepdims=True)
+                self.gaps[entry.pair] = replace(estimate, deviations=error)
             bounds = (0, 1) if entry.metric == "parallelism" else bounds
-            self._rows[entry.metric][entry.pair] = estimate.row(bounds, comparisons)
+            self.rows[entry.metric][entry.pair] = estimate.row(bounds, comparisons)
             if entry.cells:
                 self.cells[entry.pair] = entry.cells
                 self.encoded[concept] |= entry.encoded
@@ -141,6 +177,22 @@ class _Scores:
             smaller = replace(estimate, deviations=estimate.deviations.astype(np.float32))
             both = [*lowest.get(concept, []), replace(entry, estimate=smaller)]
             lowest[concept] = sorted(both, key=lambda entry: round(entry.estimate.value, 6))[:2]
+
+    def table(self) -> pd.DataFrame:
+        records = [
+            (self._space.names[i], self._space.names[j], metric, *row)
+            for metric in (*_METRICS, *_GAPS, "cosine")
+            for (i, j), row in sorted(self.rows[metric].items())
+        ]
+        return pd.DataFrame(records, columns=["concept", "other", "metric", "value", "low", "high"])
+
+    def chosen(self) -> Pair | None:
+        names = self._space.names
+        not_encoded = [names[i] for i in self.lowest["pair_transfer"] if not self.encoded[i]]
+        for concept, other, eligible in candidates(self.table(), not_encoded):
+            if eligible:
+                return names.index(concept), names.index(other)
+        return None
 
     def results(self, unit_names: Integers | None = None) -> Results:
         """A concept's score is its lowest entry, floored at 0. The overall score is their mean."""
@@ -153,13 +205,6 @@ class _Scores:
             estimates[metric, ""] = overall, float(np.mean(chances)) if chances else np.nan
             for name in (names[concept] for concept in self.targets):
                 estimates[metric, name] = scores.get(name, (Estimate.unknown(), np.nan))
-        records = [
-            (names[i], names[j], metric, *row)
-            for metric in (*_METRICS, "pair_transfer_gap", "cosine")
-            for (i, j), row in sorted(self._rows[metric].items())
-        ]
-        columns = ["concept", "other", "metric", "value", "low", "high"]
-        table = pd.DataFrame(records, columns=columns)
         warnings = [*self._warnings]
         if untested := [names[i] for i in self.targets if i not in self.lowest["pair_transfer"]]:
             warnings.append(
@@ -167,7 +212,7 @@ class _Scores:
                 "the values in training. So pair_transfer leaves that out."
             )
         return combine(
-            [estimate_results(estimates, unit_names), Results({"pairs": table}, warnings)]
+            [estimate_results(estimates, unit_names), Results({"pairs": self.table()}, warnings)]
         )
 
 

@@ -18,9 +18,9 @@ class Residuals:
         self._sample, self.fit = sample, AdditiveFit(sample.total)
         self.scatter = self.fit.residual()
         shape = sample.count, sample.dimension
-        self._matrix: Floats | LazyMatrix = LazyMatrix(shape, np.float32, self._compute)
+        self.matrix: Floats | LazyMatrix = LazyMatrix(shape, np.float32, self._compute)
         if sample.fits_in_memory:
-            self._matrix = self._matrix[:]
+            self.matrix = self.matrix[:]
 
     def _compute(self, rows: slice) -> Floats:
         numbers = np.arange(*rows.indices(self._sample.count))
@@ -31,7 +31,7 @@ class Residuals:
 
     def visits(self, table: PairTable) -> Visits:
         """Without groups they are the rows themselves."""
-        rows = Visits(self._matrix, table.cell_of, self._sample.units)
+        rows = Visits(self.matrix, table.cell_of, self._sample.units)
         if self._sample.groups is None:
             return rows
         keys, visit_of = np.unique_inverse(rows.unit_of * len(table.cells) + table.cell_of)
@@ -46,5 +46,5 @@ class Residuals:
 
     def within_cells(self, cell_of: Integers) -> tuple[Floats, Floats]:
         """Each cell's mean residual, and the rows' scatter about those means."""
-        means = Visits(self._matrix, cell_of, self._sample.units).means_by(cell_of)
+        means = Visits(self.matrix, cell_of, self._sample.units).means_by(cell_of)
         return means, self.scatter - (means.T * np.bincount(cell_of)) @ means

@@ -195,10 +195,16 @@ class Sample:
         stored, numbers = self._embeddings, np.arange(self.count)
         dtype = np.result_type(stored.dtype, np.float32)
 
-        def read(rows: slice) -> Any:
-            return change(np.asarray(stored[rows], dtype), numbers[rows]).astype(dtype, copy=False)
+        width = change(np.asarray(stored[:1], dtype), numbers[:1]).shape[1]
 
-        matrix = LazyMatrix((self.count, read(slice(1)).shape[1]), dtype, read)
+        def read(rows: slice) -> Any:
+            page, wanted = np.asarray(stored[rows]), numbers[rows]
+            result = np.empty((len(page), width), dtype)
+            for some in self.in_blocks(np.arange(len(page))):
+                result[some] = change(page[some].astype(dtype, copy=False), wanted[some])
+            return result
+
+        matrix = LazyMatrix((self.count, width), dtype, read)
         return self._started_over(matrix[:] if self.fits_in_memory else matrix)
 
     def with_gains(self, gains: Floats | None) -> "Sample":
@@ -224,7 +230,8 @@ class Sample:
         return result * self.gains
 
     def _started_over(self, embeddings: Any) -> "Sample":
-        other = self._changed(_embeddings=embeddings, _shared={}, features=embeddings.shape[1])
+        features = self.features - (self.dimension - embeddings.shape[1])
+        other = self._changed(_embeddings=embeddings, _shared={}, features=features)
         other.mean = other._checked_mean()
         return other
 
@@ -322,7 +329,7 @@ class Sample:
             touched, index = np.unique_inverse(np.searchsorted(present, self.combination_of[found]))
             sums[touched] += one_hot(index[:, None], [len(touched)]).T @ block
         sums /= counts[:, None]
-        for places in self._in_blocks(np.arange(len(present))):
+        for places in self.in_blocks(np.arange(len(present))):
             yield sums[places], present[places]
 
     def predict(self, probe: Probe, rows: Integers) -> Integers:
@@ -384,7 +391,7 @@ class Sample:
             points /= np.where(lengths > 0, lengths, 1)
         return points
 
-    def _in_blocks(self, places: Integers) -> Iterator[Integers]:
+    def in_blocks(self, places: Integers) -> Iterator[Integers]:
         step = max(1, _BLOCK_ELEMENTS // self.dimension)
         return (places[start : start + step] for start in range(0, len(places), step))
 
@@ -401,7 +408,7 @@ class Sample:
                 first = int(every.min())
                 page = np.asarray(self._embeddings[first : every.max() + 1])
                 for index, (rows, in_page) in enumerate(zip(row_sets, places, strict=True)):
-                    for some in self._in_blocks(in_page):
+                    for some in self.in_blocks(in_page):
                         yield index, page[rows[some] - first], some
                 del page
 

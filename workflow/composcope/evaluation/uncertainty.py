@@ -69,13 +69,11 @@ class Estimate:
         counts = np.maximum(np.bincount(strata), 1)
         weights = 1 / counts[strata] if weights is None else weights[scored]
         value, weights = float(np.average(scores, weights=weights)), weights / weights.sum()
-        peers = _units_in(strata, units)[strata]
+        peers = units_in(strata, units)[strata]
         centres = np.where(peers > 1, (np.bincount(strata, scores) / counts)[strata], value)
         errors = (scores - centres) * weights * np.sqrt(peers / np.maximum(peers - 1, 1))
         deviations = np.asarray(np.bincount(units, errors, unit_count), float)
-        return cls(
-            value, deviations, int(np.count_nonzero(np.bincount(units))) - 1, 1 / len(scores)
-        )
+        return cls(value, deviations, freedom_of(weights, units), 1 / len(scores))
 
     @classmethod
     def over_folds(cls, values: Floats, folds: int) -> "Estimate":
@@ -149,7 +147,16 @@ class Estimate:
         return pd.DataFrame(dict(zip(DEVIATION_COLUMNS, columns, strict=True)))
 
 
-def _units_in(strata: Integers, units: Integers) -> Integers:
+def freedom_of(weights: Floats, units: Integers) -> int:
+    """Satterthwaite's degrees of freedom for a weighted mean: one less than the number of units if
+    they weigh alike. Where small cells weigh as much as large ones, their few rows set the error.
+    """
+    variances = np.bincount(units, weights) ** 2
+    effective = round(float(variances.sum() ** 2 / (variances**2).sum()))
+    return max(effective - 1, int(np.count_nonzero(variances) > 1))
+
+
+def units_in(strata: Integers, units: Integers) -> Integers:
     """How many different units each stratum has."""
     count = int(strata.max()) + 1
     return np.bincount(np.unique(units.astype(np.int64) * count + strata) % count)

@@ -62,8 +62,8 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         "pairs",
         "Which pairs of concepts break?",
         f"{layout} A light cell is a pair that breaks; in an orange one, guessing would do "
-        "better. Where only the logistic probe's cell is light, the probe is at "
-        f"fault, not the encoder.{only_the_first(len(models), 'models')}",
+        "better. Where only the logistic probe's cell is light, the embedding "
+        f"holds the pair, and that probe misses it.{only_the_first(len(models), 'models')}",
         data,
         figure,
         "transfer",
@@ -72,10 +72,11 @@ def charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
 
 def _cells(tables: Tables, model: str) -> Iterator[Chart]:
     """The pair of concepts that the verdict names. Of many values, those read worst."""
-    weakest = tables["weakest_pairs"][tables["weakest_pairs"]["model"] == model]
+    weakest = tables["weakest_pairs"]
+    weakest = weakest[(weakest["model"] == model) & weakest["chosen"].astype(bool)]
     if weakest.empty:
         return
-    named = weakest.iloc[int(weakest["pair_transfer"].astype(float).round(6).argmin())]
+    named = weakest.iloc[0]
     concept, other = named["concept"], named["other"]
     data = tables["cells"].merge(pd.DataFrame([named[["model", "concept", "other"]]]))
     shown = data.sort_values("high", kind="stable")

@@ -37,7 +37,9 @@ def measure_repair(
     if not repair:
         return Results()
     space = sample.space
-    pair = chosen_pair(space, sample.codes, sample.split, verdict.tables["pairs"], repair)
+    pair = chosen_pair(space, sample.codes, sample.split, verdict, repair)
+    if pair is None:
+        return note("The repair is left out, as each pair has a concept that is not encoded")
     if (cells := math.prod(sorted(space.sizes)[-2:])) > MOST_CELLS:
         warning = (
             f"The benchmark of readouts is left out: {cells:,} pairs of values would compete, and "

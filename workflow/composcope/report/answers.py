@@ -26,11 +26,11 @@ def _composes(scores: Scores, best: Diagnosis) -> str:
         )
     value, seen = round(scores.value(model, metric), 2), scores.value(model, "pair_transfer_seen")
     if value >= CARRIES_OVER:
-        answer = "Mostly" if best.failing else "Yes"
-    elif best.failing:
+        answer = "Mostly" if best.fails_to_compose else "Yes"
+    elif best.fails_to_compose:
         answer = "Partly" if value >= 0.5 else "No"
     else:
-        answer = "Unclear, as new pairs are not clearly harder than seen ones"
+        answer = "Unclear, as the loss on new pairs is no more than noise explains"
     has_rivals = any(name != model and not scores.is_control(name) for name in scores.ranking())
     subject = f"{model}, the best model," if has_rivals else model
     against = "" if pd.isna(seen) else f" and {seen:.2f} on those that it did"
@@ -54,20 +54,16 @@ def control_as_good(scores: Scores, model: str) -> str:
 
 def _breaks(best: Diagnosis) -> str:
     if (pair := best.breaks) is None:
+        if best.not_encoded:
+            return "No pair can be named, as each has a concept that is not encoded."
         return "No pair of values could be held out."
-    if best.failing:
-        first = best.failing[0]
+    if pair.fails_to_compose:
         how = best.example_in_words or (
-            f"{first.concept} scores {first.additive:.2f} in new pairs, against "
-            f"{first.seen:.2f} in seen ones"
+            f"{pair.concept} scores {pair.additive:.2f} in new pairs, against "
+            f"{pair.seen:.2f} in seen ones"
         )
-        # The repair is measured on the lowest entry, so the reader must have met it.
-        lower = (
-            f"; {pair.concept} with {pair.other} scores lower, but not clearly because its pairs "
-            "are new"
-        )
-        return f"On {first.concept} with {first.other}: {how}{lower * (first is not pair)}."
+        return f"On {pair.concept} with {pair.other}: {how}."
     return (
         f"No break was found: the lowest score is {pair.additive:.2f}, for {pair.concept} with "
-        f"{pair.other}, and no concept is clearly worse in new pairs than in seen ones."
+        f"{pair.other}, and no concept loses clearly more in new pairs than an exact sum would."
     )

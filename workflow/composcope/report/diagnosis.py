@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from composcope.common.results import has_scenes, item_name
+from composcope.evaluation.naming import is_clear
 
 CARRIES_OVER = 0.9
 SIGNIFICANCE = 0.05
 TRANSFER_GOAL = 0.95
-NOTABLE_GAP = 0.05
 _NOTABLE_SHARE = 0.001
 
 
@@ -102,7 +102,8 @@ class Reading(NamedTuple):
 
 class Entry(NamedTuple):
     """How well `concept` is read across `other`: in new pairs by each of the two probes, and in
-    seen pairs. `gap` is the paired fall from seen to new pairs, and `gap_low` its lower bound."""
+    seen pairs. `gap` is the paired fall from seen to new pairs. `excess` is the part of it that
+    additive twins do not show, with its lower bound."""
 
     concept: str
     other: str
@@ -110,11 +111,12 @@ class Entry(NamedTuple):
     logistic: float
     seen: float
     gap: float
-    gap_low: float
+    excess: float
+    excess_low: float
 
     @property
     def fails_to_compose(self) -> bool:
-        return self.gap_low > 0 and self.gap >= NOTABLE_GAP
+        return is_clear(self.excess, self.excess_low)
 
 
 class Example(NamedTuple):
@@ -145,8 +147,8 @@ class Coverage(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`breaks` is the additive probe's lowest entry, and `shortcut` the logistic probe's. The
-    `failing` entries, lowest first, are clearly worse in new pairs than in seen ones."""
+    """`breaks` is the entry that the verdict names, and `example` its worst cell. Of the encoded
+    concepts' entries, `lowest` is the additive probe's lowest and `shortcut` the logistic's."""
 
     model: str
     items: str
@@ -155,22 +157,20 @@ class Diagnosis:
     not_encoded: list[str]
     breaks: Entry | None
     shortcut: Entry | None
-    failing: list[Entry]
-    examples: dict[tuple[str, str], Example]
+    lowest: Entry | None
+    example: Example | None
     interactions_tested: bool
     interaction: Interaction | None
     coverage: Coverage | None
 
     @property
-    def example(self) -> Example | None:
-        return self.examples.get(self.breaks[:2]) if self.breaks else None
+    def fails_to_compose(self) -> bool:
+        return bool(self.breaks and self.breaks.fails_to_compose)
 
     @property
     def example_in_words(self) -> str | None:
-        """Of the lowest entry that fails to compose."""
-        if not (self.failing and (cell := self.examples.get(self.failing[0][:2]))):
+        if not ((pair := self.breaks) and pair.fails_to_compose and (cell := self.example)):
             return None
-        pair = self.failing[0]
 
         def count(recall: float) -> str:
             # A recall is a mean over folds, so it need not be a whole number of items.
@@ -189,11 +189,14 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
         table = tables.get(name, pd.DataFrame({"model": []}))
         return table[table["model"] == model]
 
+    weakest = own("weakest_pairs")
+    not_encoded = weakest.loc[~weakest["encoded"].astype(bool), "concept"].tolist()
     # Balanced accuracy counts each combination once, so guessing takes the value in most of them.
     counts = tables["counts"].groupby("concept", sort=False)["combinations"]
     readings = [
         Reading(str(concept), scores.value(model, "accuracy_balanced", str(concept)), guessing)
         for concept, guessing in (counts.max() / counts.sum())[scores.targets].items()
+        if concept not in not_encoded
     ]
     # Of concepts that are read equally well, the one that carries over worst is the weakest.
     hardest = min(
@@ -204,16 +207,11 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
             scores.value(model, "pair_transfer", reading.concept),
         ),
     )
-    entries, weakest = _entries(own("pairs")), own("weakest_pairs")
-    breaks, failing = (
-        next(iter(entries), None),
-        [entry for entry in entries if entry.fails_to_compose],
-    )
-    named = {
-        (row["concept"], row["other"]): Example(*(row[field] for field in Example._fields))
-        for row in weakest.to_dict("records")
-        if row["named"]
-    }
+    entries = [entry for entry in _entries(own("pairs")) if entry.concept not in not_encoded]
+    breaks, example = None, None
+    for row in weakest[weakest["chosen"].astype(bool)].to_dict("records"):
+        breaks = next(entry for entry in entries if entry[:2] == (row["concept"], row["other"]))
+        example = Example(*(row[field] for field in Example._fields)) if row["named"] else None
     with_logistic = [entry for entry in entries if np.isfinite(entry.logistic)]
     if len(interactions := own("interactions")):
         interactions = interactions[
@@ -224,11 +222,11 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
         scores.items,
         scores.is_control(model),
         hardest,
-        weakest.loc[~weakest["encoded"].astype(bool), "concept"].tolist(),
+        not_encoded,
         breaks,
         min(with_logistic, key=lambda entry: entry.logistic, default=None),
-        failing,
-        named,
+        next(iter(entries), None),
+        example,
         len(interactions) > 0 and bool(interactions["p"].notna().any()),
         _interaction(interactions),
         _coverage(own("desiderata")),
@@ -243,8 +241,10 @@ def _entries(pairs: pd.DataFrame) -> list[Entry]:
         def figure(metric: str, column: str = "value") -> float:
             return float(figures.get((concept, other, metric), {}).get(column, np.nan))
 
-        values = (figure(f"pair_transfer{kind}") for kind in ("", "_logistic", "_seen", "_gap"))
-        return Entry._make([concept, other, *values, figure("pair_transfer_gap", "low")])
+        values = (
+            figure(f"pair_transfer{kind}") for kind in ("", "_logistic", "_seen", "_gap", "_excess")
+        )
+        return Entry._make([concept, other, *values, figure("pair_transfer_excess", "low")])
 
     tested = pairs.loc[pairs["metric"] == "pair_transfer", ["concept", "other"]].to_numpy()
     return sorted((entry(*names) for names in tested), key=lambda entry: round(entry.additive, 6))

@@ -11,11 +11,11 @@ import pandas as pd
 
 from composcope.common.results import has_scenes
 from composcope.declarations.analyses import METRICS
+from composcope.evaluation.twins import NOTABLE_GAP
 from composcope.report.answers import answers, control_as_good
 from composcope.report.binding_findings import binding_answers
 from composcope.report.diagnosis import (
     CARRIES_OVER,
-    NOTABLE_GAP,
     Diagnosis,
     Entry,
     Scores,
@@ -82,7 +82,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
         ],
         QUESTIONS["additive"]: [
             *_additivity(best, scores),
-            *_zero_parallelism(scores),
+            *_zero_parallelism(models, scores),
             *_shapes(tables.get("shapes", pd.DataFrame()), best.model, scores.targets),
             *_disagreements(models, scores),
         ],
@@ -103,16 +103,17 @@ def _of_scenes(scores: Scores) -> Findings:
 
 
 def _reading(best: Diagnosis, scores: Scores) -> Iterator[str]:
-    if (weakest := best.hardest) is None:
-        yield "Too few rows have every label to measure accuracy in held-out combinations."
-    else:
-        readable = weakest.above_chance >= READABLE
+    if weakest := best.hardest:
+        readable = weakest.above_chance >= READABLE and not best.not_encoded
         opening = "Each concept can be read" if readable else "Not every concept can be read well"
         yield (
-            f"{opening} from {best.model} in held-out combinations. The weakest concept is "
+            f"{opening} from {best.model} in held-out combinations. The weakest "
+            f"{'encoded ' * bool(best.not_encoded)}concept is "
             f"{weakest.concept}: {weakest.accuracy:.1%} right by balanced accuracy, where guessing "
             f"gets {weakest.guessing:.0%}."
         )
+    elif not best.not_encoded:
+        yield "Too few rows have every label to measure accuracy in held-out combinations."
     if best.not_encoded:
         verb = "is" if len(best.not_encoded) == 1 else "are"
         yield (
@@ -132,7 +133,8 @@ def _errors(tables: Mapping[str, pd.DataFrame], best: Diagnosis, scores: Scores)
     missed = [
         str(concept)
         for concept in sizes.index[sizes > 2]
-        if scores.value(best.model, "accuracy", str(concept)) < READABLE
+        if concept not in best.not_encoded
+        and scores.value(best.model, "accuracy", str(concept)) < READABLE
         and pd.notna(scores.value(best.model, "error", str(concept)))
     ]
     for concept in missed[:_NAMED]:
@@ -216,34 +218,25 @@ def _controls(scores: Scores) -> Iterator[str]:
 
 
 def _breaks(best: Diagnosis) -> Iterator[str]:
-    if (pair := best.breaks) is None:
-        return
-    model, shortcut = best.model, best.shortcut
-    if pair.additive >= CARRIES_OVER:
-        yield (
-            f"In {model}, every concept that was tested carries over: none is under "
-            f"{pair.additive:.2f}."
-        )
+    model, lowest, shortcut = best.model, best.lowest, best.shortcut
+    if lowest and lowest.additive >= CARRIES_OVER:
+        which = "concept that is encoded" if best.not_encoded else "concept that was tested"
+        yield f"In {model}, every {which} carries over: none is under {lowest.additive:.2f}."
         yield from _example(best, "Still")
         if shortcut and shortcut.logistic < min(CARRIES_OVER, shortcut.additive - _NOTABLE_LEAD):
             yield (
                 f"But the logistic probe scores only {shortcut.logistic:.2f} on "
-                f"{shortcut.concept} in new pairs with {shortcut.other}. The probe is at fault, "
-                "not the encoder: use the additive one."
+                f"{shortcut.concept} in new pairs with {shortcut.other}. It learns which values "
+                "occur together, so use the additive one."
             )
-        return
-    yield (
-        f"In {model}, {pair.concept} carries over worst, in new pairs with {pair.other}: "
-        f"{number(pair.additive)} with the additive probe and {number(pair.logistic)} with the "
-        f"logistic one{' (below 0 is worse than chance)' * (pair.additive < 0)}. {_cause(pair)}"
-    )
-    if not pair.fails_to_compose and best.failing:
-        other = best.failing[0]
+    elif pair := best.breaks:
+        how = "breaks most" if pair.fails_to_compose else "carries over worst"
         yield (
-            f"But {other.concept} does fail to compose with {other.other}: it scores "
-            f"{number(other.seen)} on seen pairs and {number(other.additive)} on new ones."
+            f"In {model}, {pair.concept} {how}, in new pairs with {pair.other}: "
+            f"{number(pair.additive)} with the additive probe and {number(pair.logistic)} with the "
+            f"logistic one{' (below 0 is worse than chance)' * (pair.additive < 0)}. {_cause(pair)}"
         )
-    yield from _example(best, "For example")
+        yield from _example(best, "For example")
 
 
 def _example(best: Diagnosis, opening: str) -> Iterator[str]:
@@ -252,30 +245,38 @@ def _example(best: Diagnosis, opening: str) -> Iterator[str]:
 
 
 def _cause(pair: Entry) -> str:
-    """Composition is blamed only for the gap between seen and new pairs."""
+    """Of the gap between seen and new pairs, only the excess is put down to the embedding."""
     if pd.isna(pair.gap):
         return (
             "No seen pair has a row to spare for testing, so a concept that is hard to read "
             "cannot be told from one that fails to compose."
         )
     seen = f"On seen pairs it scores {number(pair.seen)}"
-    if not pair.fails_to_compose:
-        if pair.gap >= NOTABLE_GAP:
-            return f"{seen}, but these data are too few to tell whether that gap is real."
-        if pair.seen < CARRIES_OVER:
-            return (
-                f"{seen}, which is hardly better. So {pair.concept} is hard to read even on "
-                "seen pairs, and no failure to compose was found for it."
-            )
+    hard = f" {pair.concept} is hard to read even on seen pairs" * (pair.seen < CARRIES_OVER)
+    if pair.gap < NOTABLE_GAP:
+        if hard:
+            return f"{seen}, which is hardly better. So{hard}, and no failure to compose was found."
         return f"{seen}, a gap too small to count."
-    if pair.logistic >= CARRIES_OVER:
-        return f"{seen}. The additive probe is at fault, not the encoder."
-    blame = f"{seen}. Both probes fall short on new ones, so the encoder is at fault for that gap"
-    if pair.logistic < pair.additive - _NOTABLE_LEAD:
-        blame += ", and the logistic probe makes it worse"
-    if pair.seen < CARRIES_OVER:
-        blame += f". The rest is because {pair.concept} is hard to read even on seen pairs"
-    return f"{blame}."
+    excess = round(min(max(pair.excess, 0), pair.gap), 2)
+    closable, twin = round(pair.gap, 2) - excess, "an exact sum with the same noise and counts"
+    if closable < 0.005:
+        cause, rest = f"{seen}. More rows would not close that gap, as {twin} has none.", "It"
+    else:
+        share = f"{closable:.2f}" if excess else "all"
+        cause = (
+            f"{seen}. More rows would close {share} of that gap of {pair.gap:.2f}, as {twin} "
+            "loses as much."
+        )
+        rest = f"The other {excess:.2f}"
+    if pair.fails_to_compose:
+        cause += (
+            f" {rest} is the embedding's: the effect of {pair.concept} changes with {pair.other}. "
+            "A better readout may still recover it."
+        )
+    else:
+        doubt = f"{rest} could be chance, so" if excess else "So"
+        cause += f" {doubt} no failure to compose was found."
+    return f"{cause} Besides,{hard}." if hard else cause
 
 
 def _coverage(best: Diagnosis) -> Iterator[str]:
@@ -294,8 +295,14 @@ def _coverage(best: Diagnosis) -> Iterator[str]:
 
 
 def _additivity(best: Diagnosis, scores: Scores) -> Iterator[str]:
-    value = round(scores.value(best.model, "parallelism"), 2)  # As the sentence shows it.
-    if pd.isna(value):
+    encoded = [name for name in scores.targets if name not in best.not_encoded]
+    values = pd.Series([scores.value(best.model, "parallelism", name) for name in encoded])
+    value = round(values.astype(float).mean(), 2)  # As the sentence shows it.
+    shown = f"{value:.2f} for the concepts that are encoded"
+    shown = shown if best.not_encoded else scores.shown(best.model, "parallelism")
+    if not encoded:
+        yield f"With no concept encoded, {best.model} has no geometry to judge."
+    elif pd.isna(value):
         yield "These labels have too few pairs of values to measure parallelism."
     else:
         if value >= ADDITIVE:
@@ -304,7 +311,7 @@ def _additivity(best: Diagnosis, scores: Scores) -> Iterator[str]:
             degree = "is partly additive" if value >= 0.5 else "is far from additive"
         yield (
             f"The geometry of {best.model} {degree}: its parallelism is "
-            f"{scores.shown(best.model, 'parallelism')}. That is the share of a concept's effect "
+            f"{shown}. That is the share of a concept's effect "
             "that stays the same whatever another concept's value."
         )
     if interaction := best.interaction:
@@ -321,11 +328,12 @@ def _lost_in_noise(scores: Scores, model: str) -> list[str]:
     return [name for name in scores.targets if scores.value(model, "parallelism", name) == 0]
 
 
-def _zero_parallelism(scores: Scores) -> Iterator[str]:
+def _zero_parallelism(models: list[Diagnosis], scores: Scores) -> Iterator[str]:
     cases = [
-        f"{concept} in {model}"
-        for model in scores.ranking()
-        for concept in _lost_in_noise(scores, model)
+        f"{concept} in {each.model}"
+        for each in models
+        for concept in _lost_in_noise(scores, each.model)
+        if concept not in each.not_encoded
     ]
     if cases:
         yield (

@@ -13,7 +13,6 @@ from composcope.common.results import Results, has_scenes, of_dataset
 from composcope.declarations.analyses import METRICS
 from composcope.files.results import csv_text
 from composcope.report import latex
-from composcope.report.diagnosis import CARRIES_OVER
 from composcope.report.findings import QUESTIONS, Findings, findings
 from composcope.report.methods import methods_paragraph
 from composcope.report.tables import main_tables, number
@@ -118,14 +117,10 @@ def _breaking_pair(tables: Mapping[str, pd.DataFrame], found: Findings) -> dict[
     named = [(model, model.breaks) for model in found.models if model.breaks and model.example]
     if not named:
         return None
-    chosen, entry = min(named, key=lambda both: (both[0].control, both[1].additive >= CARRIES_OVER))
+    chosen, entry = min(named, key=lambda both: (both[0].control, not both[1].fails_to_compose))
     examples = [row for row in _records(tables, "pair_examples") if row["model"] == chosen.model]
     images = [row for row in examples if row.get("png") or _has_text(row)]
-    return (
-        {"model": chosen, "breaks": entry.additive < CARRIES_OVER, "images": images}
-        if images
-        else None
-    )
+    return {"model": chosen, "breaks": entry.fails_to_compose, "images": images} if images else None
 
 
 def _once_each(warnings: Sequence[str]) -> list[str]:

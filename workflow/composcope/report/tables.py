@@ -178,11 +178,10 @@ def _of_metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
 def _of_cells(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
     """For LaTeX alone, since the page has them as a picture."""
     weakest = tables["weakest_pairs"].merge(tables["models"][["model", "control"]])
-    if weakest.empty:
+    named = weakest[weakest["chosen"].astype(bool)].sort_values("control", kind="stable").head(1)
+    if named.empty:
         return
-    model = weakest.sort_values("control", kind="stable")["model"].iloc[0]
-    own = weakest[weakest["model"] == model]
-    named = own.iloc[[own["pair_transfer"].astype(float).round(6).argmin()]]
+    model = named["model"].iloc[0]
     cells = (
         tables["cells"].merge(named[["model", "concept", "other"]]).dropna(subset="recall_unseen")
     )

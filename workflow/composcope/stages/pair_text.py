@@ -19,16 +19,16 @@ from composcope.stages.weights import read_record
 def run(
     job: Job, backend: str, kind: str, given: dict[str, Prompts], repair: bool | Sequence[str]
 ) -> None:
-    record, entries = read_record(job), read_results(job.path("verdict")).tables["pairs"]
+    record, verdict = read_record(job), read_results(job.path("verdict"))
     with open_archive(job.path("dataset")) as archive:
         labels = archive.labels
-    pair = chosen_pair(labels.space, labels.codes, split_codes(labels.roles), entries, repair)
-    texts = pair_prompts(kind, given, labels.space, pair)
+    pair = chosen_pair(labels.space, labels.codes, split_codes(labels.roles), verdict, repair)
+    texts = pair_prompts(kind, given, labels.space, pair) if pair else []
     if not (repair and record["has_text_tower"] and len(texts) <= MOST_CELLS):
         texts = []
 
     def build(folder: Path) -> None:
         with (folder / "output").open("wb") as file:
-            np.savez(file, pair=pair, vectors=encode_texts(job, texts))
+            np.savez(file, pair=pair or (), vectors=encode_texts(job, texts))
 
     job.cached(build, content=[pair, texts, record["digest"], record["recipe"], backend])

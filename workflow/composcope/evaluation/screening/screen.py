@@ -84,7 +84,7 @@ class Screening:
 def screen(sample: Sample, objects: Objects | None = None) -> Screening:
     """Scenes need their `objects`, since a value's rows are counted over both slots."""
     centres, spreads = centres_and_spreads(sample)
-    rough_gains = gains_for(spreads)
+    rough_gains = gains_for(spreads, sample.count)
     distances, sketch = _distances_and_sketch(sample, centres, rough_gains)
     original_of: Integers = np.arange(sample.count)
     if sample.groups is None:
@@ -95,7 +95,7 @@ def screen(sample: Sample, objects: Objects | None = None) -> Screening:
     ordinary = (original_of == np.arange(sample.count)) & (kept == 1)
     some = some_of(sample.order[ordinary[sample.order]])
     clipped = np.clip(sample.stored(some) - centres, -spreads, spreads)
-    gains = gains_for(spreads * np.sqrt(noise_shares(clipped, sample, some)))
+    gains = gains_for(spreads * np.sqrt(noise_shares(clipped, sample, some)), len(some))
 
     def pulled_in(block: Any, numbers: Integers) -> Any:
         shares = kept[numbers, None]

@@ -1,7 +1,7 @@
 """Bring columns to one scale. Shrinking a covariance towards the identity assumes that."""
 
 import numpy as np
-from scipy.special import betainc
+from scipy.special import betainc, chdtri
 
 from composcope.common.arrays import Floats, Integers
 from composcope.concepts.design import means_by, one_hot
@@ -64,9 +64,12 @@ def noise_shares(points: Floats, sample: Sample, rows: Integers) -> Floats:
     return np.where(luck < _BY_LUCK / len(shares), shares, 1)
 
 
-def gains_for(spreads: Floats) -> Floats:
+def gains_for(spreads: Floats, rows: int) -> Floats:
     """What each column is multiplied by: 1 if it is like the others, and 0 if it is constant."""
     varies = spreads > 0
     typical = np.quantile(spreads[varies], 0.5, method="lower")
     gains = np.divide(typical, spreads, out=np.zeros(len(spreads)), where=varies)
-    return np.where((gains >= 1 / _ALIKE) & (gains <= _ALIKE), 1, gains)
+    # In a handful of rows, some columns are narrow by luck.
+    freedom = max(rows - 1, 1)
+    by_luck = np.sqrt(freedom / chdtri(freedom, 1 - _BY_LUCK / len(spreads)))
+    return np.where((gains >= 1 / _ALIKE) & (gains <= max(_ALIKE, by_luck)), 1, gains)
