@@ -70,7 +70,8 @@ ANALYSES = (
                 "pair_transfer_seen",
                 "score on seen pairs",
                 meaning="The same probe's score on new rows of pairs that training did show. "
-                "Only the gap between the two is a failure to compose.",
+                "Noise alone makes it the higher of the two, so only a larger gap is a failure to "
+                "compose.",
             ),
             Metric(
                 "pair_transfer_logistic",

@@ -12,6 +12,7 @@ from composcope.concepts.roles import TRAIN, VALIDATION
 from composcope.concepts.space import BLANK, ConceptSpace
 from composcope.evaluation.folds import sampled_rows
 from composcope.evaluation.sample import Sample
+from composcope.evaluation.screening.rare_values import rare_codes
 from composcope.evaluation.screening.screen import screen
 from composcope.evaluation.training import DECISIONS_ONLY, train
 from composcope.geometry.additive import AdditiveFit
@@ -95,6 +96,10 @@ class Fitter:
         if alone:
             rows = np.r_[tuple(heads[concept] for concept in alone)]
             weights[rows], bias[rows] = _plain_heads(sample.compact, alone)
+        # Every value is taken to be as likely as any other, but a slip must not win others' rows.
+        for head, column, size in zip(heads, sample.codes.T, sizes, strict=True):
+            counts = np.bincount(column)
+            bias[head] += np.where(rare_codes(column, size), np.log(counts / np.median(counts)), 0)
         readers = self.own_units.from_balanced(sample.from_compact(weights))
         return Readout(Probe(readers, bias, sizes).shifted(self.own_units.mean), gates)
 

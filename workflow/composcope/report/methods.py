@@ -54,14 +54,17 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
             "For pair transfer, a linear discriminant that takes the concepts to be independent "
             "(the additive probe) was trained without some pairs of values and tested on them; its "
             "recall was scaled so that 0 is chance and 1 is perfect. The same probe was also "
-            f"scored on new {items} of the pairs that it was trained on."
+            f"scored on new {items} of the pairs that it was trained on. The gap between the two "
+            "was tested against that of additive data with the same factors, counts and noise."
         )
     if len(tables["pairs"]):
         yield (
             "Parallelism is the share of a concept's effect that does not depend on another "
             "concept's value, corrected for noise. Each concept got its lowest score over the "
             "other concepts, or 0 if that was negative. We report the mean over concepts, with 95% "
-            f"intervals over {unit} and over the choice of folds. These measures use all {items}."
+            f"intervals over {unit} and over the choice of folds. For these measures, columns of "
+            "unusual scale were rescaled, outlying rows were pulled in, copies counted once, and "
+            "very rare values were left out."
         )
     if data["complete_images"] < data["images"]:
         yield (
