@@ -61,6 +61,7 @@ models:
   siglip-l16: {backend: open_clip, name: ViT-L-16-SigLIP-256, pretrained: webli}
   siglip2-l16: {backend: open_clip, name: ViT-L-16-SigLIP2-384, pretrained: webli}
   minilm: {backend: sentence_transformers, name: sentence-transformers/all-MiniLM-L6-v2}
+  distilgpt2: {backend: transformers, name: distilbert/distilgpt2, pooling: last, reads: [text]}
   bag-of-words: {backend: bag_of_words, control: true}
   whisper-tiny: {backend: transformers, name: openai/whisper-tiny, reads: [sound]}
   log-mel: {backend: log_mel, control: true}

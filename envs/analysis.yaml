@@ -4,6 +4,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - av==18.1.1
       - chardet==7.7.0
       - clevercsv==0.8.5
       - datasets==5.2.0
@@ -19,11 +20,11 @@ dependencies:
       - pandas==3.1.2
       - pillow==13.0.0
       - pyarrow==27.0.0
+      - regex==2026.12.28
       - safetensors==0.8.0
       - scikit-learn==1.9.1
       - scipy==1.17.1
       - seaborn==0.13.2
-      - soundfile==0.14.0
       - soxr==1.2.0
       - tenacity==9.2.1
       - threadpoolctl==3.8.0

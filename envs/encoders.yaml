@@ -4,6 +4,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - av==18.1.1
       - filelock==4.7.0
       - h5py==3.16.0
       - huggingface_hub==2.8.0
@@ -13,10 +14,10 @@ dependencies:
       - pandas==3.1.2
       - pillow==13.0.0
       - protobuf==7.37.1
+      - regex==2026.12.28
       - scipy==1.17.1
       - sentence-transformers==6.3.0
       - sentencepiece==0.2.3
-      - soundfile==0.14.0
       - soxr==1.2.0
       - timm==1.0.32
       - torch==2.14.1

@@ -149,7 +149,8 @@ def test_a_checkpoint_gets_the_preprocessing_that_the_tags_agree_on(tmp_path, mo
     assert locate_weights(settings).warnings == []
 
     tags["other"] = {}
-    assert "OpenAI's was assumed" in locate_weights(settings).warnings[0]
+    with pytest.raises(ValueError, match="Set `preprocessing` to the tag"):
+        locate_weights(settings)
     for given in ("one", tags["one"]):
         assert locate_weights(settings | {"preprocessing": given}).warnings == []
         assert (

@@ -71,29 +71,31 @@ def deep_png(values):
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (5, 7, 3)])
-def test_twelve_bits_are_warned_of_and_then_share_one_scale(shape):
+def test_twelve_bits_are_refused_and_then_share_one_scale(shape):
     bright = np.random.default_rng(0).integers(4096, size=shape)
     unaided = ImageOptions()
     unaided.apply("a", deep_png(bright))
-    assert "Set `bits:` to the camera's depth, such as 12" in unaided.warnings()[0]
+    with pytest.raises(ValueError, match="Set `bits` to the camera's depth, such as 12"):
+        unaided.check()
     unaided.apply("b", deep_png(bright * 16))
-    assert unaided.warnings() == []
+    unaided.check()
 
     options = ImageOptions(bits=12)
     for values in (bright, bright // 4):
         pixels = decode(io.BytesIO(options.apply("a", deep_png(values))))
         assert np.abs(pixels - np.atleast_3d(values) * 255 / 4095).max() <= 0.5
-    assert options.warnings() == []
+    options.check()
     with pytest.raises(ValueError, match="more than 12 bits hold"):
         options.apply("a", deep_png(bright * 2))
 
 
 @pytest.mark.parametrize("kind", ["TIFF", "GIF", "PNG"])
-def test_frames_are_warned_of_and_can_be_chosen(kind):
+def test_frames_are_refused_until_one_is_chosen(kind):
     data = saved(plain("RGB", "red"), kind, save_all=True, append_images=[plain("RGB", "blue")])
     unaided, chosen = ImageOptions(), ImageOptions(frame=1)
     assert unaided.apply("stack", data.getvalue()) == data.getvalue()
-    assert "'stack'. Set `frame:`" in unaided.warnings()[0]
+    with pytest.raises(ValueError, match=r"'stack'. Set `frame`"):
+        unaided.check()
     assert decode(io.BytesIO(chosen.apply("a", data.getvalue())))[0, 0].tolist() == [0, 0, 255]
     with pytest.raises(ValueError, match="no frame 2"):
         ImageOptions(frame=2).apply("a", data.getvalue())

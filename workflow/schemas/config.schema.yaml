@@ -181,7 +181,7 @@ $defs:
       arguments: {type: object}
       preprocessing: {type: [string, object]}
       state_dict: {type: string}
-      pooling: {enum: [pooler, cls, mean]}
+      pooling: {enum: [pooler, cls, mean, last]}
       size: {type: integer, minimum: 1, maximum: 64}
       layers: {type: array, uniqueItems: true, items: {$ref: "#/$defs/count"}}
       checkpoints:

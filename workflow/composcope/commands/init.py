@@ -13,8 +13,8 @@ run:
   # sentences phrases and captions. Or yours, from below.
   datasets: [sprites]
   # Built in: dinov2-s, resnet18, resnet50, vit-b16, siglip-b16, siglip2-b16, clip-b32, clip-l14,
-  # openclip-l14, siglip-l16, siglip2-l16. For sentences: minilm, bag-of-words. For sounds:
-  # whisper-tiny, log-mel.
+  # openclip-l14, siglip-l16, siglip2-l16. For sentences: minilm, distilgpt2, bag-of-words.
+  # For sounds: whisper-tiny, log-mel.
   # Keep the two controls, random-b32 and pixels: a score means little without them.
   models: [dinov2-s, random-b32, pixels]
   # Probes: logistic, additive, lda, adam, text. Scorings: held_out, paper.

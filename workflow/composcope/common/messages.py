@@ -34,7 +34,7 @@ def missing_extra(module: str | None) -> str:
     """What to say when an optional library is not installed."""
     extras = {
         **dict.fromkeys(("torch", "torchvision", "open_clip", "timm", "transformers"), "encoders"),
-        **dict.fromkeys(("soundfile", "soxr"), "sound"),
+        **dict.fromkeys(("av", "soxr"), "sound"),
         "sentence_transformers": "text",
     }
     extra = extras.get(str(module).split(".")[0], "workflow")

@@ -240,15 +240,15 @@ KINDS = {
     "celeba": Kind("datasets.spurious:read_celeba", required=("path",)),
     "huggingface": Kind(
         "datasets.huggingface:read",
-        keys=("subset", "image_column", "text_column", "audio_column", "bits", "frame"),
+        keys=("subset", "image_column", "text_column", "audio_column"),
         required=("path",),
     ),
     "table": Kind(
         "datasets.table:read_items",
-        keys=("path", "image_column", "text_column", "audio_column", "encoding", "bits", "frame"),
+        keys=("path", "image_column", "text_column", "audio_column", "encoding"),
         required=("labels",),
     ),
-    "folder": Kind("datasets.folder:read", keys=("bits", "frame"), required=("path", "pattern")),
+    "folder": Kind("datasets.folder:read", required=("path", "pattern")),
     "embeddings": Kind(
         "datasets.table:read_labels",
         keys=("image_column", "encoding", "key"),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from composcope.common.arrays import Floats
-from composcope.encoders.contract import FINAL
+from composcope.encoders.contract import FINAL, Facts
 from composcope.files.atomic import write_json
 from composcope.files.digests import data_digest
 from composcope.files.formats import header, open_hdf5, read_json
@@ -20,6 +20,9 @@ from composcope.files.store import Store
 MOST_SAMPLED = 32
 TOLERANCE = 1e-4
 """On each vector's distance from the stored one, as a share of its length."""
+
+EDITION = 2
+"""Marks the encoders of texts and sounds since 0.3.0. See `was_at_risk`."""
 
 Identity = dict[str, Any]
 _MAY_CHANGE = ("versions", "backend_code")
@@ -78,6 +81,15 @@ def _known(store: Store, identity: Identity) -> Iterator[Identity]:
             yield {name: provenance[name] for name in (*_MUST_AGREE, *_MAY_CHANGE)}
 
 
+def was_at_risk(backend: str, facts: Facts, item: str | bytes) -> bool:
+    """Whether an encoder from before `EDITION` could have given this text or sound a wrong vector.
+    Those faults touched only some items, so a sample would miss them."""
+    if isinstance(item, bytes):
+        # WAV, FLAC and AIFF state their length. Other formats could be cut short.
+        return not item.startswith((b"RIFF", b"fLaC", b"FORM"))
+    return facts.once_wrong or (backend == "bag_of_words" and not item.isascii())
+
+
 def spread_over_sizes(sizes: Sequence[tuple[int, int]], most: int) -> list[int]:
     """Places of at most `most` images: some of every size, or else an even choice of the sizes,
     from the narrowest shape to the widest."""
@@ -107,13 +119,17 @@ def adopt(
     encode: Callable[[Sequence[bytes]], dict[int, Floats]],
     device: str,
     most: int = MOST_SAMPLED,
+    doubtful: Callable[[Sequence[bytes]], set[bytes]] = lambda _: set(),
 ) -> None:
     """Fill `shards` from the earlier version that holds most of the `wanted` images, layer by
-    layer, if it agrees with a sample. The sample's new vectors are kept in either case."""
+    layer, if it agrees with a sample. The sample's new vectors are kept in either case. The
+    `doubtful` items are never taken from an earlier edition."""
     held = []
     for other in earlier_versions(store, identity):
         stored = {layer: Shards(store, key_of(other, layer)) for layer in shards}
         lacking = {digest for shards in stored.values() for digest in shards.missing(wanted)}
+        if other.get("edition") != identity.get("edition"):
+            lacking |= doubtful([digest for digest in wanted if digest not in lacking])
         held.append(([digest for digest in wanted if digest not in lacking], other, stored))
     # Of versions that hold as many, any that agrees will do.
     most_held = max((len(digests) for digests, _, _ in held), default=0)

@@ -1,17 +1,21 @@
 """The control for texts: the sum of one fixed random vector for each word, in any order."""
 
 import hashlib
-import re
+import unicodedata
 from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
+import regex
 
 from composcope.common.arrays import Floats
 from composcope.declarations.settings import ModelSettings
 from composcope.encoders.contract import CUT_SHORT, FINAL, Facts, Options, Weights
 
 _DIMENSION = 512
+# Chinese, Japanese, Thai and their neighbours put no spaces between words, so characters count.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]"
+_WORD = regex.compile(rf"(?={_UNSPACED})\X|[\w--{_UNSPACED}]+", regex.VERSION1)
 
 
 def locate(settings: ModelSettings) -> Weights:
@@ -32,7 +36,8 @@ class BagOfWords:
     device_name, facts = "cpu", Facts()
 
     def prepare(self, texts: Iterable[str]) -> Floats:
-        words = (re.findall(r"\w+", text.casefold()) or [text] for text in texts)
+        plain = (unicodedata.normalize("NFC", text) for text in texts)
+        words = (_WORD.findall(text.casefold()) or [text] for text in plain)
         return np.array([sum(map(_signs, text)) for text in words], np.float32)
 
     def encode(self, batches: Iterable[Floats]) -> dict[int, Floats]:

@@ -30,6 +30,8 @@ class Weights:
     warnings: list[str] = field(default_factory=list)
     reads: tuple[str, ...] = ()
     """The kinds of item, where only the weights tell."""
+    text_files: list[Path] = field(default_factory=list)
+    """Further files, which decide only the vectors of texts."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Facts:
     state_dict: str = ""
     modules: dict[int, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    once_wrong: bool = False
+    """Releases up to 0.3.0 could give this model wrong vectors, so theirs are not adopted."""
 
     def of_layer(self, layer: int) -> dict[str, Any]:
         found = {

@@ -13,7 +13,8 @@ from filelock import FileLock, Timeout
 
 _OTHER_BUILD = (
     "torch's CUDA 13 builds need NVIDIA's driver 580 or newer, and a Turing card or newer. For an "
-    "older driver (from 525) or a V100, install torch's CUDA 12.6 build (cu126)."
+    "older driver (from 525) or a V100, install torch's CUDA 12.6 build (cu126). A Blackwell "
+    "card needs a build for CUDA 12.8 or later."
 )
 
 logger = logging.getLogger(__name__)
@@ -41,10 +42,15 @@ def why_unusable(gpu: str) -> str | None:
         properties = torch.cuda.get_device_properties(gpu)
     except (RuntimeError, AssertionError) as error:
         return f"CUDA cannot start: {' '.join(str(error).split())[:200]}"
-    built_for = [
-        int(match[0]) for name in torch.cuda.get_arch_list() if (match := re.search(r"\d+", name))
-    ]
-    if 10 * properties.major + properties.minor < min(built_for, default=0):
+    card, kernels = (properties.major, properties.minor), torch.cuda.get_arch_list()
+
+    def runs(kind: str, number: str) -> bool:
+        """A binary runs within its major version, and PTX (`compute`) on any later card."""
+        built = divmod(int(number), 10)
+        return built <= card and (kind == "compute" or built[0] == card[0])
+
+    built_for = re.findall(r"(sm|compute)_(\d+)", " ".join(kernels))
+    if built_for and not any(runs(*each) for each in built_for):
         return f"this build of torch has no kernels for the {properties.name}"
     return None
 

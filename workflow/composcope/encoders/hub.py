@@ -3,60 +3,101 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-_SUPPORT = ("*.json", "*.model", "*.txt")
 _WEIGHT_SUFFIXES = (".safetensors", ".bin")
+# All other files count towards a model's key. To list those that are loaded would miss some.
+_NEVER_LOADED = [
+    *(".*", "*/.*", "*.md", "LICENSE*", "NOTICE*", "*.py", "*.ipynb", "*.log", "*.pdf"),
+    *("*.png", "*.jpg", "*.jpeg", "*.gif", "*.svg", "*.wav", "*.mp3", "*.mp4"),
+    # Weights for other runtimes, and what training leaves behind.
+    *("*.h5", "*.msgpack", "*.ot", "*.tflite", "*.gguf", "*.onnx*", "onnx/*", "openvino/*"),
+    *("coreml/*", "*.pt", "*.pth", "*.ckpt", "*tfevents*", "checkpoint*/*", "eval/*", "runs/*"),
+]
+_PICKLED_TWINS = ["pytorch_model*.bin", "open_clip_pytorch_model*.bin", "training_args.bin"]
 
 
 def model_files(
-    name: str, revision: str | None = None, lacks: Callable[[Path], object] = lambda _: None
+    name: str,
+    revision: str | None = None,
+    lacks: Callable[[Path], object] = lambda _: None,
+    nested: bool = False,
 ) -> list[Path]:
-    """The files at the top of a model folder or hub repository.
+    """The files of a model folder or hub repository, from the top down. Only a `nested` model has
+    any in subfolders.
 
-    The cache is tried first, so that a fetched model needs no network. But other programs leave
-    only some of a model's files there, so it is passed over if it `lacks` anything that loading
-    needs.
+    A model that is in the cache stays at that revision, and needs no network. But other programs
+    leave only some of its files there, so it is completed if it `lacks` anything.
     """
+    ignored = _NEVER_LOADED + ["*/*"] * (not nested)
     if Path(name).is_dir():
-        if files := _complete(Path(name)):
+        if files := _complete(Path(name), ignored):
             return files
         raise ValueError(
             f"The folder {name} holds no weights (.safetensors or .bin), or not all of them."
         )
-    with suppress(OSError, ValueError):
-        patterns = [*_SUPPORT, "*.safetensors"]
-        cached = Path(
+    if cached := cached_folder(name, revision):
+        revision = cached.name
+        with suppress(OSError, ValueError):
+            # This fails if the cache knows of files that it does not hold.
+            wanted = ignored + _PICKLED_TWINS
             snapshot_download(
-                name, revision=revision, allow_patterns=patterns, local_files_only=True
+                name, revision=revision, ignore_patterns=wanted, local_files_only=True
             )
-        )
-        if (files := _complete(cached)) and not lacks(cached):
-            return files
-    for suffix in _WEIGHT_SUFFIXES:
-        patterns = [*_SUPPORT, f"*{suffix}"]
-        folder = snapshot_download(
-            name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"
-        )
-        if files := _complete(Path(folder)):
+            if (files := _complete(cached, ignored)) and not lacks(cached):
+                return files
+    for patterns in (ignored + _PICKLED_TWINS, ignored):
+        folder = snapshot_download(name, revision=revision, ignore_patterns=patterns)
+        if files := _complete(Path(folder), ignored):
             return files
     raise ValueError(
         f"The repository {name} holds no weights (.safetensors or .bin), or not all of them."
     )
 
 
-def _complete(folder: Path) -> list[Path]:
-    support = [path for pattern in _SUPPORT for path in folder.glob(pattern)]
-    for suffix in _WEIGHT_SUFFIXES:
-        weights = list(folder.glob(f"*{suffix}"))
-        indexes = [json.loads(path.read_bytes()) for path in folder.glob(f"*{suffix}.index.json")]
-        shards = {folder / name for index in indexes for name in index["weight_map"].values()}
-        unlisted = not indexes and any("-of-0" in path.name for path in weights)
-        if weights and shards <= set(weights) and not unlisted:
-            return sorted(support + weights)
-    return []
+def cached_folder(name: str, revision: str | None = None) -> Path | None:
+    """However few files it holds."""
+    if Path(name).is_dir():
+        return Path(name)
+    with suppress(OSError, ValueError):
+        return Path(
+            snapshot_download(name, revision=revision, ignore_patterns="*", local_files_only=True)
+        )
+    return None
+
+
+def files_without_weights(folder: Path) -> list[Path]:
+    return _files(folder, [*_NEVER_LOADED, "*/*", *(f"*{end}" for end in _WEIGHT_SUFFIXES)])
+
+
+def _files(folder: Path, ignored: list[str]) -> list[Path]:
+    found = folder.glob("*") if "*/*" in ignored else folder.rglob("*")
+    names = {path: path.relative_to(folder).as_posix() for path in found if path.is_file()}
+    kept = [
+        path for path, name in names.items() if not any(fnmatch(name, each) for each in ignored)
+    ]
+    return sorted(kept, key=lambda path: (len(path.parts), path))
+
+
+def _complete(folder: Path, ignored: list[str]) -> list[Path]:
+    """Empty if there are no weights, or if a shard is missing."""
+    files = _files(folder, ignored)
+    # The libraries prefer safetensors to the pickled weights beside them.
+    safe = {path.parent for path in files if path.suffix == ".safetensors"}
+    files = [path for path in files if path.suffix != ".bin" or path.parent not in safe]
+    weights = {path for path in files if path.suffix in _WEIGHT_SUFFIXES}
+    kinds = {(path.parent, path.suffix) for path in weights}
+    indexes = [index for place, suffix in kinds for index in place.glob(f"*{suffix}.index.json")]
+    shards = {
+        index.parent / name
+        for index in indexes
+        for name in json.loads(index.read_bytes())["weight_map"].values()
+    }
+    unlisted = not indexes and any("-of-0" in path.name for path in weights)
+    return files if weights and shards <= weights and not unlisted else []
 
 
 def has_tokenizer(folder: Path) -> bool:

@@ -21,29 +21,61 @@ LIBRARIES = ("torch", "torchvision", "pillow")
 logger = logging.getLogger(__name__)
 
 
-class NetworkEncoder(ABC):
-    """A backend gives its module, `transform`, `preprocessing` and `forward`."""
+class TorchEncoder(ABC):
+    """Holds a model on its device, and runs it in the precision and the batches that fit."""
+
+    def __init__(self, module: torch.nn.Module, options: Options, facts: Facts) -> None:
+        self.facts, self.device = facts, torch.device(options.device)
+        on_cuda = self.device.type == "cuda"
+        self.device_name = torch.cuda.get_device_name(self.device) if on_cuda else self.device.type
+        # cuDNN would otherwise run float32 convolutions with a 10-bit mantissa.
+        torch.backends.cudnn.allow_tf32 = False
+        self.module: Any = module.eval().requires_grad_(False).to(self.device)
+        self._reduced = (
+            None if options.precision == "float32" else getattr(torch, options.precision)
+        )
+        self.most_at_once = 2**31
+
+    @abstractmethod
+    def _encode_piece(self, piece: Any) -> dict[int, torch.Tensor]: ...
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self._reduced, self._reduced is not None)
+
+    @torch.inference_mode()
+    def encode(self, batches: Iterable[Any]) -> dict[int, Floats]:
+        # Results stay on the device until the end, so that the host runs ahead of it.
+        outputs = defaultdict(list)
+        for batch in batches:
+            start = 0
+            while start < len(batch):
+                piece = batch[start : start + self.most_at_once]
+                try:
+                    for layer, vectors in self._encode_piece(piece).items():
+                        outputs[layer].append(vectors)
+                    start += len(piece)
+                except torch.OutOfMemoryError:
+                    if len(piece) == 1:
+                        raise ValueError(f"One item does not fit on {self.device_name}.") from None
+                    self.most_at_once = len(piece) // 2
+                    logger.warning("Out of GPU memory: the batch size is now %d", self.most_at_once)
+        return {layer: torch.cat(parts).cpu().numpy() for layer, parts in outputs.items()}
+
+
+class NetworkEncoder(TorchEncoder):
+    """For images. A backend gives its module, `transform`, `preprocessing` and `forward`."""
 
     channels_last = False
     """Whether 4-D block outputs are (n, height, width, channels)."""
 
     def __init__(self, module: torch.nn.Module, options: Options, facts: Facts) -> None:
-        self.facts = facts
-        self.device = torch.device(options.device)
-        on_cuda = self.device.type == "cuda"
-        self.device_name = torch.cuda.get_device_name(self.device) if on_cuda else self.device.type
-        if on_cuda:
-            # cuDNN would otherwise run float32 convolutions with a 10-bit mantissa.
-            torch.backends.cudnn.allow_tf32 = False
-        self.module: Any = module.eval().requires_grad_(False).to(self.device)
+        super().__init__(module, options, facts)
         # Only CUDA copies from pinned memory in the background. Elsewhere such a copy can race.
-        self._non_blocking = on_cuda
-        self._precision = options.precision
+        self._non_blocking = self.device.type == "cuda"
         self._on_device = self.preprocessing() if options.resize == "device" else None
         self._forward: Callable[[torch.Tensor], torch.Tensor] = (
             torch.compile(self.forward) if options.compile else self.forward
         )
-        self._batch_limit = 2**31
         self._captured: dict[int, torch.Tensor] = {}
         blocks = self.blocks() if options.layers else []
         facts.modules |= hook_layers(self.module, blocks, options.layers, self._capture)
@@ -87,25 +119,6 @@ class NetworkEncoder(ABC):
         batch = torch.empty((len(ready), *ready[0].shape), dtype=ready[0].dtype, pin_memory=pinned)
         return torch.stack(ready, out=batch)
 
-    @torch.inference_mode()
-    def encode(self, batches: Iterable[Any]) -> dict[int, Floats]:
-        # Results stay on the device until the end, so that the host runs ahead of it.
-        outputs = defaultdict(list)
-        for batch in batches:
-            start = 0
-            while start < len(batch):
-                piece = batch[start : start + self._batch_limit]
-                try:
-                    for layer, vectors in self._encode_piece(piece).items():
-                        outputs[layer].append(vectors)
-                    start += len(piece)
-                except torch.OutOfMemoryError:
-                    if len(piece) == 1:
-                        raise ValueError(f"One image does not fit on {self.device_name}.") from None
-                    self._batch_limit = len(piece) // 2
-                    logger.warning("Out of GPU memory: the batch size is now %d", self._batch_limit)
-        return {layer: torch.cat(parts).cpu().numpy() for layer, parts in outputs.items()}
-
     def _encode_piece(self, piece: Any) -> dict[int, torch.Tensor]:
         parts = [image[None] for image in piece] if isinstance(piece, list) else [piece]
         moved = (part.to(self.device, non_blocking=self._non_blocking) for part in parts)
@@ -114,10 +127,7 @@ class NetworkEncoder(ABC):
             for part in moved
         ]
         inputs = torch.cat(resized) if len(resized) > 1 else resized[0]
-        reduced = self._precision != "float32"
-        with torch.autocast(
-            self.device.type, getattr(torch, self._precision) if reduced else None, reduced
-        ):
+        with self._autocast():
             final = self._forward(inputs)
         # A copy: a class token is a view that would keep all the other tokens in memory.
         return self._captured | {FINAL: final.to(torch.float32, copy=True)}

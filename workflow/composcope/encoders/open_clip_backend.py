@@ -20,7 +20,7 @@ from composcope.common.messages import listing, unknown
 from composcope.declarations.settings import ModelSettings
 from composcope.encoders.checkpoints import find_weights, misfits, read_checkpoint
 from composcope.encoders.contract import Facts, Options, Weights, checked_preprocessing, options_of
-from composcope.encoders.hub import has_tokenizer, model_files
+from composcope.encoders.hub import cached_folder, files_without_weights, has_tokenizer, model_files
 from composcope.encoders.network import LIBRARIES, NetworkEncoder, main_stack, timm_blocks
 from composcope.encoders.resize import Preprocessing
 
@@ -43,8 +43,8 @@ def locate(settings: ModelSettings) -> Weights:
         if pretrained:
             raise ValueError(f"{name} brings its own weights, so leave `pretrained` out.")
         files = model_files(name.split(":", 1)[1], settings.get("revision"), _lacks_files)
-        _fetch_text_parts(json.loads((files[0].parent / _CONFIG).read_bytes())["model_cfg"], None)
-        return Weights(recipe, files, _LIBRARIES, has_text_tower=True)
+        config = json.loads((files[0].parent / _CONFIG).read_bytes())["model_cfg"]
+        return Weights(recipe, files, _LIBRARIES, True, text_files=_text_files(config, None))
 
     config = open_clip.get_model_config(name)
     if config is None:
@@ -57,8 +57,8 @@ def locate(settings: ModelSettings) -> Weights:
         recipe["preprocessing"] = _preprocessing_of(name, tag)
     given = checked_preprocessing(recipe, _PREPROCESSING_KEYS)
     if pretrained == "random":
-        _fetch_text_parts(config, None)
-        return Weights(recipe | {"seed": settings.get("seed", 0)}, [], _LIBRARIES)
+        recipe["seed"] = settings.get("seed", 0)
+        return Weights(recipe, [], _LIBRARIES, text_files=_text_files(config, None))
     if not pretrained:
         raise ValueError("Set `pretrained` to a tag, to a checkpoint's path, or to `random`.")
 
@@ -78,8 +78,7 @@ def locate(settings: ModelSettings) -> Weights:
     else:
         tags = open_clip.list_pretrained_tags_by_model(name)
         raise ValueError(f"{pretrained!r} is neither a file nor one of {name}'s tags, {tags}.")
-    _fetch_text_parts(config, name)
-    return Weights(recipe, [path], _LIBRARIES, True, warnings)
+    return Weights(recipe, [path], _LIBRARIES, True, warnings, text_files=_text_files(config, name))
 
 
 def _lacks_files(folder: Path) -> bool:
@@ -87,13 +86,19 @@ def _lacks_files(folder: Path) -> bool:
     return bool(text.get("hf_tokenizer_name")) and not has_tokenizer(folder)
 
 
-def _fetch_text_parts(config: Mapping[str, Any], name: str | None) -> None:
-    """Fetched now, so that encoding needs no network."""
-    text = config.get("text_cfg", {})
-    if name and text.get("hf_tokenizer_name"):
-        open_clip.get_tokenizer(name)
+def _text_files(config: Mapping[str, Any], name: str | None) -> list[Path]:
+    """Of a tokenizer and a text tower that are kept in other repositories. They are fetched now, so
+    that encoding needs no network, but never replaced."""
+    text, files = config.get("text_cfg", {}), []
+    if name and (repository := text.get("hf_tokenizer_name")):
+        if not ((folder := cached_folder(repository)) and has_tokenizer(folder)):
+            open_clip.get_tokenizer(name)
+        files += files_without_weights(cached_folder(repository) or Path(repository))
     if tower := text.get("hf_model_name"):
-        snapshot_download(tower, allow_patterns="config.json")
+        if not ((folder := cached_folder(tower)) and (folder / "config.json").exists()):
+            folder = Path(snapshot_download(tower, allow_patterns="config.json"))
+        files.append(folder / "config.json")
+    return files
 
 
 def _preprocessing_of(name: str, tag: str) -> dict[str, Any]:
@@ -104,25 +109,24 @@ def _preprocessing_of(name: str, tag: str) -> dict[str, Any]:
 def _usual_preprocessing(name: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """For a checkpoint, which does not record it: what the architecture's published tags agree
     on."""
-    tags = [_preprocessing_of(name, tag) for tag in open_clip.list_pretrained_tags_by_model(name)]
-    choices = {
-        key: [*{_hashable(tag[key] or _OPENAI[key]) for tag in tags}] for key in _PREPROCESSING_KEYS
-    }
-    usual = {
-        key: choice[0] if len(choice) == 1 else _OPENAI[key] for key, choice in choices.items()
-    }
-    assumed = {
-        key: usual[key] for key, choice in choices.items() if len(choice) != 1 and key not in given
-    }
-    if not assumed:
-        return usual, []
-    reason = (
-        f"{name}'s published weights differ in it" if tags else f"{name} has no published weights"
+    tags = open_clip.list_pretrained_tags_by_model(name)
+    published = [_preprocessing_of(name, tag) for tag in tags]
+    usual, unknown_keys = dict(_OPENAI), [key for key in _PREPROCESSING_KEYS if key not in given]
+    for key in _PREPROCESSING_KEYS:
+        choices = {_hashable(each[key] or _OPENAI[key]) for each in published}
+        if len(choices) == 1:
+            usual[key] = choices.pop()
+        elif choices and key not in given:
+            raise ValueError(
+                f"The checkpoint does not record its preprocessing, and {name}'s published weights "
+                f"differ in their {key}. Set `preprocessing` to the tag that it was trained from "
+                f"({listing(tags, 3)}), or to its values."
+            )
+    warning = (
+        f"{name} has no published weights, so the checkpoint gets open_clip's default "
+        f"{listing(unknown_keys)}. If it was trained with others, set `preprocessing`."
     )
-    return usual, [
-        f"The checkpoint's preprocessing is unknown, as {reason}. OpenAI's was assumed: {assumed}. "
-        "Set `preprocessing` to the tag that it was trained from, or to its values."
-    ]
+    return usual, [warning] * bool(unknown_keys and not tags)
 
 
 def _hashable(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """`embed`: one's own torch module on one's own images, ready for `audit`."""
 
+import io
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
@@ -19,8 +20,10 @@ from composcope.common.messages import listing, warn
 from composcope.concepts.space import by_position
 from composcope.datasets import folder
 from composcope.encoders.network import check_repeatable
+from composcope.encoders.sequences import padded_on_the_right
 from composcope.files.images import decode
 from composcope.files.matrices import as_matrix
+from composcope.files.special_images import ImageOptions
 
 _INPUT_KEYS = ("image", "img", "pixel_values", "input", "inputs", "x")
 
@@ -40,6 +43,8 @@ def embed(
     transform: Callable[[Image.Image], torch.Tensor] = to_tensor,
     batch_size: int = 64,
     workers: int = 0,
+    bits: int | None = None,
+    frame: int | None = None,
 ) -> Embedded:
     """Run a module over images, where its parameters are, and leave it as it was found.
 
@@ -53,6 +58,7 @@ def embed(
         floats from 0 to 1.
         For a SentenceTransformer it is a list of texts, and the labels are an empty table.
     workers : the DataLoader's processes
+    bits, frame : for a folder: the depth of camera data in 16-bit files, and the frame of a stack
     """
     if any(base.__name__ == "SentenceTransformer" for base in type(module).__mro__):
         return _of_sentences(module, images, batch_size)
@@ -64,10 +70,8 @@ def embed(
             )
         source = folder.read({"path": str(Path(images).expanduser()), "pattern": pattern})
         warn(source.warnings)
-        labels, images = (
-            source.labels,
-            _Files(source.files(np.arange(len(source.labels))), transform),
-        )
+        labels, paths = source.labels, source.files(np.arange(len(source.labels)))
+        images = _Files(paths, transform, ImageOptions(frame, bits))
 
     device = next(module.parameters(), torch.empty(0)).device
     if isinstance(images, DataLoader):
@@ -116,27 +120,40 @@ def _of_sentences(model: Any, sentences: Any, batch_size: int) -> Embedded:
     ]:
         raise ValueError(f"There is no text in {by_position(empty)}.")
     prompt = model.prompts.get(model.default_prompt_name, "")
-    tokens = model.tokenizer([prompt + text for text in texts], verbose=False)["input_ids"]
-    if count := sum(len(ids) > model.max_seq_length for ids in tokens):
-        warn([f"{count:,} of {len(texts):,} sentences are too long, and were cut short."])
-    with _evaluating(model):
+    with _evaluating(model), padded_on_the_right(model):
+        # A static model's tokenizer is of another kind, and has no limit.
+        if callable(model.tokenizer):
+            tokens = model.tokenizer([prompt + text for text in texts], verbose=False)["input_ids"]
+            if count := sum(len(ids) > model.max_seq_length for ids in tokens):
+                warn([f"{count:,} of {len(texts):,} sentences are too long, and were cut short."])
         vectors = model.encode(texts, batch_size=batch_size)
     return Embedded(vectors, pd.DataFrame(index=range(len(texts))))
 
 
 class _Files(Dataset[torch.Tensor]):
-    def __init__(self, paths: list[Path], transform: Callable[[Image.Image], torch.Tensor]) -> None:
-        self._paths, self._transform = paths, transform
+    def __init__(
+        self,
+        paths: list[Path],
+        transform: Callable[[Image.Image], torch.Tensor],
+        options: ImageOptions,
+    ) -> None:
+        self._paths, self._transform, self._options = paths, transform, options
+        for path in paths:
+            self._read(path, lambda data: data)
+        options.check()
 
     def __len__(self) -> int:
         return len(self._paths)
 
     def __getitem__(self, index: int) -> torch.Tensor:
+        pixels = self._read(self._paths[index], lambda data: decode(io.BytesIO(data)))
+        return self._transform(Image.fromarray(pixels))
+
+    def _read(self, path: Path, use: Callable[[bytes], Any]) -> Any:
         try:
-            with self._paths[index].open("rb") as file:
-                return self._transform(Image.fromarray(decode(file)))
+            return use(self._options.apply(str(path), path.read_bytes()))
         except (OSError, ValueError) as error:
-            raise ValueError(f"{self._paths[index]}: {error}") from error
+            raise ValueError(f"{path}: {error}") from error
 
 
 @contextmanager

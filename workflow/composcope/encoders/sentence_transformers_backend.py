@@ -1,61 +1,39 @@
 """sentence-transformers models, with their own pooling and prompts."""
 
-from contextlib import suppress
+import json
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+import torch
 from sentence_transformers import SentenceTransformer
+from sentence_transformers.util import batch_to_device
 
 from composcope.common.messages import unknown
 from composcope.declarations.settings import ModelSettings
 from composcope.encoders.contract import Facts, Options, Weights, options_of
-from composcope.encoders.sequences import Encoded, SequenceEncoder, cut_short
+from composcope.encoders.hub import model_files
+from composcope.encoders.sequences import Encoded, SequenceEncoder, cut_short, padded_on_the_right
 
-_SUPPORT = ("*.json", "*.model", "*.txt")
-_OTHER_RUNTIMES = ("onnx/*", "openvino/*")
 _ARGUMENTS = ("prompt", "prompt_name")
 
 
 def locate(settings: ModelSettings) -> Weights:
     for key in settings.get("arguments", {}).keys() - _ARGUMENTS:
         raise unknown("key of `arguments`:", key, _ARGUMENTS)
-    name, revision = settings["name"], settings.get("revision")
-    files = _files(Path(name)) if Path(name).is_dir() else _fetched(name, revision)
-    if not files:
+    name = settings["name"]
+    files = model_files(name, settings.get("revision"), _lacks_modules, nested=True)
+    if not (files[0].parent / "modules.json").exists():
         raise ValueError(
-            f"{name} has no modules.json with weights beside it. For a plain model, set "
-            "`backend: transformers`."
+            f"{name} has no modules.json. For a plain model, set `backend: transformers`."
         )
     recipe = {"pooling": "the model's own", **options_of(settings)}
     return Weights(recipe, files, ("torch", "transformers", "sentence-transformers"))
 
 
-def _fetched(name: str, revision: str | None) -> list[Path]:
-    """The cache is tried first, so that a fetched model needs no network."""
-    for offline, weights in ((True, "*.safetensors"), (False, "*.safetensors"), (False, "*.bin")):
-        with suppress(*[OSError, ValueError] * offline):
-            folder = snapshot_download(
-                name,
-                revision=revision,
-                allow_patterns=[*_SUPPORT, weights],
-                ignore_patterns=[*_OTHER_RUNTIMES],
-                local_files_only=offline,
-            )
-            if files := _files(Path(folder)):
-                return files
-    return []
-
-
-def _files(folder: Path) -> list[Path]:
-    """Those at the top come first. The folders below hold the pooling and any further modules."""
-    weights = "*.safetensors" if any(folder.glob("*.safetensors")) else "*.bin"
-    if not ((folder / "modules.json").exists() and any(folder.glob(weights))):
-        return []
-    patterns = (
-        f"{place}{pattern}" for place in ("", "[0-9]*/") for pattern in (*_SUPPORT, weights)
-    )
-    return [path for pattern in patterns for path in sorted(folder.glob(pattern))]
+def _lacks_modules(folder: Path) -> bool:
+    modules = json.loads((folder / "modules.json").read_bytes())
+    with_files = (each["path"] for each in modules if not each["type"].endswith("Normalize"))
+    return not all((folder / path).is_dir() for path in with_files)
 
 
 def load(weights: Weights, options: Options) -> "SentenceEncoder":
@@ -64,21 +42,31 @@ def load(weights: Weights, options: Options) -> "SentenceEncoder":
 
 class SentenceEncoder(SequenceEncoder):
     def __init__(self, weights: Weights, options: Options) -> None:
-        model: Any = SentenceTransformer(str(weights.files[0].parent), device=options.device)
+        folder, in_float32 = str(weights.files[0].parent), {"dtype": torch.float32}
+        model: Any = SentenceTransformer(folder, device=options.device, model_kwargs=in_float32)
         given = weights.recipe.get("arguments", {})
         name = given.get("prompt_name", model.default_prompt_name)
         if name is not None and name not in model.prompts:
             raise unknown("prompt", name, model.prompts)
-        self._model, self._prompt = model, given.get("prompt", model.prompts.get(name, ""))
-        super().__init__(model, options, Facts())
+        self._prompt = given.get("prompt", model.prompts.get(name, ""))
+        with padded_on_the_right(model) as padded_left:
+            facts = Facts(once_wrong=padded_left or _saved_in_half(weights))
+        super().__init__(model.float(), options, facts)
 
     def forward(self, items: list[Any]) -> Encoded:
-        features = self._model.preprocess(items, prompt=self._prompt or None)
-        mask, whole = features["attention_mask"], [self._prompt + text for text in items]
-        cut = cut_short(self._model.tokenizer, whole, mask, self._model.max_seq_length)
-        moved = {
-            key: tensor.to(self.device) if hasattr(tensor, "to") else tensor
-            for key, tensor in features.items()
-        }
-        vectors = self._model(moved)["sentence_embedding"][:, : self._model.truncate_dim]
-        return Encoded(vectors, mask, cut)
+        model = self.module
+        with padded_on_the_right(model):
+            features = model.preprocess(items, prompt=self._prompt or None)
+            # A static model looks its tokens up in a table, so it has no mask and no limit.
+            mask, cut = features.get("attention_mask"), [False] * len(items)
+            if mask is not None:
+                whole = [self._prompt + text for text in items]
+                cut = cut_short(model.tokenizer, whole, mask, model.max_seq_length)
+        moved = batch_to_device(features, self.device)
+        return Encoded(model(moved)["sentence_embedding"][:, : model.truncate_dim], mask, cut)
+
+
+def _saved_in_half(weights: Weights) -> bool:
+    return any(
+        b"float16" in path.read_bytes() for path in weights.files if path.name == "config.json"
+    )

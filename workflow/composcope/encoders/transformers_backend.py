@@ -40,6 +40,8 @@ def locate(settings: ModelSettings) -> Weights:
             f"{folder} lacks {missing}. Save the model there, with its processor or tokenizer."
         )
     pooling = settings.get("pooling", "pooler" if "image" in reads else "mean")
+    if pooling == "last" and reads != ("text",):
+        raise ValueError("`pooling: last` takes a text's last token, and this is no text model.")
     # Text and image vectors share a space only after the image tower's own pooling.
     reads_text, warnings = _is_dual(folder) and pooling == "pooler", []
     if reads_text and not has_tokenizer(folder):
@@ -49,7 +51,7 @@ def locate(settings: ModelSettings) -> Weights:
             "tokenizer beside it."
         )
     recipe = {"pooling": pooling, **options_of(settings)}
-    libraries = (*LIBRARIES, "transformers", *("soundfile", "soxr") * ("sound" in reads))
+    libraries = (*LIBRARIES, "transformers", *("av", "soxr") * ("sound" in reads))
     return Weights(recipe, files, libraries, reads_text, warnings, reads + ("text",) * reads_text)
 
 

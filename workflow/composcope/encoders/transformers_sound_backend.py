@@ -31,18 +31,19 @@ class SoundEncoder(SequenceEncoder):
         if not self._is_whisper and not hasattr(model.config, "conv_dim"):
             raise ValueError("Of the models for sound, only Whisper and those like wav2vec2 work.")
         self._model = model.get_encoder() if self._is_whisper else model
+        super().__init__(self._model, options, facts)
         # wav2vec2-base takes no attention mask, so padding would change its vectors. On a CPU,
         # Whisper is fastest with one sound at a time.
         if not self._is_whisper or options.device == "cpu":
             self.most_at_once = 1
-        super().__init__(self._model, options, facts)
 
     def prepare(self, items: Iterable[bytes]) -> list[Any]:
         return [decode_sound(data)[: _MOST_SAMPLES + 1].copy() for data in items]
 
     def forward(self, items: list[Any]) -> Encoded:
         sounds = [sound[:_MOST_SAMPLES] for sound in items]
-        inputs = self._extractor(sounds, sampling_rate=RATE, return_tensors="pt")
+        with torch.autocast("cpu", enabled=False):  # The spectrogram needs every digit.
+            inputs = self._extractor(sounds, sampling_rate=RATE, return_tensors="pt")
         states = self._model(**inputs.to(self.device)).last_hidden_state
         count = states.shape[1]
         padded = _MOST_SAMPLES if self._is_whisper else len(sounds[0])

@@ -2,10 +2,18 @@
 
 from typing import Any
 
+import torch
 import transformers
 
 from composcope.encoders.contract import Options, Weights
-from composcope.encoders.sequences import Encoded, SequenceEncoder, cut_short, masked_mean
+from composcope.encoders.sequences import (
+    Encoded,
+    SequenceEncoder,
+    cut_short,
+    last_real,
+    masked_mean,
+    token_limit,
+)
 from composcope.encoders.transformers_backend import load_model, tower_length, tower_tokens
 
 
@@ -24,22 +32,33 @@ class TextEncoder(SequenceEncoder):
             folder, padding_side="right"
         )
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
-        positions = getattr(model.config, "max_position_embeddings", 2**31)
-        self._limit = min(self._tokenizer.model_max_length, positions)
-        super().__init__(self._model, options, facts)
+        self._limit = token_limit(self._tokenizer, self._model)
+        super().__init__(self._model, options, facts, self._pooling)
+        if self._pooling == "cls" and self._sees_only_its_start():
+            raise ValueError(
+                "This model reads from left to right and has no class token, so `pooling: cls` "
+                "would embed only the first word. Set `pooling: last` or `mean`."
+            )
+
+    def _sees_only_its_start(self) -> bool:
+        short, long = self.forward(["a", "a cup on the table"]).vectors
+        return bool((short - long).norm() < 1e-5 * long.norm())
 
     def forward(self, items: list[Any]) -> Encoded:
         tokens = self._tokenizer(
             items, padding=True, truncation=True, max_length=self._limit, return_tensors="pt"
         )
         output, mask = self._model(**tokens.to(self.device)), tokens["attention_mask"]
-        vectors = {
-            "mean": masked_mean(output.last_hidden_state, mask),
-            "cls": output.last_hidden_state[:, 0].clone(),
-            "pooler": output.get("pooler_output"),
-        }[self._pooling]
-        if vectors is None:
-            raise ValueError("This model has no pooled output. Set `pooling: cls` or `mean`.")
+        states = output.last_hidden_state
+        if self._pooling == "pooler":
+            if (vectors := output.get("pooler_output")) is None:
+                raise ValueError("This model has no pooled output. Set `pooling: mean` or `last`.")
+        elif self._pooling == "cls":
+            # XLNet puts its class token last. Without one, the first token serves.
+            is_class = tokens["input_ids"] == (self._tokenizer.cls_token_id or -1)
+            vectors = states[torch.arange(len(items)), is_class.int().argmax(dim=1)]
+        else:
+            vectors = (last_real if self._pooling == "last" else masked_mean)(states, mask)
         return Encoded(vectors, mask, cut_short(self._tokenizer, items, mask, self._limit))
 
 

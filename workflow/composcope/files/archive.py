@@ -63,7 +63,8 @@ def write_archive(
         if images is not None:
             check = check or partial(_checked_image, options)
             _write_items(file, labels.images, images, check, where)
-        file.attrs["warnings"] = json.dumps([*warnings, *options.warnings()])
+        options.check()
+        file.attrs["warnings"] = json.dumps([*warnings])
 
 
 def _checked_image(options: ImageOptions, name: str, data: bytes) -> tuple[bytes, bytes]:

@@ -2,25 +2,31 @@
 
 import io
 
+import av
 import numpy as np
-import soundfile
 import soxr
 
 from composcope.common.arrays import Floats
 
-LIBRARIES = ("soundfile", "soxr")
+LIBRARIES = ("av", "soxr")
+_FORMATS = "wav,w64,flac,ogg,mp3,aiff,au,caf,nistsphere,mov"
 RATE = 16_000
 WINDOW = 400
 """The samples in one frame of a speech model: 25 ms."""
 
 
 def decode_sound(data: bytes) -> Floats:
-    """One channel of float32 at `RATE` samples a second."""
+    """One channel of float32 at `RATE` samples a second, read to the end of the stream."""
+    # FFmpeg also reads playlists, which would have it open other files.
+    options, as_floats = {"format_whitelist": _FORMATS}, av.AudioResampler("flt")
     try:
-        channels, rate = soundfile.read(io.BytesIO(data), dtype="float32", always_2d=True)
-    except soundfile.LibsndfileError as error:
-        raise ValueError(f"damaged, or not WAV, FLAC, OGG or MP3 ({error.error_string})") from None
-    samples = np.asarray(soxr.resample(channels.mean(axis=1), rate, RATE))
+        with av.open(io.BytesIO(data), "r", options=options) as file:
+            frames = [part for frame in file.decode(audio=0) for part in as_floats.resample(frame)]
+        channels = np.hstack([frame.to_ndarray() for frame in frames])
+    except (av.FFmpegError, IndexError, ValueError):
+        raise ValueError("damaged, or not WAV, FLAC, OGG, MP3 or AIFF") from None
+    mono = channels.reshape(-1, frames[0].layout.nb_channels).mean(axis=1)
+    samples = np.asarray(soxr.resample(mono, frames[0].sample_rate, RATE))
     if len(samples) < WINDOW or not np.isfinite(samples).all():
         raise ValueError("shorter than 25 ms, or with samples that are no numbers")
     return samples

@@ -10,12 +10,12 @@ from PIL import Image, ImageOps
 
 from composcope.common.messages import listing
 
-_MOST_BITS_WARNED_OF = 14
+_MOST_BITS_THAT_LOOK_BLACK = 14
 _DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
 
 
 class ImageOptions:
-    """Applies a data set's `frame` and `bits`, and gathers the warnings for leaving them out.
+    """Applies a data set's `frame` and `bits`, and notices where one of them is needed.
 
     `bits` is one scale for all images. Scaling each by its own range would erase real differences.
     """
@@ -26,7 +26,7 @@ class ImageOptions:
         self._brightest: int | None = None
 
     def apply(self, name: str, data: bytes) -> bytes:
-        """The file as it is, or as a PNG with the options applied. `decode` has accepted it."""
+        """The file as it is, or as a PNG with the options applied."""
         image = Image.open(io.BytesIO(data))
         # A phone's JPEG (MPO) has a preview or a depth map as a second frame.
         frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
@@ -49,21 +49,20 @@ class ImageOptions:
             return _as_png(Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8)))
         return _as_png(ImageOps.exif_transpose(image)) if frame else data
 
-    def warnings(self) -> list[str]:
-        warnings = []
+    def check(self) -> None:
+        """Once all images are applied: refuse those that a model would see wrongly."""
         if self._with_frames:
-            warnings.append(
-                f"{len(self._with_frames):,} images have several frames, and only the first is "
-                f"used: {listing(self._with_frames, 3)}. Set `frame:` to choose one, from 0."
+            raise ValueError(
+                f"{len(self._with_frames):,} images have several frames: "
+                f"{listing(self._with_frames, 3)}. Set `frame` to choose one; the first is 0."
             )
         used = (self._brightest or 0).bit_length()
-        if self._bits is None and 0 < used <= _MOST_BITS_WARNED_OF:
-            warnings.append(
-                f"The 16-bit images reach only {self._brightest:,} of 65,535, so models see them "
-                f"as nearly black. Set `bits:` to the camera's depth, such as "
+        if self._bits is None and 0 < used <= _MOST_BITS_THAT_LOOK_BLACK:
+            raise ValueError(
+                f"The 16-bit images reach only {self._brightest:,} of 65,535, so models would see "
+                f"them as nearly black. Set `bits` to the camera's depth, such as "
                 f"{max(8, used + used % 2)}; or to 16 if they are meant to be dark."
             )
-        return warnings
 
 
 def _sixteen_bit_values(image: Any, data: bytes, frame: int) -> Any:

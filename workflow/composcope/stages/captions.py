@@ -21,4 +21,4 @@ def run(job: Job, backend: str, kind: str, given: str) -> None:
         with (folder / "output").open("wb") as file:
             np.savez(file, vectors=encode_texts(job, texts.tolist()), index=index)
 
-    job.cached(build, content=[captions, record["digest"], record["recipe"], backend])
+    job.cached(build, content=[captions, record["text_digest"], record["recipe"], backend])

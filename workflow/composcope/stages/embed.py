@@ -24,8 +24,12 @@ def run(job: Job, layer: int) -> None:
             for part in job.paths("parts"):
                 part.unlink(missing_ok=True)
             raise ValueError(f"{error} Run again to encode what is missing.") from error
+        recipe = first["encoder"]["recipe"]
+        if layer and recipe["pooling"] != "last":
+            recipe = recipe | {"pooling": "mean"}
         provenance = {
             **first["encoder"],
+            "recipe": recipe,
             "layer": layer or "final",
             **first["facts"][str(layer)],
             "warnings": [] if layer else warnings,

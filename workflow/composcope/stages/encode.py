@@ -66,6 +66,10 @@ def run(
                 f"This model cannot read {PLURALS[archive.kind]}. To have it skipped for them, "
                 f"add `reads: [{', '.join(record['reads'])}]` to its entry in the config."
             )
+        if archive.kind != "image":
+            identity["edition"] = adoption.EDITION
+        if archive.kind == "text":
+            identity["weights_digest"] = record["text_digest"]
         outputs = [FINAL, *layers] + [CUT_SHORT] * (archive.kind != "image")
         keys = {layer: adoption.key_of(identity, layer) for layer in outputs}
         facts = {layer: adoption.recorded_facts(job.store, key) for layer, key in keys.items()}
@@ -137,6 +141,14 @@ class _Part:
             logger.info("Encoded %d images, to compare with stored vectors", len(digests))
             return vectors
 
+        def doubtful(digests: Sequence[bytes]) -> set[bytes]:
+            items = zip(digests, self._archive.items(self._rows(digests)), strict=True)
+            return {
+                digest
+                for digest, item in items
+                if adoption.was_at_risk(identity["backend"], encoder.facts, item)
+            }
+
         with self._job.store.writing(
             data_digest([self._key, "adoption", self._job.wildcards["part"]])
         ):
@@ -149,6 +161,7 @@ class _Part:
                 encode_sample,
                 encoder.device_name,
                 max(adoption.MOST_SAMPLED // self._parts, _LEAST_SAMPLED),
+                doubtful,
             )
         self._encode_the_rest(encoder, batch_size)
 

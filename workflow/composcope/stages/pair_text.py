@@ -31,4 +31,4 @@ def run(
         with (folder / "output").open("wb") as file:
             np.savez(file, pair=pair or (), vectors=encode_texts(job, texts))
 
-    job.cached(build, content=[pair, texts, record["digest"], record["recipe"], backend])
+    job.cached(build, content=[pair, texts, record["text_digest"], record["recipe"], backend])

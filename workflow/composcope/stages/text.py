@@ -47,7 +47,7 @@ def run(job: Job, backend: str, kind: str, given: dict[str, Prompts]) -> None:
                 )
         write_json(folder / "output", {"prompts": texts, "embeddings": embeddings})
 
-    content = [texts, record["digest"], record["recipe"], backend]
+    content = [texts, record["text_digest"], record["recipe"], backend]
     job.cached(build, content=content)
 
 

@@ -18,6 +18,7 @@ class WeightsRecord(TypedDict):
 
     backend: str
     digest: str
+    text_digest: str
     recipe: dict[str, Any]
     files: list[str]
     libraries: list[str]
@@ -32,9 +33,11 @@ def read_record(job: Job) -> WeightsRecord:
 
 def run(job: Job, model: ModelSettings) -> None:
     weights = locate_weights(model)
-    job.watch(weights.files)
+    job.watch([*weights.files, *weights.text_files])
     record = asdict(weights) | {"files": [str(path) for path in weights.files]}
-    identity = {"backend": model["backend"], "digest": weights_digest(weights)}
+    digest, others = weights_digest(weights), sorted(map(file_digest, record.pop("text_files")))
+    text_digest = data_digest([digest, others]) if others else digest
+    identity = {"backend": model["backend"], "digest": digest, "text_digest": text_digest}
     write_json(job.path("output"), record | identity)
 
 
