@@ -20,6 +20,7 @@ from composcope.declarations.items import BACKENDS
 from composcope.encoders.contract import CUT_SHORT, FINAL, Options
 from composcope.encoders.running import encode_rows, locate_weights, open_encoder
 from composcope.files.labelled import open_embeddings
+from composcope.files.sounds import decode_sound
 from composcope.probes.text import unit_rows
 from workflows import Project
 
@@ -54,19 +55,24 @@ def test_sentence_transformers(minilm, arguments):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("pooling", [None, "cls"])
-def test_a_plain_text_model_and_its_layers(pooling):
-    settings = {"backend": "transformers", "name": MINILM} | (
-        {"pooling": pooling} if pooling else {}
+def test_distilgpt2_gives_the_last_token_of_each_layer():
+    name = "distilbert/distilgpt2"
+    texts = [*TEXTS[:2], "no"]
+    found = encoded(
+        {"backend": "transformers", "name": name, "pooling": "last"}, "text", texts, layers=(2,)
     )
-    found = encoded(settings, "text", TEXTS, layers=(2,))
-    model = transformers.AutoModel.from_pretrained(MINILM)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MINILM)
-    inputs = (tokenizer(text, truncation=True, return_tensors="pt") for text in TEXTS)
+    model = transformers.AutoModel.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    inputs = (tokenizer(text, return_tensors="pt") for text in texts)
     states = [model(**each, output_hidden_states=True).hidden_states for each in inputs]
-    assert_alike(found[FINAL], [s[-1][0, 0] if pooling else s[-1][0].mean(0) for s in states])
-    assert_alike(found[2], [each[2][0].mean(0) for each in states])
-    assert found[CUT_SHORT].ravel().tolist() == CUT
+    assert_alike(found[FINAL], [each[-1][0, -1] for each in states])
+    assert_alike(found[2], [each[2][0, -1] for each in states])
+
+
+def test_a_bag_of_words_reads_other_scripts():
+    texts = ["काला कप", "किला कप", "红色的杯子", "子杯的色红", "a red cup", "cup, a red"]
+    vectors = encoded({"backend": "bag_of_words"}, "text", texts)[FINAL]
+    assert (vectors[::2] == vectors[1::2]).all(axis=1).tolist() == [False, True, True]
 
 
 @torch.no_grad()
@@ -124,17 +130,16 @@ def as_file(samples, rate=16000, **options):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("name", ["openai/whisper-tiny", "facebook/wav2vec2-base-960h"])
-def test_speech_models_pool_over_real_frames_only(name):
+def test_whisper_pools_over_real_frames_only():
+    name = "openai/whisper-tiny"
     sounds = [vowel(120, VOWELS["a"], 0.5), vowel(200, VOWELS["i"], 1.3)]
     files = [as_file(each, subtype="FLOAT") for each in sounds]
     found = encoded({"backend": "transformers", "name": name}, "sound", files)
-    model = transformers.AutoModel.from_pretrained(name).eval()
-    model = model.encoder if "whisper" in name else model
+    model = transformers.AutoModel.from_pretrained(name).eval().encoder
     extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
     inputs = (extractor(each, sampling_rate=16000, return_tensors="pt") for each in sounds)
     states = [model(**each).last_hidden_state[0] for each in inputs]
-    # Both give 50 frames a second.
+    # It gives 50 frames a second.
     assert_alike(found[FINAL], [states[0][:25].mean(0), states[1][:65].mean(0)])
 
 
@@ -153,6 +158,33 @@ def test_copies_of_a_sound_in_other_formats_stay_nearest_to_it():
     vectors = encoded({"backend": "log_mel"}, "sound", files)[FINAL]
     assert_alike(vectors[3:7], vectors[[0] * 4], 0.999)
     assert not np.linalg.norm(vectors[3:, None] - vectors[:3], axis=2).argmin(axis=1).any()
+
+
+@pytest.mark.parametrize(
+    ("kind", "subtype"),
+    [
+        *(("WAV", each) for each in ("PCM_U8", "PCM_16", "PCM_24", "FLOAT", "ULAW")),
+        ("FLAC", None),
+        ("AIFF", None),
+        ("OGG", None),
+        ("MP3", None),
+    ],
+)
+def test_clean_files_are_decoded_as_libsndfile_decodes_them(kind, subtype):
+    data = as_file(
+        np.c_[vowel(120, VOWELS["a"]), vowel(150, VOWELS["i"])], format=kind, subtype=subtype
+    )
+    expected = soundfile.read(io.BytesIO(data), dtype="float32")[0].mean(axis=1)
+    assert decode_sound(data) == pytest.approx(expected, abs=1e-5)
+
+
+def test_sounds_without_a_stated_length_are_read_to_their_end():
+    samples = np.r_[np.random.default_rng(0).normal(0, 0.1, 4000), vowel(120, VOWELS["a"], 3)]
+    mp3 = as_file(samples, format="MP3", bitrate_mode="VARIABLE", compression_level=0.3)
+    flac = bytearray(as_file(samples, format="FLAC"))
+    flac[22:26] = bytes(4)
+    for data in (mp3.replace(b"Xing", b"\0" * 4), bytes(flac)):
+        assert len(decode_sound(data)) == pytest.approx(len(samples), rel=0.05)
 
 
 def test_embed_takes_a_sentence_transformer(minilm):

@@ -91,13 +91,24 @@ class Audit:
 
 
 def named_results(
-    audits: Mapping[str, Audit], dataset: str, controls: Sequence[str] = ()
+    audits: Mapping[str, Audit],
+    dataset: str,
+    controls: Sequence[str] = (),
+    layers: Mapping[str, tuple[str, int]] | None = None,
 ) -> Results:
-    """Audits of one label table, joined as the workflow joins its models."""
+    """Audits of one label table, joined as the workflow joins its models. `layers` gives those
+    that are a layer of another one that model's name and their number."""
     models = []
     for name, result in audits.items():
+        parent, layer = (layers or {}).get(name, (None, None))
+        whole = parent or name
         facts = ModelFacts(
-            model=name, control=name in controls, series=name, layer=None, step=None, parent=None
+            model=name,
+            control=whole in controls,
+            series=whole,
+            layer=layer,
+            step=None,
+            parent=parent,
         )
         results = assembly.named(result._measured, dataset, facts)
         results.tables["models"]["module"] = None

@@ -123,6 +123,11 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
         metavar="CONCEPT",
         help="the concepts to score (default: all)",
     )
+    add(
+        "--layers",
+        action="store_true",
+        help="the array is (rows, layers, dimensions): score each layer, counted from 0",
+    )
     add("--probe", choices=list(PROBES), default="logistic")
     add("--scoring", choices=SCORINGS, default="held_out")
     add("--folds", type=int, default=5, help="default: 5")

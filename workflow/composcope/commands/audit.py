@@ -13,14 +13,15 @@ import numpy as np
 
 from composcope.api import Audit, audit_inputs, named_results
 from composcope.commands.reading import labels_of, opened, selection_of
-from composcope.common.messages import listing, unknown
+from composcope.common.messages import listing, once_each, unknown
 from composcope.common.results import Results
 from composcope.concepts.supports import DEFAULT_SUPPORTS
 from composcope.datasets.source import Source
 from composcope.declarations.analyses import EXPERIMENTS_ON_DATA, HEADLINES
 from composcope.declarations.settings import DatasetSettings
+from composcope.evaluation.sample import CollapsedEmbeddings
 from composcope.files.digests import file_digest
-from composcope.files.vectors import open_arrays, open_vectors
+from composcope.files.vectors import count_layers, open_arrays, open_vectors
 from composcope.probes.trials import Protocol
 from composcope.report.findings import findings
 from composcope.report.folder import check_folder, write_folder
@@ -40,11 +41,22 @@ def main(arguments: Namespace) -> int:
     selection = selection_of(arguments)
     selection["repair"] = not arguments.no_repair and (arguments.repair or True)
     source = labels_of(arguments.embeddings, selection)
-    audits = {name: _audit_file(path, source, selection, arguments) for name, path in files.items()}
-    results = named_results(audits, dataset, arguments.control)
+    audits, inner, layers, warnings = {}, {}, {}, []
+    for name, path in files.items():
+        last = count_layers(path, arguments.key) - 1 if arguments.layers else None
+        audits[name] = _audit_file(path, source, selection, arguments, last)
+        for layer in range(last or 0):
+            own_name = f"{name}@layer{layer}"
+            try:
+                inner[own_name] = _audit_file(path, source, selection, arguments, layer, inner=True)
+                layers[own_name] = name, layer
+            except CollapsedEmbeddings:
+                warnings.append(f"{own_name}: It is left out, as every row has the same vector.")
+    results = named_results(audits | inner, dataset, arguments.control, layers)
+    results.warnings.extend(warnings)
     write_folder(arguments.out, results)
     failures = _failures(audits, arguments)
-    for warning in results.warnings:
+    for warning in once_each(results.warnings):
         print(f"Warning: {warning}", file=sys.stderr)
     report = arguments.out / "report.html"
     print(_as_json(results, failures, report) if arguments.json else _summary(results, report))
@@ -65,13 +77,20 @@ def model_names(paths: Sequence[Path]) -> list[str]:
 
 
 def _audit_file(
-    path: Path, source: Source, selection: DatasetSettings, arguments: Namespace
+    path: Path,
+    source: Source,
+    selection: DatasetSettings,
+    arguments: Namespace,
+    layer: int | None,
+    inner: bool = False,
 ) -> Audit:
+    """An `inner` layer gets neither the repair nor the optional analyses."""
+    selection = selection | {"repair": False} if inner else selection
     protocol = Protocol(
         **{field.name: getattr(arguments, field.name) for field in fields(Protocol)}
     )
     supports = () if arguments.no_supports else DEFAULT_SUPPORTS
-    with opened(path, arguments.key, source, selection) as given, ExitStack() as stack:
+    with opened(path, arguments.key, source, selection, layer=layer) as given, ExitStack() as stack:
         captions = arguments.caption_embeddings
         captions = captions and stack.enter_context(open_vectors(captions, None)).matrix
         given.facts.update(file=path.name, file_sha256=file_digest(path))
@@ -82,7 +101,7 @@ def _audit_file(
             protocol,
             text,
             supports,
-            EXPERIMENTS_ON_DATA,
+            () if inner else EXPERIMENTS_ON_DATA,
             captions,
         )
 

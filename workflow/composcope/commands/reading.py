@@ -16,6 +16,7 @@ from composcope.datasets.source import Source, numbered
 from composcope.datasets.table import read_labels
 from composcope.declarations.settings import DatasetSettings
 from composcope.evaluation.inputs import Inputs, Purpose, check_inputs
+from composcope.evaluation.sample import CollapsedEmbeddings
 from composcope.files.atomic import check_unchanged, check_writable, statuses
 from composcope.files.labelled import open_embeddings
 from composcope.files.vectors import open_vectors
@@ -74,10 +75,11 @@ def opened(
     source: Source,
     selection: DatasetSettings,
     purpose: Purpose = "audit",
+    layer: int | None = None,
 ) -> Iterator[Inputs]:
     """The file's embeddings with their labels. An error within names both files."""
     before = statuses([path])
-    with open_vectors(path, key, [*source.labels.columns, *source.ids]) as vectors:
+    with open_vectors(path, key, [*source.labels.columns, *source.ids], layer) as vectors:
         if vectors.name:
             print(
                 f"{path}: read {vectors.name!r}, of shape {vectors.matrix.shape}.", file=sys.stderr
@@ -86,7 +88,8 @@ def opened(
             yield check_inputs(vectors, source, selection, purpose)
         except ValueError as error:
             files = f"{path} with {selection['labels']}" if "labels" in selection else path
-            raise ValueError(f"{files}: {error}") from error
+            kind = CollapsedEmbeddings if isinstance(error, CollapsedEmbeddings) else ValueError
+            raise kind(f"{files}: {error}") from error
     check_unchanged(before)
 
 

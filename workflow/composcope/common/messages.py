@@ -1,7 +1,7 @@
 """Helpers for the text of errors and warnings."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -20,6 +20,15 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     quoted = [repr(item) for item in items]
     more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + more
+
+
+def once_each(warnings: Sequence[str]) -> list[str]:
+    """Warnings that differ only in whom they are about become one."""
+    subjects: dict[str, list[str]] = {}
+    for warning in warnings:
+        subject, _, text = warning.partition(": ")
+        subjects.setdefault(text or warning, []).extend([subject] if text else [])
+    return [f"{'; '.join(names)}: {text}" if names else text for text, names in subjects.items()]
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:

@@ -98,7 +98,7 @@ def load_model(folder: Path, pooling: str, arguments: Mapping[str, Any]) -> tupl
     dual_classifier = saved.endswith("ForImageClassification") and hasattr(config, "vision_config")
     own_class = (
         getattr(transformers, saved, None)
-        if saved and ("For" not in saved or dual_classifier)
+        if saved and (not re.search("For|Head", saved) or dual_classifier)
         else None
     )
     model, report = (own_class or transformers.AutoModel).from_pretrained(

@@ -24,6 +24,8 @@ def compare_models(results: Results) -> Results:
         "rank_correlations": rank_correlations(metrics, models),
         "differences": differences(overall, results.tables["deviations"]),
     }
+    if models["layer"].notna().any():
+        tables["layers"] = _layers(metrics, models, results.tables["deviations"])
     return Results(results.tables | tables, results.warnings)
 
 
@@ -55,6 +57,24 @@ def differences(overall: pd.DataFrame, deviations: pd.DataFrame) -> pd.DataFrame
     return pd.DataFrame(
         records, columns=[*_PROTOCOL, "metric", "model", "other", "value", "low", "high"]
     )
+
+
+def _layers(metrics: pd.DataFrame, models: pd.DataFrame, deviations: pd.DataFrame) -> pd.DataFrame:
+    """Each model's layers and its own output, and whether each is clearly behind their best."""
+    ranking = metrics[metrics["metric"].isin(["pair_transfer", "binding"])].query("concept == ''")
+    members = models.assign(whole=models["parent"].fillna(models["model"]))
+    scored = ranking.dropna(subset="value").merge(members).sort_values("layer")
+    columns, records = ["dataset", "whole", "layer", "metric", "value"], []
+    for _, rows in scored.groupby(["dataset", "whole"], sort=False):
+        if len(rows) > 1:
+            best = rows["model"].iloc[int(rows["value"].round(6).argmax())]
+            leads = differences(rows, deviations).query("low > 0")
+            behind = rows["model"].isin(leads.loc[leads["model"] == best, "other"])
+            records += (
+                rows[columns].assign(best=rows["model"] == best, behind=behind).to_dict("records")
+            )
+    table = pd.DataFrame(records, columns=[*columns, "best", "behind"])
+    return table.rename(columns={"whole": "model"})
 
 
 def _correlations(overall: pd.DataFrame) -> pd.DataFrame:

@@ -165,7 +165,7 @@ class _Scores:
             if entry.metric in _GAPS:
                 bounds, comparisons = (-2, 2), self.comparisons
             if entry.metric == "pair_transfer_gap" and estimate.value >= NOTABLE_GAP:
-                error = np.linalg.norm(estimate.deviations, keepdims=True)
+                error = np.array([np.linalg.norm(estimate.deviations)])
                 self.gaps[entry.pair] = replace(estimate, deviations=error)
             bounds = (0, 1) if entry.metric == "parallelism" else bounds
             self.rows[entry.metric][entry.pair] = estimate.row(bounds, comparisons)

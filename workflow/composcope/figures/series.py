@@ -18,8 +18,7 @@ from composcope.figures.style import (
 _AXES = {
     "layer": (
         "How do the measures change with depth?",
-        "Each block's output, averaged over its tokens or positions. The dashed line is the "
-        "model's own output.",
+        "Each layer's score. The dashed line is the model's final output.",
     ),
     "step": (
         "How do the measures change in training?",

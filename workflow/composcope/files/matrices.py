@@ -58,7 +58,8 @@ def as_matrix(embeddings: Any) -> Any:
     if sum(length > 1 for length in shape[1:]) > 1:
         raise ValueError(
             f"The embeddings have shape {shape}: several vectors per image, as in (images, tokens, "
-            "dimensions). Pool them first, as with x.mean(axis=1), or x[:, 0] for a class token."
+            "dimensions). Pool them first, as with x.mean(axis=1), or x[:, 0] for a class token. "
+            "If they are layers, use composcope audit --layers."
         )
     flat = (shape[0], max(shape[1:]))
     if isinstance(embeddings, np.ndarray):

@@ -50,23 +50,27 @@ def open_arrays(path: Path, label_columns: Collection[str] = ()) -> Iterator[dic
 
 @contextmanager
 def open_vectors(
-    path: Path, key: str | None = None, label_columns: Collection[str] = ()
+    path: Path,
+    key: str | None = None,
+    label_columns: Collection[str] = (),
+    layer: int | None = None,
 ) -> Iterator[Vectors]:
-    """`key` picks one of several arrays. In a table, `label_columns` are no dimensions."""
+    """`key` picks one of several arrays. In a table, `label_columns` are no dimensions. With a
+    `layer`, the array must be (rows, layers, dimensions)."""
     with open_arrays(path, label_columns) as arrays:
         try:
-            vectors = vectors_among(arrays, key)
+            vectors = vectors_among(arrays, key, layer)
         except _UNREADABLE as error:
             raise ValueError(f"Cannot read embeddings from {path}: {error}") from error
         yield vectors
 
 
-def vectors_among(arrays: Mapping[str, Any], key: str | None = None) -> Vectors:
-    name = _choose(arrays) if key is None else key.lstrip("/")
-    if name not in arrays:
-        raise unknown("array", key, arrays)
+def vectors_among(
+    arrays: Mapping[str, Any], key: str | None = None, layer: int | None = None
+) -> Vectors:
+    name = _named(arrays, key, layer is not None)
     try:
-        matrix = as_matrix(arrays[name])
+        matrix = as_matrix(arrays[name] if layer is None else _layer_of(arrays[name], layer))
     except ValueError as error:
         raise ValueError(f"in the array {name!r}: {error}" if name else error) from None
     ids, warnings = {}, []
@@ -82,6 +86,31 @@ def vectors_among(arrays: Mapping[str, Any], key: str | None = None) -> Vectors:
                 ids[other] = values
     columns = as_ids(arrays[COLUMNS][:]) if COLUMNS in arrays else getattr(matrix, "columns", None)
     return Vectors(matrix, ids, name, warnings, columns)
+
+
+def count_layers(path: Path, key: str | None) -> int:
+    with open_arrays(path) as arrays:
+        return int(arrays[_named(arrays, key, layered=True)].shape[1])
+
+
+def _layer_of(array: Any, layer: int) -> LazyMatrix:
+    def read(rows: slice) -> Any:
+        return array[rows][:, layer] if isinstance(array, LazyMatrix) else array[rows, layer]
+
+    return LazyMatrix(array.shape[::2], array.dtype, read)
+
+
+def _named(arrays: Mapping[str, Any], key: str | None, layered: bool) -> str:
+    if layered:
+        shapes = [tuple(array.shape) for array in arrays.values()]
+        if not (arrays := {name: each for name, each in arrays.items() if len(each.shape) == 3}):
+            raise ValueError(
+                f"Layers need an array of (rows, layers, dimensions), not {listing(shapes)}."
+            )
+    name = _choose(arrays) if key is None else key.lstrip("/")
+    if name not in arrays:
+        raise unknown("array", key, arrays)
+    return name
 
 
 def _choose(arrays: Mapping[str, Any]) -> str:

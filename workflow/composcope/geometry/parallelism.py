@@ -65,7 +65,8 @@ def damping(within: Floats, total: Floats) -> Damping:
     noises, axes = np.linalg.eigh(within)
     signals = np.maximum(((total @ axes) * axes).sum(axis=0) - noises, 0)
     # Without a floor, embeddings with no signal would be shrunk to nothing.
-    ceiling, floor = signal, max(float(np.median(noises)), _ROUND_OFF * largest)
+    floor = max(float(np.median(noises)), _ROUND_OFF * largest)
+    ceiling = max(signal, floor)
     for _ in range(50):
         ceiling = max(float(signals @ (ceiling / np.maximum(noises, ceiling))), floor)
     loud = noises > ceiling

@@ -6,12 +6,13 @@ import pandas as pd
 
 from composcope.declarations.analyses import METRICS
 from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Scores
+from composcope.report.layer_findings import better_layer
 from composcope.report.repair_findings import repair_answer
 
 
 def answers(tables: Mapping[str, pd.DataFrame], scores: Scores, best: Diagnosis) -> dict[str, str]:
     return {
-        "Does it compose?": _composes(scores, best),
+        "Does it compose?": _composes(scores, best) + better_layer(tables, best.model),
         "Where does it break?": _breaks(best),
         "Does the repair help?": repair_answer(tables, best),
     }

@@ -21,6 +21,7 @@ from composcope.report.diagnosis import (
     Scores,
     diagnose,
 )
+from composcope.report.layer_findings import better_layer, layer_findings
 from composcope.report.repair_findings import repair_findings
 from composcope.report.tables import joined, number
 
@@ -58,7 +59,7 @@ class Findings:
 def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
     scores = Scores(tables)
     if has_scenes(tables):
-        return _of_scenes(scores)
+        return _of_scenes(tables, scores)
     if scores.held_out is None:
         sentence = (
             "There is no verdict under paper scoring alone: it measures the geometry on the "
@@ -76,6 +77,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
         ],
         QUESTIONS["transfer"]: [
             *_ranking(models, scores),
+            *layer_findings(tables, scores.ranking()),
             *_controls(scores),
             *_breaks(best),
             *_coverage(best),
@@ -92,13 +94,14 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
     return Findings(answers(tables, scores, best), sections, models, scores.ranking())
 
 
-def _of_scenes(scores: Scores) -> Findings:
+def _of_scenes(tables: Mapping[str, pd.DataFrame], scores: Scores) -> Findings:
     ranking = scores.ranking()
     controls_last = sorted(ranking, key=scores.is_control)
     sections = binding_answers(scores, controls_last)
     short, first = {key: texts[0] for key, texts in sections.items()}, next(iter(sections))
     short[first] = f"{short[first][:-1]}{control_as_good(scores, controls_last[0])}."
-    sections[first].extend(_controls(scores))
+    short[first] += better_layer(tables, controls_last[0])
+    sections[first].extend([*layer_findings(tables, ranking), *_controls(scores)])
     return Findings(short, sections, [], ranking)
 
 

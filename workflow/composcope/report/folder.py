@@ -34,6 +34,7 @@ def check_folder(folder: Path, dataset: str) -> None:
         *DATA_TABLES,
         "associations",
         "deviations",
+        "layers",
         "rank_correlations",
         *(name for analysis in ANALYSES for name in analysis.tables),
     }

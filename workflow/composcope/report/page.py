@@ -9,6 +9,7 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from composcope import __version__
+from composcope.common.messages import once_each
 from composcope.common.results import Results, has_scenes, of_dataset
 from composcope.declarations.analyses import METRICS
 from composcope.files.results import csv_text
@@ -52,7 +53,7 @@ def render_report(results: Results, figures: Sequence[Mapping[str, str]], folder
     ]
     return _template("page.html").render(
         version=__version__,
-        warnings=_once_each(results.warnings),
+        warnings=once_each(results.warnings),
         questions=QUESTIONS,
         datasets=[
             _dataset(name, of_dataset(tables, name)) for name in tables["datasets"]["dataset"]
@@ -121,15 +122,6 @@ def _breaking_pair(tables: Mapping[str, pd.DataFrame], found: Findings) -> dict[
     examples = [row for row in _records(tables, "pair_examples") if row["model"] == chosen.model]
     images = [row for row in examples if row.get("png") or _has_text(row)]
     return {"model": chosen, "breaks": entry.fails_to_compose, "images": images} if images else None
-
-
-def _once_each(warnings: Sequence[str]) -> list[str]:
-    """Warnings that differ only in whom they are about become one."""
-    subjects: dict[str, list[str]] = {}
-    for warning in warnings:
-        subject, _, text = warning.partition(": ")
-        subjects.setdefault(text or warning, []).extend([subject] if text else [])
-    return [f"{'; '.join(names)}: {text}" if names else text for text, names in subjects.items()]
 
 
 def _has_text(row: Mapping[str, Any]) -> bool:

@@ -51,7 +51,7 @@ def run(
     record = read_record(job)
     record["backend"] = backend  # One model may have one for each kind of item.
     # All that decides a model's vectors, and nothing else: a miss can cost GPU-days.
-    identity = {
+    identity: adoption.Identity = {
         "backend": backend,
         "recipe": record["recipe"],
         "weights_digest": record["digest"],

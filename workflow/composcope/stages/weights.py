@@ -35,7 +35,8 @@ def run(job: Job, model: ModelSettings) -> None:
     weights = locate_weights(model)
     job.watch([*weights.files, *weights.text_files])
     record = asdict(weights) | {"files": [str(path) for path in weights.files]}
-    digest, others = weights_digest(weights), sorted(map(file_digest, record.pop("text_files")))
+    del record["text_files"]
+    digest, others = weights_digest(weights), sorted(map(file_digest, weights.text_files))
     text_digest = data_digest([digest, others]) if others else digest
     identity = {"backend": model["backend"], "digest": digest, "text_digest": text_digest}
     write_json(job.path("output"), record | identity)
