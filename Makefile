@@ -41,7 +41,6 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/precision.py
 	$(BIN)/python benchmarks/calibration.py
 	$(BIN)/python benchmarks/large_split.py
-	$(BIN)/python benchmarks/idle.py
 	$(BIN)/python benchmarks/survey.py
 
 lint: $(INSTALLED)

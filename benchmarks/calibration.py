@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 
 from composcope import audit
-from composcope.common.results import combine
-from composcope.concepts.space import encode_labels
-from composcope.declarations.analyses import BY_NAME
-from composcope.evaluation.comparison import differences
-from composcope.evaluation.naming import is_clear
-from composcope.evaluation.running import measure
-from composcope.evaluation.sample import Sample
+from composcope.analyses.comparison import differences
+from composcope.analyses.running import measure
+from composcope.analyses.twins import is_clear
+from composcope.core.results import combine
+from composcope.core.sample import Sample
+from composcope.core.space import encode_labels
+from composcope.registry.analyses import BY_NAME
 
 VERDICT = ["pair_transfer", "pair_transfer_seen", "parallelism"]
 

@@ -6,10 +6,10 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from composcope.datasets.sprites import draw
+from composcope.core.probe import unit_rows
+from composcope.data.generated import draw
 from composcope.encoders.contract import FINAL, Options
 from composcope.encoders.running import encode_rows, locate_weights, open_encoder
-from composcope.probes.text import unit_rows
 
 PROMPTS = ["a photo of a red heart", "Two GREEN ovals, striped.", "a temple by a lake"]
 IMAGES = [*load_sample_images().images, draw("red", "heart", 0.5, 20, 0.5, 0.5, 64)]

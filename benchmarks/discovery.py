@@ -12,44 +12,52 @@ from functools import partial
 
 import numpy as np
 
-from composcope.experiments import shapes
+from composcope.papers.circles import (
+    circle,
+    circles_and_parabolas,
+    ellipse,
+    matched,
+    mixture,
+    parabola,
+)
 from composcope.signatures import Signature, discover
+from manifolds import closed_curves, conics, linked_circles, spheres, spheres_and_planes
 
 ESTIMATE = "--estimate" in sys.argv
 NOISES = (0, 1e-4, 1e-3, 1e-2)
 TWELVE_SHAPES = {
-    "circles and parabolas": (lambda _: shapes.circles_and_parabolas(6), 0, 0),
-    "ellipses, hyperbolas, lines": (shapes.conics, 0, 0),
-    "spheres and planes": (shapes.spheres_and_planes, 0, 0),
-    "1,000 units from the origin": (lambda _: shapes.circles_and_parabolas(6), 1000, 0),
-    "5% outliers": (lambda _: shapes.circles_and_parabolas(6), 0, 0.05),
+    "circles and parabolas": (lambda _: circles_and_parabolas(6), 0, 0),
+    "ellipses, hyperbolas, lines": (conics, 0, 0),
+    "spheres and planes": (spheres_and_planes, 0, 0),
+    "1,000 units from the origin": (lambda _: circles_and_parabolas(6), 1000, 0),
+    "5% outliers": (lambda _: circles_and_parabolas(6), 0, 0.05),
 }
 # Each with the dimension of its shapes.
 BEYOND_THE_PLANE = {
-    "four concentric spheres in 5 dimensions": (partial(shapes.spheres, 5, True), 4),
-    "four concentric spheres in 10 dimensions": (partial(shapes.spheres, 10, True), 9),
-    "four scattered spheres in 5 dimensions": (partial(shapes.spheres, 5, False), 4),
-    "four scattered spheres in 10 dimensions": (partial(shapes.spheres, 10, False), 9),
-    "three linked circles in space": (shapes.linked_circles, 1),
-    "three closed curves in 50 dimensions": (partial(shapes.closed_curves, 50), 1),
+    "four concentric spheres in 5 dimensions": (partial(spheres, 5, True), 4),
+    "four concentric spheres in 10 dimensions": (partial(spheres, 10, True), 9),
+    "four scattered spheres in 5 dimensions": (partial(spheres, 5, False), 4),
+    "four scattered spheres in 10 dimensions": (partial(spheres, 10, False), 9),
+    "three linked circles in space": (linked_circles, 1),
+    "three closed curves in 50 dimensions": (partial(closed_curves, 50), 1),
 }
 
 
 def hypersurfaces(scene: str, noise: float, rng: np.random.Generator) -> tuple[bool, float]:
     make, offset, outliers = TWELVE_SHAPES[scene]
-    points, truth = shapes.mixture(make(rng), 4000, rng, noise, outliers)
+    points, truth = mixture(make(rng), 4000, rng, noise, outliers)
     points = points / 6 + offset
     dictionary = discover(points, degree=2, noise=None if ESTIMATE else noise / 6)
-    right = (shapes.matched(dictionary.assign(points), truth) == truth)[truth >= 0].mean()
+    right = (matched(dictionary.assign(points), truth) == truth)[truth >= 0].mean()
     return len(dictionary.signatures) == 12 and right >= 0.95, right
 
 
 def beyond(scene: str, rng: np.random.Generator) -> tuple[bool, float]:
     make, dimension = BEYOND_THE_PLANE[scene]
     planted = make(rng)
-    points, truth = shapes.mixture(planted, 800, rng, 0.01)
+    points, truth = mixture(planted, 800, rng, 0.01)
     dictionary = discover(points, degree=2, noise=None if ESTIMATE else 0.01)
-    right = (shapes.matched(dictionary.assign(points), truth) == truth).mean()
+    right = (matched(dictionary.assign(points), truth) == truth).mean()
     return dictionary.dimensions == [dimension] * len(planted) and right >= 0.95, right
 
 
@@ -62,17 +70,17 @@ def nothing(dimension: int, rng: np.random.Generator) -> tuple[bool, float]:
 def families(noise: float, rng: np.random.Generator) -> tuple[bool, float]:
     """Whether the circles and the parabolas form one family each. The share is of new shapes that
     both families judge rightly: 10 circles, 10 parabolas, and 10 ellipses with axes 5% apart."""
-    points, _ = shapes.mixture(shapes.circles_and_parabolas(6), 4000, rng, noise)
+    points, _ = mixture(circles_and_parabolas(6), 4000, rng, noise)
     found = discover(points / 6, degree=2, noise=None if ESTIMATE else noise / 6).families
     if [len(family.members) for family in found] != [6, 6]:
         return False, 0.0
-    found.sort(key=lambda family: family.distance(Signature.fit(shapes.circle(0.5, 20, rng))))
+    found.sort(key=lambda family: family.distance(Signature.fit(circle(0.5, 20, rng))))
     right = []
     for size in rng.uniform(1, 8, 10):
         for shape, expected in (
-            (shapes.circle(size, 20, rng), [True, False]),
-            (shapes.parabola(size, 20, rng), [False, True]),
-            (shapes.ellipse(size, 1.05 * size, 20, rng), [False, False]),
+            (circle(size, 20, rng), [True, False]),
+            (parabola(size, 20, rng), [False, True]),
+            (ellipse(size, 1.05 * size, 20, rng), [False, False]),
         ):
             right.append([each.contains(Signature.fit(shape / 6)) for each in found] == expected)
     return True, float(np.mean(right))

@@ -15,7 +15,7 @@ from PIL import Image
 
 from composcope.encoders.contract import FINAL, Options
 from composcope.encoders.running import encode_rows, locate_weights, open_encoder
-from composcope.planning.machine import available_cores
+from composcope.pipeline.plan import available_cores
 
 REPEATS = 5
 GPU_OPTIONS = [

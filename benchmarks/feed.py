@@ -15,16 +15,14 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from composcope.concepts.space import encode_labels
-from composcope.datasets.sprites import draw
-from composcope.encoders.contract import FINAL, Options
+from composcope.core.space import encode_labels
+from composcope.data.generated import draw
+from composcope.encoders.contract import Options
 from composcope.encoders.running import feed, locate_weights, open_encoder
-from composcope.files.archive import open_archive, write_archive
-from composcope.files.labelled import Labels
-from composcope.files.shard_writer import ShardWriter
-from composcope.files.shards import Shards
-from composcope.files.store import Store
-from composcope.stages.encode import reuse_freed_memory
+from composcope.io.archive import Labels, open_archive, write_archive
+from composcope.io.shards import Shards
+from composcope.io.store import Store
+from composcope.pipeline.encoder_stages import reuse_freed_memory
 
 BATCH_SIZE = 128
 
@@ -59,9 +57,10 @@ def fed(encoder, archive, count):
         # Repeated images must not count as stored already.
         planned = [(key, [key.encode().ljust(8) + d for d in digests]) for key, digests in planned]
         store = Store(Path(folder))
-        writer = ShardWriter(store, {FINAL: Shards(store, "key")}, "stand-in")
-        for shard, batch in zip(writer.claims(planned), ready, strict=True):
-            shard.set_result({FINAL: np.zeros((len(batch()), 512), np.float32)})
+        shards = Shards(store, "key")
+        for (key, digests), batch in zip(planned, ready, strict=True):
+            with store.writing(key):
+                shards.add(digests, np.zeros((len(batch()), 512), np.float32), "stand-in")
 
 
 def alone(encoder, images, resizes):

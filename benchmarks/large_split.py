@@ -6,10 +6,10 @@ import time
 import numpy as np
 import pandas as pd
 
-from composcope.concepts.space import encode_labels
-from composcope.evaluation.pairs import measure_pairs
-from composcope.evaluation.sample import Sample
-from composcope.readouts.repair import measure_repair
+from composcope.analyses.pairs import measure_pairs
+from composcope.core.sample import Sample
+from composcope.core.space import encode_labels
+from composcope.repair.study import measure_repair
 
 SIZES, DIMENSION = (115, 245), 768
 SEEN_PAIRS, UNSEEN_PAIRS = 1262, (300, 400)

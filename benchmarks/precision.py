@@ -3,13 +3,13 @@
 import numpy as np
 
 from composcope import audit
-from composcope.datasets import sprites
+from composcope.data.generated import read_sprites
 from composcope.encoders.contract import FINAL, Options
 from composcope.encoders.running import encode_rows, locate_weights, open_encoder
 
 
 def main() -> None:
-    source = sprites.read({"grid": {"size": [0.4], "y": [0.5]}, "resolution": 64})
+    source = read_sprites({"grid": {"size": [0.4], "y": [0.5]}, "resolution": 64})
     images = list(source.images(np.arange(len(source.labels))))
     weights = locate_weights({"backend": "transformers", "name": "facebook/dinov2-small"})
     reference = None

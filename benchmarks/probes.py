@@ -12,14 +12,14 @@ import pandas as pd
 import torch
 from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
-from synthetic import survey_sized
 
 from composcope import audit
-from composcope.concepts.space import encode_labels
-from composcope.evaluation.sample import Sample
-from composcope.evaluation.training import train
-from composcope.probes import adam, logistic
-from composcope.probes.probe import Probe
+from composcope.core import adam, logistic
+from composcope.core.probe import Probe
+from composcope.core.sample import Sample
+from composcope.core.space import encode_labels
+from composcope.core.training import train
+from synthetic import survey_sized
 
 # scikit-learn's solvers are stopped once they have taken this many times as long as ours.
 PATIENCE = 8

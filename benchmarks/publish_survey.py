@@ -9,17 +9,17 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from composcope.common.results import of_dataset
-from composcope.figures.style import Look, house_style, model_legend, model_looks, panels
-from composcope.files.results import read_results, write_csv
-from composcope.report import survey
+from composcope.core.results import of_dataset
+from composcope.io.results import read_results, write_csv
+from composcope.report.figures.style import Look, house_style, model_legend, model_looks, panels
+from composcope.report.tables import COLUMNS, PUBLISHED, conditions, headline_rows
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 
 
 def by_model(rows: pd.DataFrame, order: list[str], looks: dict[str, Look]) -> Figure:
-    figure, axes = panels(len(survey.COLUMNS), size=(2.5, 2.3), sharey=True)
-    for panel, (metric, label) in zip(axes, survey.COLUMNS.items(), strict=True):
+    figure, axes = panels(len(COLUMNS), size=(2.5, 2.3), sharey=True)
+    for panel, (metric, label) in zip(axes, COLUMNS.items(), strict=True):
         for row in rows[rows["metric"] == metric].itertuples():
             place, look = order.index(row.model), looks[row.model]
             panel.hlines(place, row.low, row.high, color=look.colour)
@@ -32,7 +32,7 @@ def by_model(rows: pd.DataFrame, order: list[str], looks: dict[str, Look]) -> Fi
 def by_depth(rows: pd.DataFrame, looks: dict[str, Look]) -> Figure:
     layered = rows[rows["series"].isin(rows["parent"])]
     metrics = layered.dropna(subset="layer")["metric"].unique()
-    labels = {metric: label for metric, label in survey.COLUMNS.items() if metric in metrics}
+    labels = {metric: label for metric, label in COLUMNS.items() if metric in metrics}
     figure, axes = panels(len(labels), size=(2.5, 2.1), sharey=True)
     for panel, (metric, label) in zip(axes, labels.items(), strict=True):
         for model, own in layered[layered["metric"] == metric].groupby("series"):
@@ -49,21 +49,21 @@ def by_depth(rows: pd.DataFrame, looks: dict[str, Look]) -> Figure:
 
 def main(folder: Path) -> None:
     tables = of_dataset(read_results(folder / ".state" / "summary.json").tables, "cards")
-    rows, looks = survey.headline_rows(tables), model_looks(tables["models"])
-    write_csv(survey.PUBLISHED, rows.assign(conditions=survey.conditions(tables)))
+    rows, looks = headline_rows(tables), model_looks(tables["models"])
+    write_csv(PUBLISHED, rows.assign(conditions=conditions(tables)))
 
-    whole = pd.read_csv(survey.PUBLISHED).query("layer.isna()")
+    whole = pd.read_csv(PUBLISHED).query("layer.isna()")
     ranked = whole.query("metric == 'pair_transfer'").sort_values("value", ascending=False)
     order = list(ranked["model"])
     with house_style():
         by_model(whole, order, looks).savefig(IMAGES / "survey.png", dpi=110)
         by_depth(rows.merge(tables["models"]), looks).savefig(IMAGES / "depth.png", dpi=110)
 
-    print("| model |", " | ".join(survey.COLUMNS.values()), "|\n" + "|---" * 7 + "|")
+    print("| model |", " | ".join(COLUMNS.values()), "|\n" + "|---" * 7 + "|")
     for model in order:
         own = whole[whole["model"] == model].itertuples()
         cells = {row.metric: f"{row.value:.2f} ({row.low:.2f} to {row.high:.2f})" for row in own}
-        print(f"| `{model}` |", " | ".join(cells.get(each, "") for each in survey.COLUMNS), "|")
+        print(f"| `{model}` |", " | ".join(cells.get(each, "") for each in COLUMNS), "|")
     print(tables["rank_correlations"].round(2).to_string())
 
 

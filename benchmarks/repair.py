@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from composcope import headline
-from composcope.common.results import Results
-from composcope.concepts.roles import group_codes
-from composcope.evaluation.folds import two_halves
-from composcope.evaluation.sample import Sample
-from composcope.files.labelled import open_embeddings
-from composcope.readouts.repair import measure_repair
+from composcope.core.folds import two_halves
+from composcope.core.results import Results
+from composcope.core.roles import group_codes
+from composcope.core.sample import Sample
+from composcope.io.archive import open_embeddings
+from composcope.repair.study import measure_repair
 
 METHODS = ["composcope", "crm", "additive", "logistic", "geodesic", "ideal_words"]
 TIED_SHARE = 0.95

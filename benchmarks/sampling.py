@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from composcope import audit
-from composcope.datasets.sampling import balanced_sample
+from composcope.data.selection import balanced_sample
 
 SHARES, SEEDS = (1 / 20, 1 / 4, 1 / 2), 3
 HELD_OUT = [

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import yaml
+
 from real_shapes import ROOT, planted, unpack_release
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from synthetic import DIMENSION, SIZES, Generator
 
 from composcope import audit
-from composcope.concepts.design import full_grid
+from composcope.core.design import full_grid
+from synthetic import DIMENSION, SIZES, Generator
 
 FULL = (*SIZES[:-2], 40, 40)
 

@@ -9,7 +9,7 @@ import yaml
 
 from composcope.encoders.contract import FINAL, Options
 from composcope.encoders.running import encode_rows, locate_weights, open_encoder
-from composcope.stages.encode import reuse_freed_memory
+from composcope.pipeline.encoder_stages import reuse_freed_memory
 
 CONFIG = Path(__file__).parents[1] / "config"
 IMAGES = 180_000 + 64_800 + 39_744

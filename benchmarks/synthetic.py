@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from composcope.concepts.design import full_grid
+from composcope.core.design import full_grid
 
 SIZES = (6, 6, 2, 3, 3, 10, 10)
 DIMENSION = 768

@@ -14,6 +14,7 @@ dependencies:
       - huggingface_hub==2.8.0
       - jinja2==3.1.6
       - matplotlib==3.11.2
+      - ml_dtypes==0.7.0
       - natsort==8.4.0
       - numpy==2.4.6
       - openpyxl==3.1.5

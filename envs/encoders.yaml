@@ -8,6 +8,7 @@ dependencies:
       - filelock==4.7.0
       - h5py==3.16.0
       - huggingface_hub==2.8.0
+      - ml_dtypes==0.7.0
       - natsort==8.4.0
       - numpy==2.4.6
       - open_clip_torch==4.3.0

@@ -9,10 +9,10 @@ from scipy.stats import ortho_group
 
 import composcope
 from composcope import AuditWarning
-from composcope.concepts.space import encode_labels
-from composcope.evaluation import sample
-from composcope.evaluation.protocol import plan_splits
-from composcope.probes.trials import Protocol
+from composcope.core import sample
+from composcope.core.probe import Protocol
+from composcope.core.space import encode_labels
+from composcope.core.training import plan_splits
 from planted import additive, grid, summed
 
 # The supports have their own tests, and take most of the time.
@@ -133,8 +133,8 @@ def test_every_container_and_block_size_gives_the_same_figures(probe, tmp_path, 
     labels = grid(4, 5, 6, repeats=2).sample(frac=1, random_state=0)
     points = additive(labels, noise=1).astype(np.float32)
     expected = audit(points, labels, probe, shuffles=1).metrics
-    monkeypatch.setattr(sample, "_BLOCK_ELEMENTS", 24 * 17)
-    monkeypatch.setattr(sample, "_PAGE_ELEMENTS", 24 * 101)
+    monkeypatch.setattr("composcope.core.blocks._BLOCK_ELEMENTS", 24 * 17)
+    monkeypatch.setattr("composcope.core.blocks._PAGE_ELEMENTS", 24 * 101)
     np.save(tmp_path / "x.npy", points)
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file["x"] = points

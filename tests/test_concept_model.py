@@ -1,7 +1,5 @@
 """`ConceptModel`."""
 
-from pathlib import Path
-
 import h5py
 import numpy as np
 import pandas as pd
@@ -15,10 +13,10 @@ from sklearn.model_selection import KFold, cross_val_score
 
 from composcope import ConceptModel, audit, cli
 from planted import additive, entangled, grid
-from workflows import Project
+from workflows import ROOT, Project
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
-STORED = [Path(__file__).parent / f"stored/format-{n}/concept-model.h5" for n in (1, 2)]
+STORED = [ROOT / f"tests/stored/format-{n}/concept-model.h5" for n in (1, 2)]
 CODES = grid(4, 3, 3, repeats=2)
 LABELS = CODES.assign(a=np.array(["red", "blue", "none", "007"])[CODES["a"]], c=CODES["c"] / 2)
 POINTS = additive(CODES) + 5

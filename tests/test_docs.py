@@ -21,8 +21,8 @@ import yaml
 import composcope
 import layouts
 from composcope import signatures
-from composcope.files.store import Store
-from composcope.planning.config import load_config
+from composcope.io.store import Store
+from composcope.pipeline.config import load_config
 from planted import additive, grid
 from workflows import ROOT, write_mugs
 

@@ -13,7 +13,7 @@ import pandas as pd
 import yaml
 from PIL import Image
 
-from composcope.datasets.sprites import draw
+from composcope.data.generated import draw
 
 ROOT = Path(__file__).parents[1]
 SMALL_GRID = {"size": [0.4], "orientation": [0], "y": [0.5]}
@@ -58,8 +58,7 @@ class Run:
 
     @property
     def rules(self):
-        """The rules that ran, but for the stamps."""
-        return set(re.findall(r"^(?:local)?rule (\w+):", self.output, re.M)) - {"stamp"}
+        return set(re.findall(r"^(?:local)?rule (\w+):", self.output, re.M))
 
 
 def merged(base, changes):

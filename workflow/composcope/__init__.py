@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from composcope.api import Audit, audit, headline
-    from composcope.common.messages import AuditWarning
     from composcope.encoders.own_module import embed as embed
     from composcope.model import ConceptModel
+    from composcope.util.messages import AuditWarning
 
 __all__ = ["Audit", "AuditWarning", "ConceptModel", "audit", "headline"]
 __version__ = "0.3.0"
 # `embed` needs torch, so `from composcope import *` leaves it out.
 _MODULES = {
-    "AuditWarning": "common.messages",
+    "AuditWarning": "util.messages",
     "ConceptModel": "model",
     "embed": "encoders.own_module",
 }

@@ -10,23 +10,27 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from composcope.common.messages import unknown, warn
-from composcope.common.results import Results
-from composcope.concepts.supports import DEFAULT_SUPPORTS, make_rules
-from composcope.datasets.describe import describe_labels
-from composcope.datasets.in_memory import in_memory
-from composcope.declarations.analyses import BY_NAME, EXPERIMENTS_ON_DATA, Analysis, chosen
-from composcope.declarations.entries import load
-from composcope.declarations.settings import DatasetSettings, ModelFacts, Support
-from composcope.evaluation import assembly
-from composcope.evaluation.inputs import Inputs, check_inputs
-from composcope.evaluation.pairs import collapsed_results
-from composcope.evaluation.protocol import run_trials
-from composcope.evaluation.running import Evaluation, measure, sample_for
-from composcope.files.matrices import as_matrix, rows_view
-from composcope.probes.text import by_value
-from composcope.probes.trials import Protocol
+from composcope.analyses.pairs import collapsed_results
+from composcope.analyses.running import (
+    Evaluation,
+    measure,
+    named,
+    of_a_run,
+    of_one_model,
+    sample_for,
+)
+from composcope.core.matrices import as_matrix, rows_view
+from composcope.core.probe import Protocol, by_value
+from composcope.core.results import Results
+from composcope.core.splits import DEFAULT_SUPPORTS, make_rules
+from composcope.core.training import run_trials
+from composcope.data.describe import describe_labels
+from composcope.data.inputs import Inputs, check_inputs, in_memory
+from composcope.registry.analyses import BY_NAME, EXPERIMENTS_ON_DATA, Analysis, chosen
+from composcope.registry.settings import DatasetSettings, ModelFacts, Support
 from composcope.report.findings import findings
+from composcope.util.loading import load
+from composcope.util.messages import unknown, warn
 
 
 class Audit:
@@ -110,11 +114,11 @@ def named_results(
             step=None,
             parent=parent,
         )
-        results = assembly.named(result._measured, dataset, facts)
+        results = named(result._measured, dataset, facts)
         results.tables["models"]["module"] = None
         models.append(results.about(name) if len(audits) > 1 else results)
     first = next(iter(audits.values()))
-    return assembly.of_a_run({dataset: first._data}, models, first._settings)
+    return of_a_run({dataset: first._data}, models, first._settings)
 
 
 def audit(
@@ -333,7 +337,7 @@ def audit_inputs(
     main = {"probe": protocol.probe, "scoring": protocol.scoring}
     return Audit(
         Results(described.tables, given.labels.warnings),
-        assembly.of_one_model(parts, main, facts),
+        of_one_model(parts, main, facts),
         settings,
     )
 

@@ -14,21 +14,26 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from composcope.common.arrays import Floats, Integers
-from composcope.common.messages import listing, unknown, warn
-from composcope.concepts.blanks import refuse_blank_words
-from composcope.concepts.design import concept_slices, one_hot
-from composcope.concepts.space import BLANK, by_position, encode_column, label_frame
-from composcope.concepts.spelling import meaning
-from composcope.datasets.in_memory import in_memory, in_order_of, vectors_of
-from composcope.datasets.selection import reselect
-from composcope.declarations.settings import DatasetSettings
-from composcope.evaluation.inputs import Inputs, allows_blanks, check_inputs, match
-from composcope.files.atomic import replacing
-from composcope.files.matrices import Vectors, rows_view
-from composcope.probes.trials import Protocol
-from composcope.readouts.fitting import fit_sample
-from composcope.readouts.parts import Parts
+from composcope.core.arrays import Floats, Integers
+from composcope.core.design import concept_slices, one_hot
+from composcope.core.matrices import Vectors, rows_view
+from composcope.core.probe import Protocol
+from composcope.core.space import BLANK, by_position, encode_column, label_frame, meaning
+from composcope.data.columns import refuse_blank_words
+from composcope.data.inputs import (
+    Inputs,
+    allows_blanks,
+    check_inputs,
+    in_memory,
+    in_order_of,
+    match,
+    vectors_of,
+)
+from composcope.data.selection import reselect
+from composcope.io.disk import replacing
+from composcope.registry.settings import DatasetSettings
+from composcope.repair.fitting import Parts, fit_sample
+from composcope.util.messages import listing, unknown, warn
 
 _BLOCK_ROWS = 4096
 

@@ -1,4 +1,4 @@
-# The template of all stages. Each adds its inputs and outputs, and its settings as `params`.
+# The template of all stages. Each adds its inputs and outputs, and a `job` with its settings.
 rule stage:
     log:
         "results/logs/stage.log",
@@ -10,6 +10,6 @@ rule stage:
         runtime=minutes(20, per_input_gb=10),
         local_threads=own_threads,
     params:
-        command=command,
+        command=[],
     shell:
         "{params.command:q} --threads {threads} --log {log:q}"

@@ -1,7 +1,7 @@
 # Find or download a model's weights, on the submitting host.
 use rule stage as weights with:
     input:
-        stamp=stamp("weights"),
+        stamp=embedding_stamp,
     output:
         main="results/.state/weights/{model}.json",
     log:
@@ -14,24 +14,28 @@ use rule stage as weights with:
         runtime=minutes(60),
         local_threads=own_threads,
     params:
-        model=model_keys(
-            "backend",
-            "name",
-            "pretrained",
-            "revision",
-            "seed",
-            "pooling",
-            "size",
-            "arguments",
-            "preprocessing",
-            "state_dict",
+        command=job(
+            "encoder_stages",
+            "weights",
+            model=model_keys(
+                "backend",
+                "name",
+                "pretrained",
+                "revision",
+                "seed",
+                "pooling",
+                "size",
+                "arguments",
+                "preprocessing",
+                "state_dict",
+            ),
         ),
 
 
 # Encode one part of a data set into the store. This is the only rule that needs a GPU.
 use rule stage as encode with:
     input:
-        stamp=stamp("encode"),
+        stamp=embedding_stamp,
         dataset="results/data/{dataset}.h5",
         images="results/.state/sizes/{dataset}.json",
         weights="results/.state/weights/{model}.json",
@@ -50,19 +54,25 @@ use rule stage as encode with:
         local_threads=own_threads,
         local_encoders=own_encoder,
     params:
-        backend=lambda wildcards: PLAN.backend(wildcards),
-        layers=model_key("layers", []),
-        parts=embedding_jobs,
-        precision=model_key("precision"),
-        resize=model_key("resize"),
-        compile=model_key("compile"),
-        runtime=model_keys("device", "batch_size", "shard_size"),
+        command=job(
+            "encoder_stages",
+            "encode",
+            backend=lambda wildcards: PLAN.backend(wildcards),
+            layers=model_key("layers", []),
+            parts=embedding_jobs,
+            precision=model_key("precision"),
+            resize=model_key("resize"),
+            compile=model_key("compile"),
+            device=model_key("device"),
+            batch_size=model_key("batch_size"),
+            shard_size=model_key("shard_size"),
+        ),
 
 
 # Gather the vectors into one HDF5 file with their labels and provenance.
 use rule stage as embed with:
     input:
-        stamp=stamp("embed"),
+        stamp=embedding_stamp,
         dataset="results/data/{dataset}.h5",
         parts=encoded_parts,
     output:
@@ -76,13 +86,15 @@ use rule stage as embed with:
         runtime=minutes(20),
         local_threads=own_threads,
     params:
-        layer=lambda wildcards: PLAN.model(wildcards).layer or 0,
+        command=job(
+            "encoder_stages", "embed", layer=lambda wildcards: PLAN.model(wildcards).layer or 0
+        ),
 
 
 # Take in embeddings that were made elsewhere.
 use rule stage as adopt with:
     input:
-        stamp=stamp("adopt"),
+        stamp=embedding_stamp,
         dataset="results/data/{dataset}.h5",
     output:
         main=EMBEDDINGS,
@@ -95,18 +107,24 @@ use rule stage as adopt with:
         runtime=minutes(20),
         local_threads=own_threads,
     params:
-        file=model_key("file"),
-        key=model_key("key"),
+        command=job(
+            "data_stages",
+            "adopt",
+            file=model_key("file"),
+            key=model_key("key"),
+        ),
 
 
-# Embed the prompts for the zero-shot probe.
+# Embed the prompts for the zero-shot probe and the repair, or the captions of scenes.
 use rule stage as text with:
     input:
-        stamp=stamp("text"),
+        stamp=analysis_stamp,
         dataset="results/data/{dataset}.h5",
         weights="results/.state/weights/{model}.json",
+        verdict=only_if(lambda wildcards: not PLAN.has_scenes(wildcards), VERDICT),
     output:
         main=PROMPTS,
+        vectors=TEXT_VECTORS,
     log:
         "results/logs/text/{dataset}/{model}.log",
     conda:
@@ -117,20 +135,12 @@ use rule stage as text with:
         runtime=minutes(20),
         local_threads=own_threads,
     params:
-        backend=model_key("backend"),
-        kind=dataset_key("kind"),
-        given=dataset_key("prompts", {}),
-
-
-# Embed each scene's caption.
-use rule text as captions with:
-    input:
-        stamp=stamp("captions"),
-        dataset="results/data/{dataset}.h5",
-        weights="results/.state/weights/{model}.json",
-    output:
-        main="results/.state/captions/{dataset}/{model}.npz",
-    log:
-        "results/logs/captions/{dataset}/{model}.log",
-    params:
-        given=dataset_key("caption"),
+        command=job(
+            "text_stages",
+            "text",
+            kind=dataset_key("kind"),
+            given=dataset_key("prompts", {}),
+            caption=dataset_key("caption"),
+            repair=lambda wildcards: PLAN.config["run"]["repair"]
+            and PLAN.dataset(wildcards).get("repair", True),
+        ),

@@ -1,8 +1,8 @@
 # Fit a probe for each fold and each shuffle.
 use rule stage as probes with:
     input:
-        stamp=stamp("probes"),
-        text=only_if(PLAN.needs_prompts, PROMPTS),
+        stamp=analysis_stamp,
+        text=only_if(PLAN.needs_text, PROMPTS),
         embeddings=EMBEDDINGS,
     output:
         main=PROBES,
@@ -14,34 +14,42 @@ use rule stage as probes with:
         runtime=probe_minutes,
         local_threads=own_threads,
     params:
-        probe=lambda wildcards: PLAN.evaluation(wildcards)["probe"],
-        scoring=lambda wildcards: PLAN.evaluation(wildcards)["scoring"],
-        folds=EVALUATION["folds"],
-        shuffles=EVALUATION["shuffles"],
-        seed=EVALUATION["seed"],
-        train_share=EVALUATION["train_share"],
+        command=job(
+            "analysis_stages",
+            "probes",
+            probe=lambda wildcards: PLAN.evaluation(wildcards)["probe"],
+            scoring=lambda wildcards: PLAN.evaluation(wildcards)["scoring"],
+            folds=EVALUATION["folds"],
+            shuffles=EVALUATION["shuffles"],
+            seed=EVALUATION["seed"],
+            train_share=EVALUATION["train_share"],
+        ),
 
 
 # The verdict: transfer to pairs of values never seen together, and parallelism.
 use rule stage as pairs with:
     input:
-        stamp=stamp("pairs"),
+        stamp=analysis_stamp,
         dataset="results/data/{dataset}.h5",
         embeddings=EMBEDDINGS,
     output:
-        main="results/.state/measured/{dataset}/{model}/pairs.json",
+        main=VERDICT,
     log:
         "results/logs/pairs/{dataset}/{model}.log",
     threads: analysis_cores
     params:
-        targets=dataset_key("targets"),
-        seed=EVALUATION["seed"],
+        command=job(
+            "analysis_stages",
+            "pairs",
+            targets=dataset_key("targets"),
+            seed=EVALUATION["seed"],
+        ),
 
 
 # Accuracy on held-out combinations.
 use rule stage as accuracy with:
     input:
-        stamp=stamp("accuracy"),
+        stamp=analysis_stamp,
         embeddings=EMBEDDINGS,
         probes=PROBES,
     output:
@@ -49,14 +57,18 @@ use rule stage as accuracy with:
     log:
         "results/logs/accuracy/{dataset}/{model}/{evaluation}.log",
     params:
-        circular=dataset_key("circular"),
-        targets=dataset_key("targets"),
+        command=job(
+            "analysis_stages",
+            "accuracy",
+            circular=dataset_key("circular"),
+            targets=dataset_key("targets"),
+        ),
 
 
 # The R² of the additive model.
 use rule stage as factorization with:
     input:
-        stamp=stamp("factorization"),
+        stamp=analysis_stamp,
         embeddings=EMBEDDINGS,
         probes=PROBES,
     output:
@@ -64,37 +76,41 @@ use rule stage as factorization with:
     log:
         "results/logs/factorization/{dataset}/{model}/{evaluation}.log",
     params:
-        targets=dataset_key("targets"),
+        command=job("analysis_stages", "factorization", targets=dataset_key("targets")),
 
 
 # Cosines within and across concepts.
 use rule stage as orthogonality with:
     input:
-        stamp=stamp("orthogonality"),
+        stamp=analysis_stamp,
         embeddings=EMBEDDINGS,
         probes=PROBES,
     output:
         main="results/.state/measured/{dataset}/{model}/{evaluation}/orthogonality.json",
     log:
         "results/logs/orthogonality/{dataset}/{model}/{evaluation}.log",
+    params:
+        command=job("analysis_stages", "orthogonality"),
 
 
 # The PCA spectrum and rank of each concept's factors.
 use rule stage as rank with:
     input:
-        stamp=stamp("rank"),
+        stamp=analysis_stamp,
         embeddings=EMBEDDINGS,
         probes=PROBES,
     output:
         main="results/.state/measured/{dataset}/{model}/{evaluation}/rank.json",
     log:
         "results/logs/rank/{dataset}/{model}/{evaluation}.log",
+    params:
+        command=job("analysis_stages", "rank"),
 
 
 # Transferability, stability and divisibility over training supports.
 use rule stage as desiderata with:
     input:
-        stamp=stamp("desiderata"),
+        stamp=analysis_stamp,
         embeddings=EMBEDDINGS,
     output:
         main="results/.state/measured/{dataset}/{model}/desiderata.json",
@@ -106,47 +122,37 @@ use rule stage as desiderata with:
         runtime=minutes(20, per_input_gb=60),
         local_threads=own_threads,
     params:
-        supports=dataset_key("supports", EVALUATION.get("supports")),
-        probe=PLAN.config["run"]["evaluations"][0]["probe"],
-        seed=EVALUATION["seed"],
+        command=job(
+            "analysis_stages",
+            "desiderata",
+            supports=dataset_key("supports", EVALUATION.get("supports")),
+            probe=PLAN.config["run"]["evaluations"][0]["probe"],
+            seed=EVALUATION["seed"],
+        ),
 
 
 # The pairs of concepts that interact, and the combinations that fit worst.
 use rule stage as interactions with:
     input:
-        stamp=stamp("interactions"),
+        stamp=analysis_stamp,
         dataset="results/data/{dataset}.h5",
         embeddings=EMBEDDINGS,
     output:
         main="results/.state/measured/{dataset}/{model}/interactions.json",
     log:
         "results/logs/interactions/{dataset}/{model}.log",
-
-
-# One prompt for each pair of values of the concepts that the repair is for.
-use rule text as pair_text with:
-    input:
-        stamp=stamp("pair_text"),
-        dataset="results/data/{dataset}.h5",
-        weights="results/.state/weights/{model}.json",
-        verdict="results/.state/measured/{dataset}/{model}/pairs.json",
-    output:
-        main="results/.state/text/{dataset}/{model}.npz",
-    log:
-        "results/logs/pair_text/{dataset}/{model}.log",
     params:
-        repair=dataset_key("repair", True),
+        command=job("analysis_stages", "interactions"),
 
 
 # The repair: readouts on seen and unseen pairs, editing, erasure, and whole values held out.
 use rule stage as repair with:
     input:
-        stamp=stamp("benchmark", "repair"),
-        dataset="results/data/{dataset}.h5",
-        text=only_if(PLAN.needs_prompts, PROMPTS),
+        stamp=analysis_stamp,
+        text=only_if(PLAN.needs_text, PROMPTS),
         embeddings=EMBEDDINGS,
-        verdict="results/.state/measured/{dataset}/{model}/pairs.json",
-        pair_text=only_if(PLAN.needs_prompts, "results/.state/text/{dataset}/{model}.npz"),
+        verdict=VERDICT,
+        text_vectors=only_if(PLAN.needs_text, TEXT_VECTORS),
     output:
         main="results/.state/measured/{dataset}/{model}/benchmark.json",
     log:
@@ -157,15 +163,19 @@ use rule stage as repair with:
         runtime=minutes(60),
         local_threads=own_threads,
     params:
-        seed=EVALUATION["seed"],
-        repair=dataset_key("repair", True),
-        targets=dataset_key("targets"),
+        command=job(
+            "analysis_stages",
+            "benchmark",
+            seed=EVALUATION["seed"],
+            repair=dataset_key("repair", True),
+            targets=dataset_key("targets"),
+        ),
 
 
 # A ConceptModel to take away.
 use rule stage as readout with:
     input:
-        stamp=stamp("readout"),
+        stamp=analysis_stamp,
         embeddings=EMBEDDINGS,
     output:
         main="results/readouts/{dataset}/{model}.h5",
@@ -177,22 +187,26 @@ use rule stage as readout with:
         runtime=minutes(60),
         local_threads=own_threads,
     params:
-        seed=EVALUATION["seed"],
+        command=job("analysis_stages", "readout", seed=EVALUATION["seed"]),
 
 
 # In scenes of two objects: which of them has which value?
 use rule stage as binding with:
     input:
-        stamp=stamp("binding"),
+        stamp=analysis_stamp,
         dataset="results/data/{dataset}.h5",
         embeddings=EMBEDDINGS,
-        captions=only_if(PLAN.needs_captions, "results/.state/captions/{dataset}/{model}.npz"),
+        text_vectors=only_if(PLAN.needs_text, TEXT_VECTORS),
     output:
         main="results/.state/measured/{dataset}/{model}/binding.json",
     log:
         "results/logs/binding/{dataset}/{model}.log",
     threads: analysis_cores
     params:
-        objects=dataset_key("objects"),
-        ordered=dataset_key("ordered", False),
-        seed=EVALUATION["seed"],
+        command=job(
+            "analysis_stages",
+            "binding",
+            objects=dataset_key("objects"),
+            ordered=dataset_key("ordered", False),
+            seed=EVALUATION["seed"],
+        ),

@@ -1,8 +1,8 @@
 # One model's metrics. They are written even if another model fails.
 use rule stage as summarise with:
     input:
-        stamp=stamp("summarise"),
-        text=only_if(PLAN.needs_prompts, PROMPTS),
+        stamp=analysis_stamp,
+        text=only_if(PLAN.needs_text, PROMPTS),
         embeddings=EMBEDDINGS,
         results=model_results,
     output:
@@ -11,17 +11,21 @@ use rule stage as summarise with:
     log:
         "results/logs/summarise/{dataset}/{model}.log",
     params:
-        dataset=lambda wildcards: PLAN.dataset_name(wildcards),
-        model=lambda wildcards: PLAN.model(wildcards).facts(),
-        evaluations=lambda wildcards: PLAN.wanted_evaluations(wildcards),
-        evaluation=lambda wildcards: EVALUATION
-        | subset(PLAN.config["run"], ["experiments", "repair"], ()),
+        command=job(
+            "analysis_stages",
+            "summarise",
+            dataset=lambda wildcards: PLAN.dataset_name(wildcards),
+            model=lambda wildcards: PLAN.model(wildcards).facts(),
+            evaluations=lambda wildcards: PLAN.wanted_evaluations(wildcards),
+            evaluation=lambda wildcards: EVALUATION
+            | subset(PLAN.config["run"], ["experiments", "repair"], ()),
+        ),
 
 
 # Join all results into metrics.csv and tables/.
 use rule stage as tables with:
     input:
-        stamp=stamp("tables"),
+        stamp=analysis_stamp,
         datasets=expand("results/.state/described/{dataset}.json", dataset=PLAN.datasets),
         experiments=[f"results/.state/experiments/{each.name}.json" for each in PLAN.synthetic],
         models=for_each_pair("results/.state/summaries/{dataset}/{model}.json"),
@@ -36,14 +40,18 @@ use rule stage as tables with:
         runtime=minutes(10),
         local_threads=own_threads,
     params:
-        config=lambda wildcards: PLAN.used_config(),
-        skipped=PLAN.skipped,
+        command=job(
+            "report_stages",
+            "tables",
+            config=lambda wildcards: PLAN.used_config(),
+            skipped=PLAN.skipped,
+        ),
 
 
 # Render each figure as PNG and PDF.
 use rule stage as figures with:
     input:
-        stamp=stamp("figures"),
+        stamp=analysis_stamp,
         results="results/.state/summary.json",
     output:
         main="results/.state/figures.json",
@@ -59,12 +67,14 @@ use rule stage as figures with:
         mem_mb=guarding("results/figures", memory(2000, per_input=10)),
         runtime=minutes(30),
         local_threads=own_threads,
+    params:
+        command=job("report_stages", "figures"),
 
 
 # One self-contained page.
 use rule stage as html_report with:
     input:
-        stamp=stamp("report", "html_report"),
+        stamp=analysis_stamp,
         results="results/.state/summary.json",
         listing="results/.state/figures.json",
         figures="results/figures",
@@ -72,3 +82,5 @@ use rule stage as html_report with:
         main=report("results/report.html", caption="../report/page.rst", category="Report"),
     log:
         "results/logs/html_report.log",
+    params:
+        command=job("report_stages", "report"),

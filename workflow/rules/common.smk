@@ -4,8 +4,10 @@ import re
 import sys
 import time
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from snakemake.exceptions import WorkflowError
 from snakemake.settings.types import DeploymentMethod
@@ -29,14 +31,19 @@ ROOT, PACKAGE = locate()
 STARTED = time.time()
 
 
-def planning(module):
-    """A module of composcope.planning, from this copy and without the package's dependencies."""
+def module_of_package(name):
+    """From this copy of the package, and without its dependencies."""
     alias = f"_composcope_{abs(hash(PACKAGE))}"
     if alias not in sys.modules:
         spec = importlib.util.spec_from_file_location(alias, PACKAGE / "__init__.py")
         sys.modules[alias] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[alias])
-    return import_module(f"{alias}.planning.{module}")
+    return import_module(f"{alias}.{name}")
+
+
+configs, plans, hashes, stamps = (
+    module_of_package(f"pipeline.{name}") for name in ("config", "plan", "hashes", "stamps")
+)
 
 
 @contextmanager
@@ -51,25 +58,21 @@ def explaining(prefix):
 @explaining("composcope error in the config.")
 def make_plan():
     defaults, schema = ROOT / "config/config.yaml", ROOT / "workflow/schemas/config.schema.yaml"
-    settings = planning("config").load_config(config, defaults, schema, workflow.configfiles)
-    return planning("plan").Plan(settings)
-
-
-@explaining("composcope error:")
-def protect(*paths):
-    """Stop before Snakemake removes an output that holds the user's own work."""
-    planning("tidying").LEDGER.check(map(Path, paths))
+    settings = configs.load_config(config, defaults, schema, workflow.configfiles)
+    return plans.Plan(settings)
 
 
 PLAN = make_plan()
-JOBS = planning("jobs").Jobs(PACKAGE, PLAN.config["store"])
+LEDGER = module_of_package("io.ledger").Ledger(Path("results"), PLAN.input_paths())
 EVALUATION = PLAN.config["evaluation"]
 EMBEDDINGS = "results/embeddings/{dataset}/{model}.h5"
 PROBES = "results/probes/{dataset}/{model}/{evaluation}.h5"
 PROMPTS = "results/.state/text/{dataset}/{model}.json"
+TEXT_VECTORS = "results/.state/text/{dataset}/{model}.npz"
+VERDICT = "results/.state/measured/{dataset}/{model}/pairs.json"
 IN_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-CORES = planning("machine").available_cores()
-GPUS = planning("machine").usable_gpus(PLAN.config["embedding"]["device"])
+CORES = plans.available_cores()
+GPUS = plans.usable_gpus(PLAN.config["embedding"]["device"])
 # `--cores 8` on a 2-core machine must not start 8 threads, nor two encoders on one GPU.
 workflow.register_resource("local_threads", CORES)
 workflow.register_resource("local_encoders", GPUS or CORES)
@@ -80,16 +83,74 @@ def on_this_machine():
     return workflow.local_exec or workflow.dryrun
 
 
-def stamp(stage, rule=None):
-    """The input that makes a job run again when its params or its code change."""
-    return JOBS.stamp(stage, lambda: getattr(rules, rule or stage).rule)
+@cache
+@explaining("composcope error:")
+def current_stamps():
+    """The stamps for embedding and for analysis. A new one for embedding renews both."""
+    settings = {"embedding": PLAN.embedding_config(), "analysis": PLAN.config}
+    planned = {kind: stamps.fingerprint(kind, own) for kind, own in settings.items()}
+    if not workflow.is_main_process:
+        if not all(found := [stamps.latest(*each) for each in planned.items()]):
+            raise ValueError("The code or the config has changed since this run began.")
+        return found
+    # Anything but a real run, such as a dry run, must leave results/ as it is.
+    runs = workflow.execution_settings is not None and not workflow.dryrun
+    outdated = bool(LEDGER.in_the_way(map(Path, RESULTS)))
+    if runs:
+        LEDGER.clear_the_way(map(Path, RESULTS))
+    found = []
+    for each in planned.items():
+        outdated = outdated or not (stamp := stamps.current(*each))
+        if outdated:
+            stamp = stamps.renew(*each, stamps.STAMPS if runs else Path(scratch_folder().name))
+        found.append(stamp)
+    return found
 
 
-def command(wildcards, input, output):
-    """A function of `input`, so that moving the project is no reason to run again."""
-    python = "python" if IN_CONDA else sys.executable
-    job = JOBS.description(wildcards, input, output)
-    return [python, "-P", str(PACKAGE / "stages" / "launch.py"), job]
+@cache
+def scratch_folder():
+    return TemporaryDirectory()
+
+
+def embedding_stamp(wildcards):
+    return str(current_stamps()[0])
+
+
+def analysis_stamp(wildcards):
+    return str(current_stamps()[1])
+
+
+@cache
+def code_of(module):
+    return hashes.code_hash(hashes.SCOPES[module].files())
+
+
+def job(module, stage, **settings):
+    """The command that runs a stage of a module in `pipeline`. A setting may be a function of the
+    wildcards. The command is a function of `input`, so moving the project starts no job."""
+
+    def command(wildcards, input, output):
+        files = {"output" if name == "main" else name: path for name, path in output.items()}
+        description = {
+            "stage": stage,
+            "module": module,
+            "code": code_of(module),
+            "settings": {
+                name: value(wildcards) if callable(value) else value
+                for name, value in settings.items()
+            },
+            "wildcards": dict(sorted(wildcards.items(), key=lambda item: item[0] == "evaluation")),
+            "paths": {
+                name: [paths] if isinstance(paths, str) else [*paths]
+                for name, paths in (*input.items(), *files.items())
+            },
+            "outputs": [*files],
+            "store": PLAN.config["store"],
+        }
+        launch = ["python" if IN_CONDA else sys.executable, "-P", PACKAGE / "pipeline/launch.py"]
+        return [*map(str, launch), json.dumps(description, ensure_ascii=False)]
+
+    return command
 
 
 def subset(settings, only, but):
@@ -169,7 +230,8 @@ def guarding(folder, resource):
 
     def checked(wildcards, input, attempt):
         if workflow.is_main_process:
-            protect(folder)
+            with explaining("composcope error:"):
+                LEDGER.clear_the_way([Path(folder)])
         return resource(wildcards, input, attempt)
 
     return checked
@@ -195,11 +257,6 @@ def encoded_parts(wildcards):
 def model_results(wildcards):
     pattern = "results/.state/measured/{dataset}/{model}/{name}.json"
     return expand(pattern, name=PLAN.analyses_of(wildcards), **wildcards)
-
-
-def with_stamps(*paths):
-    """For a target. A missing stamp forces its job only if the target asks for that stamp too."""
-    return [*paths, *JOBS.stamps(paths), PLAN.config_stamp()]
 
 
 def for_each_pair(pattern, scenes=(False, True)):
@@ -233,15 +290,27 @@ wildcard_constraints:
     part=r"\d+",
 
 
+def retire_outdated_results():
+    """Done before the first job, so it holds after a run that fails or stops early too."""
+    embedding, analysis = current_stamps()
+    stamps.forget_all_but([embedding, analysis])
+
+    def is_outdated(path):
+        stamp = embedding if path.parts[1] in ("data", "embeddings") else analysis
+        return path.stat().st_mtime_ns < stamp.stat().st_mtime_ns
+
+    LEDGER.clear_the_way(filter(is_outdated, LEDGER.files()))
+    if outdated := [*filter(is_outdated, LEDGER.files())]:
+        LEDGER.retire(outdated)
+        print(
+            f"composcope: results/ holds one config's results, so {len(outdated)} files of an "
+            "earlier run have moved to results/.state/earlier/.",
+            file=sys.stderr,
+        )
+
+
 onstart:
-    if workflow.local_exec:
-        # The limit on jobs a second is for clusters. Its timers pile up, one for each job, and
-        # take a quarter of a core in a long run.
-        workflow.scheduler.job_rate_limiter = None
-    planning("tidying").set_aside_outdated(
-        {path: JOBS.stamps([path]) for path in RESULTS}
-        | dict.fromkeys(CAPTION_MAPS, JOBS.stamps(["results/metrics.csv"]))
-    )
+    retire_outdated_results()
 
 
 onerror:

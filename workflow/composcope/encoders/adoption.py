@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from composcope.common.arrays import Floats
+from composcope.core.arrays import Floats
 from composcope.encoders.contract import FINAL, Facts
-from composcope.files.atomic import write_json
-from composcope.files.digests import data_digest
-from composcope.files.formats import header, open_hdf5, read_json
-from composcope.files.shards import Shards
-from composcope.files.store import Store
+from composcope.io.disk import data_digest, write_json
+from composcope.io.formats import header, open_hdf5, read_json
+from composcope.io.shards import Shards
+from composcope.io.store import Store
 
+# About one batch: cheap on any device, and enough to cover the sizes of images.
 MOST_SAMPLED = 32
 TOLERANCE = 1e-4
 """On each vector's distance from the stored one, as a share of its length."""

@@ -8,10 +8,11 @@ from functools import cache
 import numpy as np
 import regex
 
-from composcope.common.arrays import Floats
-from composcope.declarations.settings import ModelSettings
+from composcope.core.arrays import Floats
 from composcope.encoders.contract import CUT_SHORT, FINAL, Facts, Options, Weights
+from composcope.registry.settings import ModelSettings
 
+# As wide as CLIP's vectors, for a fair control.
 _DIMENSION = 512
 # Chinese, Japanese, Thai and their neighbours put no spaces between words, so characters count.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]"

@@ -12,7 +12,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from composcope.common.messages import listing
+from composcope.util.messages import listing
 
 State = dict[str, torch.Tensor]
 # What torch.compile, DDP, FSDP and activation checkpointing put around a module's own names.

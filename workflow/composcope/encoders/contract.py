@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from composcope.common.arrays import Floats
-from composcope.common.messages import listing, unknown
-from composcope.declarations.settings import ModelSettings
+from composcope.core.arrays import Floats
+from composcope.registry.settings import ModelSettings
+from composcope.util.messages import listing, unknown
 
 FINAL = 0
 """The layer number of a model's own output. Its blocks count from 1."""

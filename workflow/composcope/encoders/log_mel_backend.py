@@ -6,11 +6,12 @@ import numpy as np
 from PIL import Image
 from transformers.audio_utils import mel_filter_bank, spectrogram, window_function
 
-from composcope.common.arrays import Floats
-from composcope.declarations.settings import ModelSettings
+from composcope.core.arrays import Floats
 from composcope.encoders.contract import CUT_SHORT, FINAL, Facts, Options, Weights
-from composcope.files.sounds import LIBRARIES, RATE, WINDOW, decode_sound
+from composcope.io.sounds import LIBRARIES, RATE, WINDOW, decode_sound
+from composcope.registry.settings import ModelSettings
 
+# The usual bands for speech, over enough steps to keep the order within a word.
 _BANDS, _STEPS = 40, 8
 _FILTERS = mel_filter_bank(WINDOW // 2 + 1, _BANDS, 0, RATE / 2, RATE, "slaney", "slaney")
 

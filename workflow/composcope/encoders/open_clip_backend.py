@@ -15,14 +15,19 @@ from open_clip.modified_resnet import ModifiedResNet
 from open_clip.transformer import QuickGELU, ResidualAttentionBlock, VisionTransformer
 from PIL import Image
 
-from composcope.common.arrays import Floats
-from composcope.common.messages import listing, unknown
-from composcope.declarations.settings import ModelSettings
+from composcope.core.arrays import Floats
 from composcope.encoders.checkpoints import find_weights, misfits, read_checkpoint
 from composcope.encoders.contract import Facts, Options, Weights, checked_preprocessing, options_of
 from composcope.encoders.hub import cached_folder, files_without_weights, has_tokenizer, model_files
-from composcope.encoders.network import LIBRARIES, NetworkEncoder, main_stack, timm_blocks
-from composcope.encoders.resize import Preprocessing
+from composcope.encoders.network import (
+    LIBRARIES,
+    NetworkEncoder,
+    Preprocessing,
+    main_stack,
+    timm_blocks,
+)
+from composcope.registry.settings import ModelSettings
+from composcope.util.messages import listing, unknown
 
 _LIBRARIES = (*LIBRARIES, "open_clip_torch", "timm")
 _POOLING = "encode_image, not normalised"

@@ -15,15 +15,14 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSam
 from torchvision.transforms.functional import to_tensor
 from tqdm import tqdm
 
-from composcope.common.arrays import Floats
-from composcope.common.messages import listing, warn
-from composcope.concepts.space import by_position
-from composcope.datasets import folder
+from composcope.core.arrays import Floats
+from composcope.core.matrices import as_matrix
+from composcope.core.space import by_position
+from composcope.data.own import read_folder
 from composcope.encoders.network import check_repeatable
 from composcope.encoders.sequences import padded_on_the_right
-from composcope.files.images import decode
-from composcope.files.matrices import as_matrix
-from composcope.files.special_images import ImageOptions
+from composcope.io.images import ImageOptions, decode
+from composcope.util.messages import listing, warn
 
 _INPUT_KEYS = ("image", "img", "pixel_values", "input", "inputs", "x")
 
@@ -68,7 +67,7 @@ def embed(
             raise ValueError(
                 'A folder needs a pattern that gives the labels, such as "{colour}/{shape}.png".'
             )
-        source = folder.read({"path": str(Path(images).expanduser()), "pattern": pattern})
+        source = read_folder({"path": str(Path(images).expanduser()), "pattern": pattern})
         warn(source.warnings)
         labels, paths = source.labels, source.files(np.arange(len(source.labels)))
         images = _Files(paths, transform, ImageOptions(frame, bits))

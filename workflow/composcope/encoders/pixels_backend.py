@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
-from composcope.common.arrays import Floats
-from composcope.declarations.settings import ModelSettings
+from composcope.core.arrays import Floats
 from composcope.encoders.contract import FINAL, Facts, Options, Weights
-from composcope.files.images import Pixels
+from composcope.io.images import Pixels
+from composcope.registry.settings import ModelSettings
 
 
 def locate(settings: ModelSettings) -> Weights:

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from composcope.common.arrays import Floats
-from composcope.declarations.entries import backend_module
-from composcope.declarations.settings import ModelSettings
+from composcope.core.arrays import Floats
 from composcope.encoders.contract import Encoder, Options, Weights
+from composcope.registry.settings import ModelSettings
+from composcope.util.loading import backend_module
 
 Reader = Callable[[Sequence[int]], Iterable[Any]]
 MOST_BYTES_AHEAD = 2**31

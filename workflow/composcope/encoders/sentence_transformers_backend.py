@@ -8,11 +8,11 @@ import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.util import batch_to_device
 
-from composcope.common.messages import unknown
-from composcope.declarations.settings import ModelSettings
 from composcope.encoders.contract import Facts, Options, Weights, options_of
 from composcope.encoders.hub import model_files
 from composcope.encoders.sequences import Encoded, SequenceEncoder, cut_short, padded_on_the_right
+from composcope.registry.settings import ModelSettings
+from composcope.util.messages import unknown
 
 _ARGUMENTS = ("prompt", "prompt_name")
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from composcope.common.arrays import Floats
+from composcope.core.arrays import Floats
 from composcope.encoders.contract import CUT_SHORT, FINAL, Facts, Options
 from composcope.encoders.network import TorchEncoder, hook_layers, main_stack
 

@@ -13,13 +13,12 @@ from timm.data.transforms_factory import create_transform
 from timm.layers.helpers import to_2tuple
 from timm.models import get_pretrained_cfg, is_model
 
-from composcope.common.messages import listing
-from composcope.declarations.settings import ModelSettings
 from composcope.encoders.checkpoints import find_weights, misfits, read_checkpoint
 from composcope.encoders.contract import Facts, Options, Weights, checked_preprocessing, options_of
 from composcope.encoders.hub import checkpoint, model_files
-from composcope.encoders.network import LIBRARIES, NetworkEncoder, timm_blocks
-from composcope.encoders.resize import Preprocessing
+from composcope.encoders.network import LIBRARIES, NetworkEncoder, Preprocessing, timm_blocks
+from composcope.registry.settings import ModelSettings
+from composcope.util.messages import listing
 
 # Where timm's own loader looks, in its order.
 _USUAL_PLACES = ("state_dict_ema", "model_ema", "state_dict", "model", "")

@@ -10,13 +10,18 @@ from typing import Any
 import torch
 from PIL import Image
 
-from composcope.common.arrays import Floats
-from composcope.common.messages import listing
-from composcope.declarations.settings import ModelSettings
+from composcope.core.arrays import Floats
 from composcope.encoders.contract import Facts, Options, Weights, checked_preprocessing, options_of
 from composcope.encoders.hub import has_tokenizer, model_files
-from composcope.encoders.network import LIBRARIES, NetworkEncoder, main_stack
-from composcope.encoders.resize import Preprocessing, unsupported
+from composcope.encoders.network import (
+    LIBRARIES,
+    NetworkEncoder,
+    Preprocessing,
+    main_stack,
+    unsupported,
+)
+from composcope.registry.settings import ModelSettings
+from composcope.util.messages import listing
 
 _SIGLIP_TOKENS = 64
 _FOR_TRAINING = "masked_spec_embed"

@@ -10,7 +10,7 @@ import transformers
 from composcope.encoders.contract import Options, Weights
 from composcope.encoders.sequences import Encoded, SequenceEncoder, masked_mean
 from composcope.encoders.transformers_backend import load_model
-from composcope.files.sounds import RATE, decode_sound
+from composcope.io.sounds import RATE, decode_sound
 
 # Whisper's window. The memory that other models need grows with the square of the length.
 _MOST_SAMPLES = 30 * RATE

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from composcope.common.results import has_scenes, item_name
-from composcope.evaluation.naming import is_clear
+from composcope.analyses.twins import is_clear
+from composcope.core.results import has_scenes, item_name
 
+# These choose the words of the report, and change no figure. They are conventions.
 CARRIES_OVER = 0.9
 SIGNIFICANCE = 0.05
 TRANSFER_GOAL = 0.95

@@ -6,25 +6,114 @@ of values never seen together? Is the geometry additive beyond noise?
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
-from composcope.common.results import has_scenes
-from composcope.declarations.analyses import METRICS
-from composcope.evaluation.twins import NOTABLE_GAP
-from composcope.report.answers import answers, control_as_good
+from composcope.analyses.twins import NOTABLE_GAP
+from composcope.core.results import has_scenes
+from composcope.registry.analyses import METRICS
 from composcope.report.binding_findings import binding_answers
-from composcope.report.diagnosis import (
-    CARRIES_OVER,
-    Diagnosis,
-    Entry,
-    Scores,
-    diagnose,
-)
-from composcope.report.layer_findings import better_layer, layer_findings
-from composcope.report.repair_findings import repair_findings
+from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Entry, Scores, diagnose
+from composcope.report.repair_findings import repair_answer, repair_findings
 from composcope.report.tables import joined, number
 
+
+def layer_findings(tables: Mapping[str, pd.DataFrame], ranking: list[str]) -> Iterator[str]:
+    for model in ranking:
+        if not (rows := _layers_of(tables, model)):
+            continue
+        best = next(row for row in rows if row["best"])
+        others = [row for row in rows if not row["best"]]
+        tied = [f"{_name(row)} ({row['value']:.2f})" for row in others if not row["behind"]]
+        rest = "It is clearly ahead of all the others."
+        if tied:
+            rest = f"It does not differ clearly from {joined(tied, len(tied))}."
+        yield (
+            f"In {model}, {_name(best)} has the highest {METRICS[best['metric']].label}, "
+            f"{best['value']:.2f}. {rest}"
+        )
+
+
+def better_layer(tables: Mapping[str, pd.DataFrame], model: str) -> str:
+    """A sentence to end an answer with, if some layer is clearly ahead of the model's output."""
+    rows = _layers_of(tables, model)
+    if not any(pd.isna(row["layer"]) and row["behind"] for row in rows):
+        return ""
+    best = next(row for row in rows if row["best"])
+    return f" Its {_name(best)} does better, with {best['value']:.2f}."
+
+
+def _layers_of(tables: Mapping[str, pd.DataFrame], model: str) -> list[dict[Any, Any]]:
+    table = tables.get("layers", pd.DataFrame({"model": []}))
+    return table[table["model"] == model].to_dict("records")
+
+
+def _name(row: Mapping[str, Any]) -> str:
+    return "the final output" if pd.isna(row["layer"]) else f"layer {row['layer']:g}"
+
+
+def answers(tables: Mapping[str, pd.DataFrame], scores: Scores, best: Diagnosis) -> dict[str, str]:
+    return {
+        "Does it compose?": _composes(scores, best) + better_layer(tables, best.model),
+        "Where does it break?": _where_it_breaks(best),
+        "Does the repair help?": repair_answer(tables, best),
+    }
+
+
+def _composes(scores: Scores, best: Diagnosis) -> str:
+    model, metric = best.model, scores.ranked_by
+    if metric != "pair_transfer":
+        return (
+            "These labels cannot tell, as they leave no pair of values to hold out; the "
+            f"{METRICS[metric].label} of {model} is {scores.shown(model, metric)}."
+        )
+    value, seen = round(scores.value(model, metric), 2), scores.value(model, "pair_transfer_seen")
+    if value >= CARRIES_OVER:
+        answer = "Mostly" if best.fails_to_compose else "Yes"
+    elif best.fails_to_compose:
+        answer = "Partly" if value >= 0.5 else "No"
+    else:
+        answer = "Unclear, as the loss on new pairs is no more than noise explains"
+    has_rivals = any(name != model and not scores.is_control(name) for name in scores.ranking())
+    subject = f"{model}, the best model," if has_rivals else model
+    against = "" if pd.isna(seen) else f" and {seen:.2f} on those that it did"
+    return (
+        f"{answer}: {subject} scores {scores.shown(model, metric)} on pairs of values that "
+        f"training never showed{against}, where 0 is chance and 1 is always right"
+        f"{control_as_good(scores, model)}."
+    )
+
+
+def control_as_good(scores: Scores, model: str) -> str:
+    """A clause to end an answer with, if some control is not clearly behind."""
+    metric = scores.ranked_by
+    for name in filter(scores.is_control, scores.ranking()):
+        if not (scores.is_control(model) or scores.is_ahead(model, name, metric)):
+            return (
+                f"; it does not clearly beat the control {name} ({scores.value(name, metric):.2f})"
+            )
+    return ""
+
+
+def _where_it_breaks(best: Diagnosis) -> str:
+    if (pair := best.breaks) is None:
+        if best.not_encoded:
+            return "No pair can be named, as each has a concept that is not encoded."
+        return "No pair of values could be held out."
+    if pair.fails_to_compose:
+        how = best.example_in_words or (
+            f"{pair.concept} scores {pair.additive:.2f} in new pairs, against "
+            f"{pair.seen:.2f} in seen ones"
+        )
+        return f"On {pair.concept} with {pair.other}: {how}."
+    return (
+        f"No break was found: the lowest score is {pair.additive:.2f}, for {pair.concept} with "
+        f"{pair.other}, and no concept loses clearly more in new pairs than an exact sum would."
+    )
+
+
+# These choose the words of the report, and change no figure. They are conventions.
 READABLE = 0.8
 ADDITIVE = 0.9
 # The additive probe's lead over the logistic one from which the probe shares the blame.

@@ -9,14 +9,14 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from composcope import __version__
-from composcope.common.messages import once_each
-from composcope.common.results import Results, has_scenes, of_dataset
-from composcope.declarations.analyses import METRICS
-from composcope.files.results import csv_text
+from composcope.core.results import Results, has_scenes, of_dataset
+from composcope.io.results import csv_text
+from composcope.registry.analyses import METRICS
 from composcope.report import latex
 from composcope.report.findings import QUESTIONS, Findings, findings
-from composcope.report.methods import methods_paragraph
+from composcope.report.latex import methods_paragraph
 from composcope.report.tables import main_tables, number
+from composcope.util.messages import once_each
 
 _PAPERS = (
     ("theory", "Theory", "On the necessary conditions of compositional models"),

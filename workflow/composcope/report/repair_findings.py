@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from composcope.declarations.probes import READOUT_LABELS
+from composcope.registry.analyses import READOUT_LABELS
 from composcope.report.diagnosis import Diagnosis
 from composcope.report.tables import joined, number
 

@@ -2,15 +2,60 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from composcope.common.results import has_scenes, main_rows
-from composcope.declarations.analyses import BY_NAME, HEADLINES, METRICS
-from composcope.declarations.probes import READOUT_LABELS, evaluation_label
-from composcope.report import survey
+from composcope.core.results import has_scenes, main_rows
+from composcope.registry.analyses import (
+    BY_NAME,
+    HEADLINES,
+    METRICS,
+    READOUT_LABELS,
+    evaluation_label,
+)
+
+PUBLISHED = Path(__file__).with_name("survey.csv")
+COLUMNS = {
+    "pair_transfer": "pair transfer",
+    "parallelism": "parallelism",
+    "r2_whitened": "whitened R²",
+    "cosine_across": "cosine across concepts",
+    "zero_shot": "zero-shot accuracy",
+    "repaired": "repaired harmonic mean",
+}
+
+
+def headline_rows(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """One data set's `COLUMNS` for each model and layer, as model, metric, value, low, high."""
+    metrics = tables["metrics"]
+    zero_shot = metrics.query("probe == 'text' and metric == 'accuracy'").drop_duplicates(
+        ["model", "concept"]
+    )
+    overall = pd.concat([main_rows(tables, "metrics"), zero_shot.assign(metric="zero_shot")])
+    parts = [overall[(overall["concept"] == "") & overall["metric"].isin(list(COLUMNS))]]
+    if len(benchmark := tables.get("benchmark", pd.DataFrame())):
+        ours = "method == 'composcope' and world == 'open' and metric == 'harmonic_mean'"
+        parts.append(benchmark.query(ours).assign(metric="repaired"))
+    figures = pd.concat(parts)[["model", "metric", "value", "low", "high"]]
+    return tables["models"][["model", "layer"]].merge(figures).dropna(subset="value")
+
+
+def conditions(tables: Mapping[str, pd.DataFrame]) -> str:
+    """What two runs must share for their figures to be comparable: the data and the protocol."""
+    main = tables["evaluations"][tables["evaluations"]["main"]].iloc[0]
+    seeds = tables["provenance"].query("key == 'evaluation.seed'")["value"]
+    digest = tables["datasets"].iloc[0].get("digest")
+    return f"{digest} {main['probe']} {main['scoring']} {main['folds']} {' '.join(seeds[:1])}"
+
+
+def published_rows(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """The survey's whole models, if this run is comparable with it. Otherwise no rows."""
+    survey = pd.read_csv(PUBLISHED)
+    return survey[(survey["conditions"] == conditions(tables)) & survey["layer"].isna()]
+
 
 _VERDICT = (*(metric.name for metric in BY_NAME["pairs"].metrics), "accuracy_balanced")
 _BINDING = tuple(metric.name for metric in BY_NAME["binding"].metrics)
@@ -229,14 +274,14 @@ def _of_repair(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
 
 
 def _beside_others(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
-    if len(published := survey.published_rows(tables)):
-        own = survey.headline_rows(tables).assign(source="this run")
+    if len(published := published_rows(tables)):
+        own = headline_rows(tables).assign(source="this run")
         yield _table(
             ("survey", "transfer", "Beside the survey"),
             "This run has the images, labels and protocol of composcope's published survey.",
             pd.concat([own, published.assign(source="survey")]),
             ("model", "source"),
-            {name: Column(label) for name, label in survey.COLUMNS.items()},
+            {name: Column(label) for name, label in COLUMNS.items()},
         )
     overall = tables["metrics"].query("concept == ''")
     main = main_rows(tables, "metrics").iloc[0]

@@ -4,11 +4,10 @@ A concept is the set of polynomials that vanish on its points. The scikit-learn 
 `composcope.signatures.estimators`.
 """
 
-from composcope.signatures.algebra import atoms
 from composcope.signatures.attention import AttentionStack
 from composcope.signatures.dictionary import Dictionary, discover
-from composcope.signatures.features import monomials
 from composcope.signatures.hierarchy import Family
-from composcope.signatures.signature import Signature
+from composcope.signatures.moments import monomials
+from composcope.signatures.signature import Signature, atoms
 
 __all__ = ["AttentionStack", "Dictionary", "Family", "Signature", "atoms", "discover", "monomials"]

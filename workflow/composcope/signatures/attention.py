@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from composcope.common.arrays import Floats, Integers
-from composcope.signatures.features import MAX_FEATURES, as_points, feature_count, monomials
+from composcope.core.arrays import Floats, Integers
+from composcope.signatures.moments import MAX_FEATURES, as_points, feature_count, monomials
 
 _CHUNK = 64
+# Weaker directions, as a share of the strongest, count as the null space.
 _CUT_OFF = 1e-3
 
 

@@ -6,16 +6,22 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from composcope.common.arrays import Floats, Integers
-from composcope.signatures.features import as_points, monomial_count, monomials
+from composcope.core.arrays import Floats, Integers
 from composcope.signatures.hierarchy import Family
-from composcope.signatures.moments import Frame, Moments
-from composcope.signatures.pencils import PENCIL_RANK
-from composcope.signatures.pieces import local_dimension
-from composcope.signatures.search import UNEXPLAINED, Entry, Search, claimed, owners
+from composcope.signatures.moments import Frame, Moments, as_points, monomial_count, monomials
+from composcope.signatures.search import (
+    UNEXPLAINED,
+    Entry,
+    Search,
+    at_best_noise,
+    claimed,
+    filled,
+    owners,
+    piece_entries,
+)
+from composcope.signatures.separating import PENCIL_RANK
 from composcope.signatures.signature import Signature, _Anchor, _Rule
-from composcope.signatures.soundness import at_best_noise, filled, piece_entries
-from composcope.signatures.thin import MOST_RANK
+from composcope.signatures.thin import MOST_RANK, local_dimension
 from composcope.signatures.varieties import MOST_FEATURES, Variety
 
 

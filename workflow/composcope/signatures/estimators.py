@@ -15,10 +15,9 @@ from sklearn.decomposition import PCA
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from composcope.common.arrays import Floats, Integers
+from composcope.core.arrays import Floats, Integers
 from composcope.signatures.dictionary import Dictionary, discover, points_needed
-from composcope.signatures.features import monomials, random_projection
-from composcope.signatures.moments import Frame, Moments, blocks
+from composcope.signatures.moments import Frame, Moments, blocks, monomials, random_projection
 from composcope.signatures.thin import MOST_RANK
 
 

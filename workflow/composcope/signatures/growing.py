@@ -8,10 +8,9 @@ from functools import partial
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from composcope.common.arrays import Floats, Integers, Mask
-from composcope.signatures.chance import BAND
-from composcope.signatures.features import feature_count, gradients, monomials, products
-from composcope.signatures.varieties import closest_polynomials
+from composcope.core.arrays import Floats, Integers, Mask
+from composcope.signatures.moments import feature_count, gradients, monomials, products
+from composcope.signatures.varieties import BAND, closest_polynomials
 
 # A fit may claim a point if its own variance there is at most this many times the noise's,
 _MOST_LEVERAGE = 9.0
@@ -20,6 +19,7 @@ _MOST_LEVERAGE = 9.0
 _STRIDE = 1.4
 # It may also claim any point where its standard error is below this share of the data's size.
 _SAFE_ERROR = 1e-4
+# How hard the search tries. benchmarks/discovery.py shows what a change costs.
 _MINIMAL_SETS = 60
 _PATIENCE = 3
 # From this many dimensions, near neighbours are often on other surfaces, and patches fail.

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from composcope.common.arrays import Floats
-from composcope.signatures.features import feature_count, monomials, random_projection
-from composcope.signatures.moments import Frame
+from composcope.core.arrays import Floats
+from composcope.signatures.moments import Frame, feature_count, monomials, random_projection
 from composcope.signatures.signature import Signature, shared_frame
 
 # A projector on m features has m(m + 1)/2 entries, so unprojected levels would grow without end.

@@ -1,16 +1,132 @@
-"""The moment matrix of a set of points, kept as a QR factor in a centred frame.
+"""Monomial features, the moment matrix of a set of points, and polynomials as text.
 
-Forming M itself would square the condition number, and lose a circle's short arc. In raw
-coordinates far from the origin, all curves look alike.
+Monomials are listed by degree and then lexically: 1, x, y, x², xy, y².
 """
 
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import combinations_with_replacement
+from numbers import Integral
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from composcope.common.arrays import Floats
-from composcope.signatures.features import feature_count, monomials, substitution
+from composcope.core.arrays import Floats, Integers
+
+# Monomial features, listed by degree and then lexically: 1, x, y, x², xy, y², …
+
+# A moment matrix of this side takes 200 MB.
+MAX_FEATURES = 5000
+
+
+def monomial_count(dimension: int, degree: int) -> int:
+    if not isinstance(degree, Integral) or int(degree) < 1:
+        raise ValueError(f"The degree must be a whole number from 1, not {degree!r}.")
+    return math.comb(dimension + degree, degree)
+
+
+def feature_count(dimension: int, degree: int) -> int:
+    """The number of monomials, refused if it is over the limit."""
+    count = monomial_count(dimension, degree)
+    if count > MAX_FEATURES:
+        raise ValueError(
+            f"{dimension} dimensions at degree {degree} make {count:,} features; the limit is "
+            f"{MAX_FEATURES:,}. Lower the degree, or use a random projection (project_to=)."
+        )
+    return count
+
+
+def as_points(points: ArrayLike, dimension: int | None = None) -> Floats:
+    """Check (N, d) points, without copying those that are floats already."""
+    array = np.asarray(points)
+    if array.ndim != 2 or not array.shape[1] or array.dtype.kind not in "fiub":
+        raise ValueError(
+            f"Points must be numbers of shape (N, d), not {array.dtype} {array.shape}."
+        )
+    if dimension is not None and array.shape[1] != dimension:
+        raise ValueError(f"Unequal dimensions: the points have {array.shape[1]}, not {dimension}.")
+    if array.size and not (np.isfinite(array.min()) and np.isfinite(array.max())):
+        row = np.isfinite(array).all(axis=1).argmin()
+        raise ValueError(f"The points hold NaN or infinity, first in row {row}.")
+    return array if array.dtype.kind == "f" else array.astype(np.float64)
+
+
+@lru_cache(maxsize=32)
+def terms(dimension: int, degree: int) -> dict[tuple[int, ...], int]:
+    """Each monomial, as the sorted variables that it multiplies, with its column."""
+    feature_count(dimension, degree)
+    powers = (combinations_with_replacement(range(dimension), power) for power in range(degree + 1))
+    return {term: column for column, term in enumerate(term for power in powers for term in power)}
+
+
+@lru_cache(maxsize=32)
+def products(dimension: int, degree: int) -> tuple[Integers, Integers]:
+    """For each variable and each monomial of a lower degree: the column of their product, and
+    the variable's exponent in it."""
+    columns = terms(dimension, degree)
+    lower = [term for term in columns if len(term) < degree]
+    raised = [[columns[tuple(sorted((*term, j)))] for term in lower] for j in range(dimension)]
+    exponents = [[term.count(j) + 1 for term in lower] for j in range(dimension)]
+    return np.array(raised), np.array(exponents)
+
+
+def monomials(points: ArrayLike, degree: int) -> Floats:
+    """φ of (N, d) points: (N, C(d + degree, degree)), in float64."""
+    checked = as_points(points)
+    columns = terms(checked.shape[1], degree)
+    variables = np.array(checked.T, dtype=np.float64, order="C")
+    features = np.ones((len(columns), len(checked)))
+    for term, column in columns.items():
+        if term:
+            np.multiply(features[columns[term[:-1]]], variables[term[-1]], out=features[column])
+    return features.T
+
+
+def gradients(features: Floats, polynomials: Floats, dimension: int, degree: int) -> Floats:
+    """The (d, N, k) partial derivatives of (m, k) polynomials at points with (N, m) features."""
+    raised, exponents = products(dimension, degree)
+    return np.asarray(features[:, : raised.shape[1]] @ (polynomials[raised] * exponents[..., None]))
+
+
+def gradient_gram(features: Floats, dimension: int, degree: int) -> Floats:
+    """The (m, m) matrix G for which wᵀGw is the sum of w's squared gradients over the points."""
+    raised, exponents = products(dimension, degree)
+    lower = features[:, : raised.shape[1]]
+    moments, gram = lower.T @ lower, np.zeros((features.shape[1],) * 2)
+    for columns, powers in zip(raised, exponents, strict=True):
+        gram[np.ix_(columns, columns)] += moments * np.outer(powers, powers)
+    return gram
+
+
+def substitution(factor: float, offset: Floats, degree: int) -> Floats:
+    """The (m, m) matrix B with φ(factor·x + offset) = B·φ(x)."""
+    columns = terms(len(offset), degree)
+    raised, _ = products(len(offset), degree)
+    matrix = np.zeros((len(columns), len(columns)))
+    matrix[0, 0] = 1
+    for term, row in columns.items():
+        if term:
+            parent = matrix[columns[term[:-1]]]
+            matrix[row] = offset[term[-1]] * parent
+            matrix[row, raised[term[-1]]] += factor * parent[: raised.shape[1]]
+    return matrix
+
+
+def random_projection(dimension: int, target: int, seed: int) -> Floats:
+    """A (dimension, target) orthogonal projection, scaled to keep lengths on average."""
+    if not 1 <= target <= dimension:
+        raise ValueError(f"project_to must lie between 1 and {dimension}, not {target}.")
+    basis, _ = np.linalg.qr(np.random.default_rng(seed).normal(size=(dimension, target)))
+    return np.asarray(basis * np.sqrt(dimension / target))
+
+
+# The moment matrix of a set of points, kept as a QR factor in a centred frame.
+#
+# Forming M itself would square the condition number, and lose a circle's short arc. In raw
+# coordinates far from the origin, all curves look alike.
 
 _BLOCK_ELEMENTS = 2**19
 
@@ -104,3 +220,102 @@ class Moments:
 
 def _triangular(*pieces: Floats) -> Floats:
     return np.asarray(np.linalg.qr(np.vstack(pieces), mode="r"))
+
+
+# Section 6: M, M² and T from random square-activation layers. Nothing is trained.
+
+# Each squaring doubles the round-off in the eigenvalues that should stay at 1.
+MOST_SQUARINGS = 45
+
+
+def first_layer(features: Floats, weights: Floats) -> Floats:
+    """g = rᵀMr for each of the (width, m) Gaussian rows r: square activations, mean over tokens."""
+    return np.asarray(((features @ weights.T) ** 2).mean(axis=0))
+
+
+def read_out(weights: Floats, activations: Floats) -> Floats:
+    """E[rrᵀa], the fixed linear read-out of a layer."""
+    return weights.T @ (weights * activations[:, None]) / len(weights)
+
+
+def recover_moments(features: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """M and M² of (N, m) features, by the corrected Theorem 6.1. The error falls as 1/√width."""
+    first = first_layer(features, weights)
+    second, identity = first**2, np.eye(weights.shape[1])
+    moments = (read_out(weights, first) - first.mean() * identity) / 2
+    squared = (
+        read_out(weights, second) - 4 * first.mean() * moments - second.mean() * identity
+    ) / 8
+    return moments, squared
+
+
+def null_projector(moments: Floats, squarings: int) -> Floats:
+    """T as (I − M/tr M) squared again and again. Without the trace, the powers can diverge."""
+    if squarings > MOST_SQUARINGS:
+        raise ValueError(f"Round-off ruins more than {MOST_SQUARINGS} squarings.")
+    power = np.eye(len(moments)) - moments / np.trace(moments)
+    for _ in range(squarings):
+        power = power @ power
+    return np.asarray(power)
+
+
+# Polynomials as text.
+
+_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+
+
+def equations(basis: Floats, frame: Frame, degree: int, digits: int) -> list[str]:
+    """The reduced echelon form of (m, k) polynomials, in raw coordinates, leading terms first.
+
+    Pivots and negligible terms are chosen in the centred frame, where sizes can be compared.
+    """
+    dimension, negligible = len(frame.centre), 10.0 ** -(digits + 1)
+    ordered = sorted(terms(dimension, degree).items(), key=lambda item: -len(item[0]))
+    # A centre that is 0 but for round-off would add terms such as 2e-16x.
+    centre = np.where(np.abs(frame.centre) < negligible * frame.spread, 0, frame.centre)
+    to_raw = Frame(centre, frame.spread).substitution(Frame.raw(dimension), degree)
+    rows, pivots = basis.T.copy(), []  # type: Floats, list[int]
+    for _, column in ordered:
+        done = len(pivots)
+        if done == len(rows) or np.abs(rows[done:, column]).max() < negligible:
+            continue
+        best = done + int(np.abs(rows[done:, column]).argmax())
+        rows[[done, best]] = rows[[best, done]]
+        _eliminate(rows, done, column)
+        pivots.append(column)
+    rows[np.abs(rows) < negligible * np.abs(rows).max(axis=1, keepdims=True)] = 0
+    # What cancels to round-off on the way to raw coordinates is zero.
+    raw, before_cancelling = rows @ to_raw, np.abs(rows) @ np.abs(to_raw)
+    raw[np.abs(raw) < 1e-8 * before_cancelling] = 0
+    for row, column in reversed(list(enumerate(pivots))):
+        _eliminate(raw, row, column)
+    letters = (
+        "xyz" if dimension <= 3 else [f"x{j + 1}".translate(_SUBSCRIPTS) for j in range(dimension)]
+    )
+    names = [
+        "".join(
+            letters[j] + (str(n).translate(_SUPERSCRIPTS) if n > 1 else "")
+            for j, n in Counter(term).items()
+        )
+        for term, _ in ordered
+    ]
+    return [_text(row[[column for _, column in ordered]], names, digits) for row in raw]
+
+
+def _eliminate(rows: Floats, pivot: int, column: int) -> None:
+    rows[pivot] /= rows[pivot, column]
+    multiples = np.outer(rows[:, column], rows[pivot])
+    multiples[pivot] = 0
+    rows[:] = np.where(np.isclose(rows, multiples, rtol=1e-8, atol=0), 0, rows - multiples)
+
+
+def _text(coefficients: Floats, names: list[str], digits: int) -> str:
+    text = ""
+    for coefficient, name in zip(coefficients, names, strict=True):
+        if coefficient:
+            size = f"{abs(coefficient):.{digits}g}"
+            text += (
+                f" {'−' if coefficient < 0 else '+'} {'' if size == '1' and name else size}{name}"
+            )
+    return f"{text.removeprefix(' + ').strip()} = 0"

@@ -10,12 +10,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from composcope.common.arrays import Floats, Mask
-from composcope.files.formats import create_hdf5, open_hdf5
-from composcope.signatures import features
-from composcope.signatures.equations import equations
-from composcope.signatures.features import as_points, gradients, monomials
-from composcope.signatures.moments import Frame, Moments, blocks
+from composcope.core.arrays import Floats, Mask
+from composcope.io.formats import create_hdf5, open_hdf5
+from composcope.signatures.moments import (
+    Frame,
+    Moments,
+    as_points,
+    blocks,
+    equations,
+    feature_count,
+    gradients,
+    monomials,
+    random_projection,
+)
 
 # Two unit polynomials closer than this are one.
 SAME = 1e-6
@@ -112,7 +119,7 @@ class Signature:
             raise ValueError(f"The tolerance is relative, from 0 to below 1, not {tolerance}.")
         checked, projection = as_points(points), None
         if project_to is not None:
-            projection = features.random_projection(checked.shape[1], project_to, seed)
+            projection = random_projection(checked.shape[1], project_to, seed)
         moments = _moments_of(checked, degree, weights, projection)
         rule = _Rule(
             None if nullity is None else int(nullity),
@@ -216,8 +223,6 @@ class Signature:
             if self._projection is not None:
                 file["projection"] = self._projection
             if self._anchor:
-                # Release 0.1.0 would ignore the flat and give wrong distances, so it must refuse.
-                file.attrs["format_version"] = 2
                 file["origin"], file.attrs["misfit"] = self._anchor.origin, self._anchor.misfit
             if moments := self._moments:
                 file["factor"] = moments.factor
@@ -323,3 +328,36 @@ def _moments_of(
         pieces = [points[rows] @ projection for rows in blocks(len(points), points.shape[1])]
         points = np.vstack([projection[:0], *pieces]).astype(points.dtype)
     return Moments.of(points, degree, checked)
+
+
+# Recover atomic concepts from concepts that are unions of them.
+
+
+def atoms(concepts: Sequence[Signature], tolerance: float = SAME) -> list[Signature]:
+    """The smallest intersections of the concepts that are more than a single point.
+
+    For subspaces, fitted at degree 1, these are the atoms of Lemma 3.2, provided that each atom
+    is the intersection of the concepts that contain it.
+    """
+    if not concepts:
+        return []
+    size = feature_count(len(shared_frame(concepts).centre), concepts[0].degree)
+    found: list[Signature] = []
+
+    def add(candidate: Signature) -> None:
+        like = (known for known in found if known.nullity == candidate.nullity)
+        if size - candidate.nullity > 1 and not any(
+            known.includes(candidate, tolerance) for known in like
+        ):
+            found.append(candidate)
+
+    for concept in concepts:
+        add(concept)
+    for known in found:  # The list grows until no intersection is new.
+        for concept in concepts:
+            add(known.intersect(concept, tolerance))
+    return [
+        known
+        for known in found
+        if not any(other is not known and known.includes(other, tolerance) for other in found)
+    ]

@@ -1,0 +1,153 @@
+"""Each readout and the field's metrics, against their definitions."""
+
+import json
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import logsumexp
+
+from composcope.core.additive import AdditiveFit
+from composcope.core.discriminants import noise_root
+from composcope.core.sample import Sample
+from composcope.core.space import encode_labels
+from composcope.repair import baselines, tuning
+from composcope.repair.benchmark import Outcome
+from composcope.repair.gates import TopCells, best_cells
+from planted import additive, entangled, grid
+from workflows import ROOT
+
+pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
+REFERENCE = ROOT.parent / "shared" / "reference"
+
+
+def outcome_of(scores, truth, seen, candidates):
+    sides = [np.where(allowed & candidates, scores, -np.inf) for allowed in (seen, ~seen)]
+    top_cells = TopCells(
+        *(each for side in sides for each in (side.argmax(axis=1), side.max(axis=1)))
+    )
+    return Outcome(top_cells, truth, seen[truth])
+
+
+@pytest.mark.skipif(not REFERENCE.is_dir(), reason="no reference scores beside the clone")
+@pytest.mark.parametrize("world", ["closed", "open"])
+def test_the_sweep_matches_the_fields_evaluator(world):
+    stored = np.load(REFERENCE / "seen-unseen.npz")
+    candidates = stored["seen"] | np.isin(np.arange(48), stored["truth"]) | (world == "open")
+    outcome = outcome_of(stored["scores"], stored["truth"], stored["seen"], candidates)
+    figures = outcome.figures(np.ones((1, 500)), stored["seen"].astype(int))
+    expected = json.loads((REFERENCE / "seen-unseen.json").read_text())[world]
+    assert {name: figures[name].item() for name in expected} == pytest.approx(expected, abs=1e-4)
+
+
+@given(st.integers(0, 10**6))
+def test_the_exact_curve_agrees_with_a_naive_loop(seed):
+    rng, seen, truth = np.random.default_rng(seed), np.arange(6) < 4, np.arange(36) % 6
+    scores = rng.normal(size=(36, 6)) + np.eye(6)[truth]
+    outcome, curve = outcome_of(scores, truth, seen, True), []
+    for bias in np.sort(np.r_[-99, outcome.top_cells.margin + 1e-9]):
+        right = (scores + bias * ~seen).argmax(axis=1) == truth
+        curve.append((right[seen[truth]].mean(), right[~seen[truth]].mean()))
+    assert outcome.exact_area(np.ones((1, 36))).item() == pytest.approx(
+        np.trapezoid(*np.array(curve).T)
+    )
+
+
+@given(st.integers(0, 10**6))
+def test_the_search_for_the_best_cell_is_exact(seed):
+    rng = np.random.default_rng(seed)
+    first, second, allowed = (
+        rng.normal(size=(20, 70)),
+        rng.normal(size=(20, 90)),
+        np.ones((70, 90), bool),
+    )
+    allowed[np.ix_(first[0] > -0.3, second[0] > -0.3)] = False
+    sums = np.where(allowed, first[:, :, None] + second[:, None], -np.inf).reshape(20, -1)
+    assert np.array_equal(best_cells(first, second, allowed)[0], sums.argmax(axis=1))
+
+
+def all_scores(scorer, points):
+    return np.column_stack(
+        [
+            scorer.top_cells(points, cell, cell).seen_score
+            for cell in np.eye(16, dtype=bool).reshape(16, 4, 4)
+        ]
+    )
+
+
+def test_the_geodesic_method_recovers_a_planted_decomposition():
+    labels = grid(4, 4)
+    tangents = np.pad(0.1 * additive(labels, 9), [(0, 0), (1, 0)])
+    angles = np.linalg.norm(tangents, axis=1, keepdims=True)
+    units = np.cos(angles) * np.eye(10)[0] + np.sin(angles) * tangents / angles
+    scorer = baselines.geodesic(units, labels.to_numpy(), (4, 4))
+    assert np.allclose(all_scores(scorer, units), units @ units.T, atol=0.01)
+    words = all_scores(baselines.ideal_words(units, labels.to_numpy(), (4, 4)), units)
+    means = [pd.DataFrame(units).groupby(labels[name]).transform("mean") for name in "ab"]
+    assert np.ptp(words - units @ sum(means).T.to_numpy(), axis=1).max() < 1e-12
+
+
+def test_crm_agrees_with_its_definition_in_torch():
+    points, labels, split = entangled(12)
+    points, codes = (
+        0.3 * points[split == "train"] + np.random.default_rng(0).normal(size=(72, 16)),
+        labels.to_numpy()[split == "train"],
+    )
+    cells, cell_of = np.unique(codes @ [4, 1], return_inverse=True)
+    heads, free = (torch.zeros(shape, dtype=float, requires_grad=True) for shape in ((8, 16), 12))
+    pairs = torch.tensor([*product(range(4), range(4, 8))])
+    optimiser = torch.optim.LBFGS([heads, free], max_iter=2000, line_search_fn="strong_wolfe")
+
+    def energies():
+        return torch.tensor(points) @ heads[pairs].sum(dim=1).T
+
+    def loss():
+        optimiser.zero_grad()
+        value = torch.nn.functional.cross_entropy(
+            energies()[:, cells] + free, torch.tensor(cell_of)
+        )
+        value = value + 1e-4 * points.var(axis=0).mean() * (heads**2).sum() / 2
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+    scores = energies().detach().numpy()
+    denominators = logsumexp(scores[:, cells] + free.detach().numpy(), axis=1, keepdims=True)
+    expected = scores - logsumexp(scores - denominators, axis=0)
+    ours = all_scores(next(baselines.crm(points, codes, (4, 4), 16, [1e-4])), points)
+    assert (ours.argmax(axis=1) == expected.argmax(axis=1)).mean() > 0.95
+
+
+def test_ideal_words_counts_each_pair_once():
+    points, labels, _ = entangled(3)
+    again = np.r_[np.arange(48), np.tile(np.arange(3), 30)]
+    plain, repeated = (
+        baselines.ideal_words(points[rows], labels.to_numpy()[rows], (4, 4)).weights
+        for rows in (slice(None), again)
+    )
+    assert np.allclose(plain, repeated)
+
+
+def test_crms_answer_for_one_concept_sums_over_the_other():
+    rng = np.random.default_rng(0)
+    scorer = baselines.CellScorer(rng.normal(size=(8, 5)), rng.normal(size=(4, 4)))
+    points = 0.3 * rng.normal(size=(200, 5))
+    chances = np.exp(all_scores(scorer, points)).reshape(-1, 4, 4)
+    expected = np.column_stack([chances.sum(axis=axis).argmax(axis=1) for axis in (2, 1)])
+    assert np.array_equal(scorer.marginal_codes(points), expected)
+    assert (expected @ [4, 1] != chances.reshape(-1, 16).argmax(axis=1)).any()
+
+
+def test_the_gaussian_scores_a_pair_by_its_mahalanobis_distance():
+    points, labels, split = entangled(12)
+    sample = Sample(points[split == "train"], *encode_labels(labels[split == "train"]))
+    candidates = tuning.Candidates(sample, np.ones(72, bool), (0, 1))
+    fit = AdditiveFit(sample.total)
+    gaps = (points - sample.reader.mean)[:, None] - fit.predict(grid(4, 4).to_numpy())
+    distances = (np.linalg.solve(noise_root(fit, 16), gaps[..., None]) ** 2).sum(axis=(2, 3))
+    scores = all_scores(candidates._gaussian[0], points - sample.reader.mean)
+    assert np.ptp(scores + distances / 2, axis=1).max() < 1e-6

@@ -1,0 +1,222 @@
+"""Parallelism: the share of one concept's effect that is the same at every value of another.
+
+Y holds the K cell means of the two concepts' table. Its sums of squares, over all dimensions, are
+
+    main = ‖H·Y‖², where H projects on what concept i adds to a fit of concept j alone;
+    rest = ‖(I − P)·Y‖², where P projects on the additive fit of both.
+
+With MS = rest / (K − rank) and ν the part of MS that is image noise:
+
+    effect = max(main − (nᵢ − 1)·MS, 0) / (K − nⱼ)
+    parallelism = effect / (effect + max(MS − ν, 0)).
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from composcope.core.additive import AdditiveFit
+from composcope.core.arrays import Floats, Integers
+from composcope.core.design import (
+    PairTable,
+    concept_slices,
+    design_gram,
+    gram_inverse,
+    means_by,
+    one_hot,
+)
+from composcope.core.matrices import LazyMatrix
+from composcope.core.sample import Sample
+
+# A share of the variance below this is float64 round-off.
+_ROUND_OFF = 1e-10
+_BLOCK_ELEMENTS = 2**22
+
+Damping = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Visits:
+    """A visit is one unit's images in one cell, averaged. They are sorted by unit.
+
+    `residuals` has one row for each, without the additive fit, and may be on disk.
+    """
+
+    residuals: Any
+    cell_of: Integers
+    unit_of: Integers
+
+    def blocks(self) -> Iterator[tuple[Floats, Integers]]:
+        count, step = len(self.cell_of), 1 + _BLOCK_ELEMENTS // self.residuals.shape[1]
+        for start in range(0, count, step):
+            yield self.residuals[start : start + step], np.arange(start, min(start + step, count))
+
+    def means_by(self, index: Integers) -> Floats:
+        counts = np.bincount(index)
+        sums = np.zeros((len(counts), self.residuals.shape[1]))
+        for block, rows in self.blocks():
+            touched, local = np.unique_inverse(index[rows])
+            sums[touched] += one_hot(local[:, None], [len(touched)]).T.astype(block.dtype) @ block
+        return sums / counts[:, None]
+
+
+def damping(within: Floats, total: Floats) -> Damping:
+    """Shrinks each direction in which the noise `within` cells exceeds all the signal together.
+
+    Chance differences between cells along one such direction would drown every real one. The signal
+    is the rest of the `total` scatter, and is itself measured after the shrinking.
+    """
+    signal = float(np.trace(total) - np.trace(within))
+    # No direction's noise exceeds this norm, so most embeddings need no eigenvectors.
+    if (largest := float(np.linalg.norm(within))) <= signal:
+        return lambda points: points
+    noises, axes = np.linalg.eigh(within)
+    signals = np.maximum(((total @ axes) * axes).sum(axis=0) - noises, 0)
+    # Without a floor, embeddings with no signal would be shrunk to nothing.
+    floor = max(float(np.median(noises)), _ROUND_OFF * largest)
+    ceiling = max(signal, floor)
+    for _ in range(50):
+        ceiling = max(float(signals @ (ceiling / np.maximum(noises, ceiling))), floor)
+    loud = noises > ceiling
+    axes, removed = axes[:, loud], 1 - np.sqrt(ceiling / noises[loud])
+    return lambda points: points - (points @ axes * removed) @ axes.T if loud.any() else points
+
+
+class TwoWay:
+    """The analysis of one table. `fitted` is the two concepts' part of the fit, in each cell, and
+    `means` is the rest of the mean of the cell's visits."""
+
+    def __init__(
+        self, table: PairTable, visits: Visits, means: Floats, fitted: Floats, damp: Damping
+    ) -> None:
+        self._table, self._visits, self._damp = table, visits, damp
+        self._residual_means, self._means = means, damp(means + fitted)
+        self._counts = np.bincount(visits.cell_of)
+        self._inverse, self._rank = gram_inverse(design_gram(table.cells, table.sizes))
+        self.has_repeats = len(visits.cell_of) > len(table.cells)
+
+    def both(self, negligible: float) -> list[tuple[float, Floats]]:
+        """For each of the two concepts: the value, and what each unit adds to its error.
+
+        There are none if the table has no cell to spare. An effect may be `negligible` round-off.
+        It must stand out from noise: otherwise the ratio is that of two kinds of noise, and the
+        value is 0.
+        """
+        table, count = self._table, len(self._means)
+        if not (freedom := count - self._rank):
+            return []
+        design = one_hot(table.cells, table.sizes)
+        additive = design @ (self._inverse @ (design.T @ self._means))
+        others = [np.unique_inverse(column)[1] for column in table.cells.T[::-1]]
+        rest = self._means - additive
+        mains = [additive - means_by(self._means, index)[index] for index in others]
+        (noise, *main_noises), (rest_deviations, *main_deviations) = self._errors([rest, *mains])
+        mean_square = float(np.vdot(rest, rest)) / freedom
+        interaction = max(mean_square - noise / freedom, 0.0)
+        # To first order, the part of `rest` that is itself noise gets twice its true variance.
+        noise_share = 1 - interaction / mean_square if mean_square else 0
+        of_rest = rest_deviations * np.sqrt(1 - noise_share / 2) / freedom
+
+        results = []
+        for main, main_noise, deviations, index in zip(
+            mains, main_noises, main_deviations, others, strict=True
+        ):
+            main_freedom, spare = self._rank - (index.max() + 1), count - (index.max() + 1)
+            square = float(np.vdot(main, main))
+            effect = (square - main_freedom * mean_square) / spare
+            of_effect = (deviations - main_freedom * of_rest) / spare
+            if effect <= negligible or square - main_noise <= 2 * np.linalg.norm(deviations):
+                results.append((0.0, 0 * deviations))
+                continue
+            whole = effect + interaction
+            results.append(
+                (effect / whole, (interaction * of_effect - effect * of_rest) / whole**2)
+            )
+        return results
+
+    def _errors(self, parts: list[Floats]) -> tuple[list[float], list[Floats]]:
+        """For the sums of squares of `rest` and of each `main`: what image noise adds on average,
+        and what each unit adds to their errors, to first order."""
+        cell_of, unit_of, counts = self._visits.cell_of, self._visits.unit_of, self._counts
+        squares, dots = 0.0, np.zeros((len(parts), len(cell_of)))
+        means, singles = self._residual_means.astype(np.float32), np.array(parts, np.float32)
+        for block, rows in self._visits.blocks():
+            errors = self._damp(block - means[cell_of[rows]])
+            squares += float(np.einsum("ij,ij->i", errors, errors).sum(dtype=np.float64))
+            dots[:, rows] = [np.einsum("ij,ij->i", errors, part[cell_of[rows]]) for part in singles]
+        cells: Integers = np.arange(len(counts))
+        variance = squares / max(len(cell_of) - len(counts), 1)
+        noises = variance * (self._projections(cells, cells) / counts).sum(axis=1)
+
+        # Turns a visit's distance from its cell's mean into its part in that mean's error.
+        scale = 1 / np.sqrt(counts * np.maximum(counts - 1, 1))
+        # One group's visits to different cells share its noise, so they add covariances too.
+        if len(cell_of) > unit_of.max() + 1:
+            for rows in np.split(np.arange(len(cell_of)), np.flatnonzero(np.diff(unit_of)) + 1):
+                cells, (first, second) = cell_of[rows], np.triu_indices(len(rows), 1)
+                errors = (
+                    self._damp(self._visits.residuals[rows] - means[cells]) * scale[cells, None]
+                )
+                shared = (errors @ errors.T)[first, second]
+                noises += 2 * self._projections(cells[first], cells[second]) @ shared
+
+        deviations = []
+        for part, of_visits in zip(parts, dots, strict=True):
+            # A cell with one visit shows no scatter, so there the cell itself is what could differ.
+            lengths = np.einsum("ij,ij->i", part, part)
+            alone = (lengths - lengths.mean())[cell_of]
+            effects = np.where(counts[cell_of] > 1, 2 * of_visits * scale[cell_of], alone)
+            deviations.append(np.asarray(np.bincount(unit_of, effects), float))
+        return np.maximum(noises, 0).tolist(), deviations
+
+    def _projections(self, first: Integers, second: Integers) -> Floats:
+        """The entries between these cells of I − P, and of H for each of the two concepts."""
+        cells = self._table.cells
+        nodes = cells + np.array([0, self._table.sizes[0]])
+        additive = self._inverse[nodes[first, :, None], nodes[second, None, :]].sum(axis=(1, 2))
+        alone = [
+            (column[first] == column[second]) / np.bincount(column)[column[first]]
+            for column in cells.T[::-1]
+        ]
+        return np.array([(first == second) - additive, additive - alone[0], additive - alone[1]])
+
+
+class Residuals:
+    """A sample's rows minus their `fit`. They are kept in memory only if the sample is."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample, self.fit = sample, AdditiveFit(sample.total)
+        self.scatter = self.fit.residual()
+        shape = sample.count, sample.dimension
+        self.matrix: Floats | LazyMatrix = LazyMatrix(shape, np.float32, self._compute)
+        if sample.reader.fits_in_memory:
+            self.matrix = self.matrix[:]
+
+    def _compute(self, rows: slice) -> Floats:
+        numbers = np.arange(*rows.indices(self._sample.count))
+        result = np.empty((len(numbers), self._sample.dimension), np.float32)
+        for block, found in self._sample.reader.blocks(numbers):
+            result[found - numbers[0]] = block - self.fit.predict(self._sample.codes[found])
+        return result
+
+    def visits(self, table: PairTable) -> Visits:
+        """Without groups they are the rows themselves."""
+        rows = Visits(self.matrix, table.cell_of, self._sample.units)
+        if self._sample.groups is None:
+            return rows
+        keys, visit_of = np.unique_inverse(rows.unit_of * len(table.cells) + table.cell_of)
+        unit_of, cell_of = np.divmod(keys, len(table.cells))
+        return Visits(rows.means_by(visit_of).astype(np.float32), cell_of, unit_of)
+
+    def fitted(self, table: PairTable) -> Floats:
+        """The two concepts' part of the fit, in each cell."""
+        heads = concept_slices(self.fit.sizes)
+        factors = np.vstack([self.fit.factors[heads[concept]] for concept in table.pair])
+        return np.asarray(one_hot(table.cells, table.sizes) @ factors)
+
+    def within_cells(self, cell_of: Integers) -> tuple[Floats, Floats]:
+        """Each cell's mean residual, and the rows' scatter about those means."""
+        means = Visits(self.matrix, cell_of, self._sample.units).means_by(cell_of)
+        return means, self.scatter - (means.T * np.bincount(cell_of)) @ means

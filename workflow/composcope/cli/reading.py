@@ -1,0 +1,109 @@
+"""How the commands read a user's embeddings and labels."""
+
+import sys
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
+
+import h5py
+
+from composcope.core.blocks import CollapsedEmbeddings
+from composcope.core.roles import ROLES
+from composcope.core.space import BLANK
+from composcope.data.inputs import Inputs, Purpose, check_inputs
+from composcope.data.own import read_labels
+from composcope.data.source import Source, numbered
+from composcope.io.archive import open_embeddings
+from composcope.io.disk import check_unchanged, check_writable, statuses
+from composcope.io.vectors import open_vectors
+from composcope.registry.settings import DatasetSettings
+
+
+def selection_of(arguments: Namespace) -> DatasetSettings:
+    """The flags that choose rows and columns, as a data set's settings."""
+    drop = defaultdict(list)
+    for name, value in arguments.drop:
+        drop[name].append(value)
+    keys = (
+        "labels",
+        "concepts",
+        "image_column",
+        "encoding",
+        "missing",
+        "literal",
+        "targets",
+        "ordered",
+        *ROLES,
+    )
+    given = {key: getattr(arguments, key) for key in keys if getattr(arguments, key, None)}
+    for key in ("bin", "tags", "circular"):
+        given[key] = dict(getattr(arguments, key, []))
+    if objects := getattr(arguments, "objects", []):
+        given["objects"] = {name: columns.split(",") for name, columns in objects}
+    if "targets" in given:
+        given["targets"] = [name for names in given["targets"] for name in names.split(",")]
+    return cast(DatasetSettings, given | {"drop": drop})
+
+
+def labels_of(embeddings: Sequence[Path], selection: DatasetSettings) -> Source:
+    if "labels" in selection:
+        return read_labels(selection)
+    stored = []
+    for path in embeddings:
+        if not (path.is_file() and h5py.is_hdf5(path)):
+            raise ValueError(
+                f"Give --labels: {path} is not a workflow's HDF5 file, which has its own."
+            )
+        with open_embeddings(path) as file:
+            stored.append(file.labels)
+    if len({labels.digest() for labels in stored}) > 1:
+        raise ValueError("These files have different labels, so they cannot be compared.")
+    # Its blanks, and its values, were settled when the file was made.
+    selection["literal"] = [value for values in stored[0].space.values for value in values]
+    if (stored[0].codes == BLANK).any():
+        selection.setdefault("missing", "skip")
+    return Source(stored[0].space.decode(stored[0].codes), numbered, None, roles=stored[0].roles)
+
+
+@contextmanager
+def opened(
+    path: Path,
+    key: str | None,
+    source: Source,
+    selection: DatasetSettings,
+    purpose: Purpose = "audit",
+    layer: int | None = None,
+) -> Iterator[Inputs]:
+    """The file's embeddings with their labels. An error within names both files."""
+    before = statuses([path])
+    with open_vectors(path, key, [*source.labels.columns, *source.ids], layer) as vectors:
+        if vectors.name:
+            print(
+                f"{path}: read {vectors.name!r}, of shape {vectors.matrix.shape}.", file=sys.stderr
+            )
+        try:
+            yield check_inputs(vectors, source, selection, purpose)
+        except ValueError as error:
+            files = f"{path} with {selection['labels']}" if "labels" in selection else path
+            kind = CollapsedEmbeddings if isinstance(error, CollapsedEmbeddings) else ValueError
+            raise kind(f"{files}: {error}") from error
+    check_unchanged(before)
+
+
+def check_outputs(
+    outputs: Sequence[Path | None], inputs: Sequence[Path | None], force: bool
+) -> None:
+    """Refuse, before any work, files that cannot be written or that would replace another."""
+    taken = [path.resolve() for path in inputs if path]
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise ValueError(f"{path} is named twice. Give each file a path of its own.")
+        taken.append(path.resolve())
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder. Name a file.")
+        if path.exists() and not force:
+            raise ValueError(f"{path} exists already. Name another file, or add --force.")
+        check_writable(path.parent)

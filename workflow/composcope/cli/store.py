@@ -1,0 +1,143 @@
+"""`composcope store`: a store's size, its integrity, and what no result uses."""
+
+import shutil
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from tqdm import tqdm
+
+from composcope.io.disk import file_digest
+from composcope.io.formats import read_json
+from composcope.io.shards import is_intact_shard
+from composcope.io.store import Store, is_intact
+
+
+@dataclass(frozen=True)
+class Item:
+    """An entry, a shard or a download. `kind` is `vectors`, `downloads` or the entry's stage."""
+
+    kind: str
+    path: Path
+
+    @property
+    def size(self) -> int:
+        files = [self.path] if self.path.is_file() else self.path.rglob("*")
+        return sum(path.stat().st_size for path in files if path.is_file())
+
+    def is_damaged(self) -> bool:
+        if self.path.suffix == ".partial":
+            return False
+        if self.kind == "downloads":
+            return file_digest(self.path) != self.path.suffix[1:]
+        return not (is_intact_shard if self.kind == "vectors" else is_intact)(self.path)
+
+    def remove(self) -> None:
+        if self.path.is_dir():
+            shutil.rmtree(self.path)
+        else:
+            self.path.unlink()
+
+
+def open_store(root: Path) -> Store:
+    if not (root / "store.json").is_file():
+        raise ValueError(f"{root} is not a composcope store. Name one with --store.")
+    return Store(root)
+
+
+def items_in(store: Store) -> list[Item]:
+    entries = [Item(path.parent.name, path) for path in sorted(store.root.glob("entries/*/*"))]
+    return entries + [
+        Item(kind, path)
+        for kind in ("vectors", "downloads")
+        for path in sorted(store.root.glob(f"{kind}/*/*"))
+    ]
+
+
+def users(store: Store) -> dict[Path, Path]:
+    """The state folder of each working directory that has used the store, by its note."""
+    notes = sorted(store.root.glob("users/*.json"))
+    return {note: (store.root / read_json(note)["state"]).resolve() for note in notes}
+
+
+def unused(store: Store) -> list[Item]:
+    """What no existing result needs, in this working directory or any other that is known."""
+    used = set()
+    for state in {*users(store).values(), Path("results", ".state").resolve()}:
+        for receipt in map(read_json, state.glob("receipts/*.json")):
+            set_aside = state / "earlier" / receipt["output"].removeprefix("../")
+            if (state / receipt["output"]).exists() or set_aside.exists():
+                used.update(receipt["uses"])
+    return [
+        item for item in items_in(store) if item.path.relative_to(store.root).as_posix() not in used
+    ]
+
+
+def is_busy(store: Store) -> bool:
+    try:
+        for path in store.root.glob("locks/*.lock"):
+            with FileLock(path, timeout=0):
+                pass
+    except Timeout:
+        return True
+    return False
+
+
+def run_store(arguments: Namespace) -> int:
+    store = open_store(arguments.store)
+    if arguments.action == "verify":
+        return _verify(store)
+    if arguments.action == "prune":
+        return _prune(store, arguments.yes, arguments.forget_missing)
+    _print_sizes(items_in(store))
+    return 0
+
+
+def _print_sizes(items: Sequence[Item]) -> None:
+    sizes = defaultdict(list)
+    for item in items:
+        sizes[item.kind].append(item.size)
+    everything = [size for kind_sizes in sizes.values() for size in kind_sizes]
+    for kind, kind_sizes in [
+        *sorted(sizes.items(), key=lambda row: -sum(row[1])),
+        ("total", everything),
+    ]:
+        print(f"{kind:<18}{len(kind_sizes):>7,} items{sum(kind_sizes) / 1e6:>12,.1f} MB")
+
+
+def _verify(store: Store) -> int:
+    items = items_in(store)
+    damaged = [item for item in tqdm(items, "Verifying", unit="item", delay=3) if item.is_damaged()]
+    for item in damaged:
+        print(f"damaged: {item.path}")
+    print(
+        f"{len(damaged)} of {len(items)} items are damaged."
+        + " A job that needs one rebuilds it." * bool(damaged)
+    )
+    return int(bool(damaged))
+
+
+def _prune(store: Store, confirmed: bool, forget_missing: bool) -> int:
+    missing = {note: state for note, state in users(store).items() if not state.is_dir()}
+    if missing and not forget_missing:
+        raise ValueError(
+            "These results have used the store and cannot be found: "
+            f"{', '.join(str(state.parent) for state in missing.values())}. If they have moved or "
+            "are not mounted, they may still need it; if they are gone, add --forget-missing."
+        )
+    if is_busy(store):
+        raise ValueError("A job is writing to the store. Prune when no run is going on.")
+    items = unused(store)
+    _print_sizes(items)
+    if not confirmed:
+        print("No result uses these. Add --yes to delete them.")
+        return 0
+    for item in items:
+        item.remove()
+    for note in missing:
+        note.unlink()
+    print("Deleted.")
+    return 0

@@ -1,1 +1,0 @@
-"""What each command does. `cli` imports one of these only when it is run."""

@@ -1,1 +1,0 @@
-"""Concept spaces, their designs and their splits."""

@@ -1,0 +1,1 @@
+"""Labels, sums over rows, probes, folds and intervals."""

@@ -1,0 +1,36 @@
+"""Array aliases, and many small fits side by side: one such fit gains little from threads."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+Floats = NDArray[np.floating[Any]]
+Integers = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_BYTES = 800e6
+# More threads than this mostly wait for Python's lock.
+_MOST_WORKERS = 4
+
+
+def in_parallel(
+    work: Callable[[Item], Result], items: Sequence[Item], label: str, bytes_each: float
+) -> Iterator[Result]:
+    """The results in order. It uses no more threads than BLAS may, and fewer for large items."""
+    blas = ThreadpoolController().select(user_api="blas")
+    threads = min((library["num_threads"] for library in blas.info()), default=1)
+    workers = max(1, min(threads, len(items), _MOST_WORKERS, int(_MOST_BYTES / bytes_each)))
+    if workers == 1:
+        yield from map(work, tqdm(items, label, delay=5, leave=False))
+        return
+    with blas.limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:
+        yield from tqdm(pool.map(work, items), label, len(items), delay=5, leave=False)

@@ -1,0 +1,153 @@
+"""Embeddings, checked once and then read block by block. Large ones stay on disk."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from composcope.core.arrays import Floats, Integers
+from composcope.core.matrices import LazyMatrix, rows_view
+from composcope.core.probe import Probe
+
+# A page is read from disk at once, and a block is computed with at once.
+_PAGE_ELEMENTS, _BLOCK_ELEMENTS = 2**26, 2**20
+
+
+class CollapsedEmbeddings(ValueError):
+    """Every row is the same."""
+
+
+class BlockReader:
+    """An (N, d) matrix. Blocks come with the `mean` removed, so that sums of squares keep their
+    digits. Without a given `mean`, all rows are checked, and `describe` names those at fault.
+    With `normalise`, every row is scaled to unit length as it is read."""
+
+    def __init__(
+        self,
+        matrix: Any,
+        describe: Callable[[Sequence[int]], str],
+        normalise: bool = False,
+        mean: Floats | None = None,
+    ) -> None:
+        self.matrix, self._describe, self._normalise = matrix, describe, normalise
+        self.count, self.dimension = int(matrix.shape[0]), int(matrix.shape[1])
+        if self.fits_in_memory:
+            self.matrix = np.asarray(matrix[:])
+        self.mean = self._checked_mean() if mean is None else mean
+
+    def recentred(self) -> "BlockReader":
+        return BlockReader(self.matrix, self._describe, self._normalise)
+
+    def subset(self, rows: Integers) -> "BlockReader":
+        """Some rows, in this order, which keep the mean of all."""
+        large = len(rows) * self.dimension > _PAGE_ELEMENTS
+        matrix = rows_view(self.matrix, rows) if large else self.stored(rows)
+        return BlockReader(matrix, self._describe, self._normalise, self.mean)
+
+    def mapped(self, change: Callable[[Any, Integers], Any]) -> "BlockReader":
+        """With each block of stored rows changed as it is read, given its row numbers."""
+        stored, numbers = self.matrix, np.arange(self.count)
+        dtype = np.result_type(stored.dtype, np.float32)
+        width = change(np.asarray(stored[:1], dtype), numbers[:1]).shape[1]
+
+        def read(rows: slice) -> Any:
+            page, wanted = np.asarray(stored[rows]), numbers[rows]
+            result = np.empty((len(page), width), dtype)
+            for some in self.in_blocks(np.arange(len(page))):
+                result[some] = change(page[some].astype(dtype, copy=False), wanted[some])
+            return result
+
+        matrix = LazyMatrix((self.count, width), dtype, read)
+        return BlockReader(matrix, self._describe, self._normalise)
+
+    @property
+    def fits_in_memory(self) -> bool:
+        return self.count * self.dimension <= _PAGE_ELEMENTS
+
+    def stored(self, rows: Integers) -> Any:
+        """The `rows` exactly as the user gave them."""
+        result = np.empty((len(rows), self.dimension), self.matrix.dtype)
+        for _, block, places in self._read([rows]):
+            result[places] = block
+        return result
+
+    def stored_blocks(self) -> Iterator[tuple[Any, Integers]]:
+        return ((block, rows) for _, block, rows in self._read([np.arange(self.count)]))
+
+    def raw(self, rows: Integers) -> Floats:
+        """The `rows` as a probe reads them: not centred."""
+        return self.take(rows) + self.mean
+
+    def blocks(self, rows: Integers | None = None) -> Iterator[tuple[Floats, Integers]]:
+        """Centred float64 blocks of the `rows`, each with its row numbers."""
+        rows = np.arange(self.count) if rows is None else rows
+        return ((block, numbers) for _, block, numbers in self.blocks_of([rows]))
+
+    def blocks_of(self, row_sets: Sequence[Integers]) -> Iterator[tuple[int, Floats, Integers]]:
+        """The `blocks` of several sets of rows, each after its set's index, in one pass on disk."""
+        for index, block, places in self._read(row_sets):
+            centred = self._scaled(block)
+            centred -= self.mean
+            yield index, centred, row_sets[index][places]
+
+    def take(self, rows: Integers, dtype: type = np.float64) -> Floats:
+        """The centred `rows` as one array."""
+        result: Floats = np.empty((len(rows), self.dimension), dtype)
+        for _, block, places in self._read([rows]):
+            result[places] = self._scaled(block) - self.mean
+        return result
+
+    def predict(self, probe: Probe, rows: Integers) -> Integers:
+        """The codes that a probe for these embeddings gives the `rows`."""
+        codes, centred = np.empty((len(rows), len(probe.sizes)), int), probe.shifted(-self.mean)
+        for _, block, places in self._read([rows]):
+            codes[places] = centred.predict(self._scaled(block) - self.mean)
+        return codes
+
+    def in_blocks(self, places: Integers) -> Iterator[Integers]:
+        step = max(1, _BLOCK_ELEMENTS // self.dimension)
+        return (places[start : start + step] for start in range(0, len(places), step))
+
+    def _scaled(self, block: Floats) -> Floats:
+        """A new float64 array."""
+        points = block.astype(np.float64)
+        if self._normalise:
+            lengths = np.linalg.norm(points, axis=1, keepdims=True)
+            points /= np.where(lengths > 0, lengths, 1)
+        return points
+
+    def _read(self, row_sets: Sequence[Integers]) -> Iterator[tuple[int, Floats, Integers]]:
+        """Blocks as they are stored, each with its set's index and its places in that set.
+
+        HDF5 reads a range far faster than a list of rows, so ranges of up to a page are read.
+        """
+        step = max(1, _PAGE_ELEMENTS // self.dimension)
+        for start in range(0, self.count, step):
+            places = [np.flatnonzero((rows >= start) & (rows < start + step)) for rows in row_sets]
+            wanted = [rows[in_page] for rows, in_page in zip(row_sets, places, strict=True)]
+            if len(every := np.concatenate(wanted)):
+                first = int(every.min())
+                page = np.asarray(self.matrix[first : every.max() + 1])
+                for index, (rows, in_page) in enumerate(zip(row_sets, places, strict=True)):
+                    for some in self.in_blocks(in_page):
+                        yield index, page[rows[some] - first], some
+                del page
+
+    def _checked_mean(self) -> Floats:
+        total = np.zeros(self.dimension)
+        broken: list[int] = []
+        first, varies = None, False
+        for block, rows in self.stored_blocks():
+            broken += rows[~np.isfinite(block).all(axis=1)].tolist()
+            if not broken:
+                points = self._scaled(block)
+                first = points[0] if first is None else first
+                varies = varies or bool((points != first).any())
+                total += points.sum(axis=0)
+        if broken:
+            raise ValueError(f"The embeddings hold NaN or infinity in {self._describe(broken)}.")
+        if not varies:
+            raise CollapsedEmbeddings(
+                "The embeddings are constant: every image has the same vector."
+            )
+        return total / self.count

@@ -1,0 +1,1 @@
+"""Readers of data sets, and the one check of what a user passes."""

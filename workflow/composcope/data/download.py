@@ -1,0 +1,227 @@
+"""Get a publication's files, from the network or a local path, and verify them."""
+
+import logging
+import os
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx2
+from huggingface_hub import HfApi, get_session, get_token
+from huggingface_hub.errors import OfflineModeIsEnabled
+from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
+from tqdm import tqdm
+
+from composcope.io.disk import data_digest, write_json
+from composcope.io.formats import read_json
+from composcope.io.store import Store
+from composcope.registry.datasets import Publication
+
+_SIGNATURES = (b"PK\x03\x04", b"\x89HDF", b"PAR1", b"\x1f\x8b")
+_ELSEWHERE = "Set `url:` to a mirror, or `path:` to a local copy."
+_HUB_FOLDER = re.compile(r"(.+)/datasets/([^/]+/[^/]+)/resolve/([^/]+)/(.+?)/?")
+_PASSING = (408, 429, 500, 502, 503, 504)
+# With waits of 1, 2, 4, … 60 seconds, a server may be down for four minutes.
+_MOST_FAILURES = 10
+_MOST_IF_UNREACHABLE = 3
+
+logger = logging.getLogger(__name__)
+
+
+def local_files(source: Publication, path: Path) -> list[Path]:
+    """The files that `path:` stands for: itself, or those of a folder."""
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise ValueError(f"The path {path} does not exist.")
+    patterns = source.local or [Path(source.url).name]
+    for pattern in patterns:
+        if found := sorted(path.glob(pattern)) or sorted(path.glob(f"*/{pattern}")):
+            return found
+    raise ValueError(f"The folder {path} holds no {' or '.join(patterns)}.")
+
+
+def verified_digest(path: Path, source: Publication, origin: object, store: Store) -> str:
+    """The file's digest. A folder has none: its reader checks the content."""
+    if path.is_dir():
+        return ""
+    with path.open("rb") as file:
+        start = file.read(512)
+    if path.suffix not in (".csv", ".tar") and not start.startswith(_SIGNATURES):
+        page = start.lstrip().startswith(b"<")
+        raise ValueError(
+            f"{origin} is {'a web page, ' if page else ''}not the {source.title} data."
+        )
+    digest = store.digests.of(path)
+    if source.file_sha256 not in (None, digest):
+        raise ValueError(
+            f"{origin} has the wrong checksum: {digest}, not {source.sha256}. If it is meant to "
+            "differ from the published file, set `sha256:`."
+        )
+    return digest
+
+
+def download(source: Publication, store: Store) -> dict[Path, str]:
+    """Each file in the store, with its digest. An interrupted download resumes."""
+    folder = store.root / "downloads" / data_digest(source.url)
+    source = _with_listed_members(source, store, folder)
+    stems = {url: folder / data_digest(url)[:12] for url in source.urls}
+    files = {url: _intact_copy(stem, source, store) for url, stem in stems.items()}
+    if not all(files.values()):
+        with store.writing(folder.name):
+            folder.mkdir(parents=True, exist_ok=True)
+            _announce(source, folder)
+            for url in tqdm(stems, source.title, unit="file", disable=len(stems) == 1):
+                files[url] = (
+                    files[url]
+                    or _intact_copy(stems[url], source, store)
+                    or _fetch(url, stems[url], source, store)
+                )
+    return {path: path.suffix[1:] for path in files.values() if path}
+
+
+def _with_listed_members(source: Publication, store: Store, folder: Path) -> Publication:
+    """A folder on the Hugging Face hub is listed, once. A plain mirror must use the usual names."""
+    hub = _HUB_FOLDER.fullmatch(source.url)
+    if not (source.members and hub):
+        return source
+    listing = store.root / "listings" / f"{folder.name}.json"
+    if not listing.exists():
+        if all(any(folder.glob(f"{data_digest(url)[:12]}.{'?' * 64}")) for url in source.urls):
+            return source
+        endpoint, repository, revision, inner = hub.groups()
+        try:
+            api = HfApi(endpoint, token=_token(source.url) or False)
+            paths = _patiently()(
+                api.list_repo_files, repository, revision=revision, repo_type="dataset"
+            )
+        except (httpx2.HTTPError, OSError) as error:
+            raise ValueError(
+                f"Cannot list the files of {source.url} ({error}). {_ELSEWHERE}"
+            ) from error
+        suffix = Path(source.members[0]).suffix
+        names = [
+            path.removeprefix(f"{inner}/")
+            for path in paths
+            if path.startswith(f"{inner}/") and path.endswith(suffix)
+        ]
+        if not names:
+            raise ValueError(f"{source.url} holds no {suffix} files. {_ELSEWHERE}")
+        write_json(listing, {"members": sorted(names)})
+    return replace(source, members=tuple(read_json(listing)["members"]))
+
+
+def _intact_copy(stem: Path, source: Publication, store: Store) -> Path | None:
+    """A finished download has its digest as its suffix."""
+    for path in stem.parent.glob(f"{stem.name}.{source.file_sha256 or '?' * 64}"):
+        if store.digests.of(path) == path.suffix[1:]:
+            return path
+        logger.warning("The download %s is damaged; getting it again", path)
+        path.unlink()
+    return None
+
+
+def _announce(source: Publication, folder: Path) -> None:
+    size = _advertised_size(source)
+    logger.info("Downloading %s: %.2f GB. Licence: %s", source.title, size / 1e9, source.licence)
+    needed = size - sum(path.stat().st_size for path in folder.iterdir())
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise ValueError(
+            f"{source.title} needs {needed / 1e9:.1f} GB more, but {folder} has {free / 1e9:.1f} "
+            "GB free. Make room, or set `store:` to another folder."
+        )
+
+
+def _advertised_size(source: Publication) -> int:
+    """From the server, since a mirror's copy may be packed differently; else the published size."""
+    try:
+        reply = get_session().head(source.urls[0], follow_redirects=True, timeout=20)
+        return int(reply.raise_for_status().headers["content-length"]) * len(source.urls)
+    except (httpx2.HTTPError, OSError, KeyError, ValueError):
+        return source.size
+
+
+def _token(url: str) -> str | None:
+    """A hub token goes to the hub alone, never to a mirror."""
+    return get_token() if urlsplit(url)[:2] == ("https", "huggingface.co") else None
+
+
+def _patiently(partial: Path | None = None) -> Retrying:
+    """Retry with back-off. An attempt that makes the `partial` file grow starts the count anew."""
+    size, last_gain = 0, 0
+
+    def give_up(state: RetryCallState) -> bool:
+        nonlocal size, last_gain
+        if partial and partial.stat().st_size > size:
+            size, last_gain = partial.stat().st_size, state.attempt_number - 1
+        error = state.outcome and state.outcome.exception()
+        never_reached = not size and isinstance(error, httpx2.ConnectError)
+        return state.attempt_number - last_gain >= (
+            _MOST_IF_UNREACHABLE if never_reached else _MOST_FAILURES
+        )
+
+    def may_pass(error: BaseException) -> bool:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        return isinstance(error, httpx2.TransportError) or status in _PASSING
+
+    return Retrying(
+        retry=retry_if_exception(may_pass),
+        stop=give_up,
+        wait=wait_exponential(max=60),
+        before_sleep=lambda _: logger.warning("The server failed; trying again shortly"),
+        reraise=True,
+    )
+
+
+def _fetch(url: str, stem: Path, source: Publication, store: Store) -> Path:
+    partial = stem.with_suffix(".partial")
+    try:
+        _patiently(partial)(_continue, url, partial)
+    except httpx2.HTTPStatusError as error:
+        raise ValueError(
+            f"{url} answered with HTTP {error.response.status_code}. {_ELSEWHERE}"
+        ) from error
+    except (httpx2.HTTPError, OfflineModeIsEnabled) as error:
+        raise ValueError(
+            f"Cannot download {url} ({error}). Run again to resume. {_ELSEWHERE}"
+        ) from error
+    try:
+        digest = verified_digest(partial, source, url, store)
+        path = partial.replace(stem.with_suffix(f".{digest}"))
+    finally:
+        partial.unlink(missing_ok=True)
+    store.digests.remember(path, digest)
+    return path
+
+
+def _continue(url: str, partial: Path) -> None:
+    with partial.open("ab") as file:
+        headers = {"accept-encoding": "identity"}
+        if start := file.tell():
+            headers["range"] = f"bytes={start}-"
+        if token := _token(url):
+            headers["authorization"] = f"Bearer {token}"
+        with get_session().stream(
+            "GET", url, headers=headers, follow_redirects=True, timeout=60
+        ) as reply:
+            # 416: there is nothing past what an earlier run fetched.
+            if start and reply.status_code == 416:
+                return
+            # A server that ignores the range sends the whole file.
+            if reply.raise_for_status().status_code != 206:
+                start = file.truncate(0)
+            total = start + int(reply.headers.get("content-length", 0))
+            with tqdm(
+                None,
+                os.path.basename(url),
+                total,
+                unit="B",
+                unit_scale=True,
+                initial=start,
+                delay=5,
+                leave=False,
+            ) as bar:
+                for block in reply.iter_bytes():
+                    bar.update(file.write(block))

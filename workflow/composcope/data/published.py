@@ -1,0 +1,209 @@
+"""The public data sets that composcope downloads: SET cards, dSprites, MPI3D, Shapes3D and PUG."""
+
+import hashlib
+import re
+import tarfile
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+from PIL import ImageColor
+from pyarrow.parquet import ParquetFile
+
+from composcope.core.arrays import Integers
+from composcope.data.huggingface import stream_images
+from composcope.data.source import Source, expect, grid_labels, image_files, numbered
+from composcope.io.images import Pixels
+from composcope.io.tables import read_table
+from composcope.io.vectors import member_shapes, stream_rows
+from composcope.util.messages import listing
+
+# Tom White's photographs of SET cards, from the archive of his repository or its folder.
+
+_FOLDER = "data/train-v2/labelled/"
+# The shape is plural when a card shows more than one.
+_NAME = re.compile(
+    r"(?P<number>\d)-(?P<colour>\w+)-(?P<shading>\w+)-(?P<shape>\w+?)s?/(?P<board>[^/]+)_[^_/]+\.jpg"
+)
+
+
+def read_cards(files: Sequence[Path]) -> Source:
+    (path,) = files
+    inside = sorted(path.rglob("*")) if path.is_dir() else []
+    photographs = (
+        {
+            member.relative_to(path).as_posix(): member.read_bytes()
+            for member in inside
+            if _counts(member)
+        }
+        if path.is_dir()
+        else _from_archive(path)
+    )
+    names = sorted(photographs)
+    expect(bool(names), path, f"photographs under {_FOLDER}", "none")
+    odd = [name for name in names if not _NAME.fullmatch(name)]
+    expect(not odd, path, "names like 2-red-solid-ovals/BOARD_CARD.jpg", listing(odd))
+    labels = pd.Series(names).str.extract(_NAME)
+    # GitHub packs an archive anew each time, so only its content can be checked.
+    lines = (f"{hashlib.sha256(photographs[name]).hexdigest()}  {name}\n" for name in names)
+    return Source(
+        labels,
+        lambda rows: [names[row] for row in rows],
+        lambda rows: (photographs[names[row]] for row in rows),
+        recipe={"content_sha256": hashlib.sha256("".join(lines).encode()).hexdigest()},
+        watched=[path, *inside],
+        roles={"groups": labels["board"].tolist()},
+        extras=("board",),
+    )
+
+
+def _counts(path: Path) -> bool:
+    return path.suffix == ".jpg" and not path.name.startswith(".")
+
+
+def _from_archive(path: Path) -> dict[str, bytes]:
+    photographs = {}
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                name = member.name.partition(_FOLDER)[2]
+                if (
+                    member.isfile()
+                    and _counts(Path(name))
+                    and (file := archive.extractfile(member))
+                ):
+                    photographs[name] = file.read()
+    except (tarfile.TarError, EOFError) as error:
+        raise ValueError("it is not a whole tar archive.") from error
+    return photographs
+
+
+# dSprites, with each white sprite tinted in ten colours.
+
+COLOURS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink", "brown", "white")
+_VALUES = {
+    "shape": ["square", "ellipse", "heart"],
+    "scale": ["0.5", "0.6", "0.7", "0.8", "0.9", "1.0"],
+    "orientation": [*map(str, range(40))],
+    "x": [*map(str, range(32))],
+    "y": [*map(str, range(32))],
+}
+
+
+def read_dsprites(files: Sequence[Path]) -> Source:
+    (path,) = files
+    shapes = member_shapes(path)
+    count = shapes.get("imgs", (0,))[0]
+    right = shapes.get("imgs") == (count, 64, 64) and shapes.get("latents_classes") == (count, 6)
+    expect(right, path, "imgs (N, 64, 64) and latents_classes (N, 6)", shapes)
+    # The `metadata` member is a pickle, and is never opened.
+    with np.load(path, allow_pickle=False) as arrays:
+        classes = arrays["latents_classes"][:, 1:]
+    limits = [len(values) for values in _VALUES.values()]
+    expect(
+        bool(((classes >= 0) & (classes < limits)).all()), path, f"classes below {limits}", "others"
+    )
+    codes = {"colour": np.tile(np.arange(len(COLOURS), dtype=np.int8), count)}
+    codes |= dict(
+        zip(_VALUES, np.repeat(classes.astype(np.int8), len(COLOURS), axis=0).T, strict=True)
+    )
+    values = {"colour": list(COLOURS), **_VALUES}
+    labels = pd.DataFrame(
+        {name: pd.Categorical.from_codes(codes[name], pd.Index(values[name])) for name in codes}
+    )
+    tints = np.array([ImageColor.getrgb(colour) for colour in COLOURS], dtype=np.uint8)
+
+    def images(rows: Integers) -> Iterator[Pixels]:
+        sprites, tint_of = np.divmod(rows, len(COLOURS))
+        distinct, starts = np.unique(sprites, return_index=True)
+        for mask, own in zip(
+            stream_rows(path, "imgs", distinct), np.split(tint_of, starts[1:]), strict=True
+        ):
+            expect(mask.max() <= 1, path, "pixels of 0 and 1", mask.max())
+            yield from (mask[..., None] * tint for tint in tints[own])
+
+    return Source(labels, numbered, images)
+
+
+# MPI3D. Its files hold no labels: the images lie in the order of the full grid.
+
+GRID: dict[str, list[Any]] = {
+    "colour": ["white", "green", "red", "blue", "brown", "olive"],
+    "shape": ["cone", "cube", "cylinder", "hexagonal", "pyramid", "sphere"],
+    "size": ["small", "large"],
+    "camera": ["top", "center", "bottom"],
+    "background": ["purple", "sea green", "salmon"],
+    "horizontal": [*range(40)],
+    "vertical": [*range(40)],
+}
+
+
+def read_mpi3d(files: Sequence[Path]) -> Source:
+    (path,) = files
+    labels, shapes = grid_labels(GRID), member_shapes(path)
+    shape = shapes.get("images", ())
+    right = len(shape) == 4 and (shape[0], shape[3]) == (len(labels), 3)
+    expect(right, path, f"images ({len(labels)}, height, width, 3)", shapes)
+    return Source(labels, numbered, partial(stream_rows, path, "images"))
+
+
+# Shapes3D.
+
+_CONCEPTS = ["floor_hue", "wall_hue", "object_hue", "scale", "shape", "orientation"]
+_SHAPES = ["cube", "cylinder", "sphere", "capsule"]
+_BLOCK_ROWS = 15_000
+
+
+def read_shapes3d(files: Sequence[Path]) -> Source:
+    (path,) = files
+    with h5py.File(path, "r", locking=False) as file:
+        shapes: dict[str, tuple[int, ...]] = {
+            name: getattr(item, "shape", ()) for name, item in file.items()
+        }
+        count = shapes.get("labels", (0,))[0]
+        right = shapes.get("images") == (count, 64, 64, 3) and shapes.get("labels") == (count, 6)
+        expect(right, path, "images (N, 64, 64, 3) and labels (N, 6)", shapes)
+        expect(file["images"].dtype == np.uint8, path, "uint8 images", file["images"].dtype)
+        labels = pd.DataFrame(file["labels"][()].round(3), columns=_CONCEPTS)
+    labels["shape"] = pd.Categorical.from_codes(labels["shape"].astype(int), pd.Index(_SHAPES))
+
+    def images(rows: Integers) -> Iterator[Pixels]:
+        with h5py.File(path, "r", locking=False) as file:
+            # A published chunk spans 15,000 images, so each is read once, with all that it holds.
+            for run in np.split(rows, np.flatnonzero(np.diff(rows // _BLOCK_ROWS)) + 1):
+                yield from file["images"][run[0] : run[-1] + 1][run - run[0]]
+
+    return Source(labels, numbered, images)
+
+
+# PUG: Animals, as Parquet files or as the unpacked tar. Labels never come from the row order.
+
+CONCEPTS = ["world_name", "character_name", "character_scale", "character_texture", "camera_yaw"]
+
+
+def read_pug(files: Sequence[Path]) -> Source:
+    return _unpacked(files[0]) if files[0].suffix == ".csv" else _parquet(files)
+
+
+def _unpacked(path: Path) -> Source:
+    table = read_table(path, [*CONCEPTS, "filename"])
+    # File names repeat across the animals' folders.
+    names = map(
+        "/".join, zip(table.column("character_name"), table.column("filename"), strict=True)
+    )
+    return image_files(table.labels(CONCEPTS), path.parent, list(names))
+
+
+def _parquet(files: Sequence[Path]) -> Source:
+    tables = []
+    for path in files:
+        with ParquetFile(path) as file:
+            columns = file.schema_arrow.names
+            expect({*CONCEPTS, "image"} <= set(columns), path, f"image and {CONCEPTS}", columns)
+            tables.append(file.read(CONCEPTS).to_pandas())
+    images = partial(stream_images, files, "image")
+    return Source(pd.concat(tables, ignore_index=True), numbered, images)

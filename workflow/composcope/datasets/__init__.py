@@ -1,1 +1,0 @@
-"""One reader a source. Each gives images and a label table."""

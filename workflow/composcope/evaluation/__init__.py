@@ -1,1 +1,0 @@
-"""Folds, shuffles and intervals: where probes and geometry meet."""

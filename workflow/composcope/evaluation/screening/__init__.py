@@ -1,1 +1,0 @@
-"""Ready rows for the verdict and the readouts: units, wild rows, copies and rare values."""

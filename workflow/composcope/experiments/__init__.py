@@ -1,1 +1,0 @@
-"""The papers' synthetic experiments. Each returns tables."""

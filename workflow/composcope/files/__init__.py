@@ -1,1 +1,0 @@
-"""File formats and the content-addressed store."""

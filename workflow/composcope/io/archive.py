@@ -1,0 +1,265 @@
+"""A prepared data set, and a model's embeddings of it: HDF5 files that hold their own labels."""
+
+import hashlib
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from composcope.core.arrays import Integers
+from composcope.core.matrices import Ids
+from composcope.core.roles import ROLES
+from composcope.core.space import ConceptSpace
+from composcope.io.disk import data_digest
+from composcope.io.formats import create_hdf5, damaged, hold_hdf5, reading
+from composcope.io.images import ImageOptions, Pixels, decode
+
+COLUMNS = "embedding_columns"
+"""Where the embeddings came from a table, the names of its columns."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """N named images with their (N, c) codes. `roles` may have each image's group and split."""
+
+    space: ConceptSpace
+    codes: Integers
+    images: list[str]
+    roles: dict[str, list[str]] = field(default_factory=dict)
+
+    def digest(self) -> str:
+        codes = hashlib.sha256(self.codes.astype("<i4").tobytes()).hexdigest()
+        parts = [self.space.names, self.space.values, self.images, codes]
+        return data_digest([*parts, self.roles] if self.roles else parts)
+
+    def write(self, file: h5py.File) -> None:
+        text = h5py.string_dtype()
+        file["labels"] = self.codes.astype(np.int32)
+        file.create_dataset("images", data=self.images, dtype=text)
+        file.create_dataset("concepts", data=self.space.names, dtype=text)
+        for role, column in self.roles.items():
+            file.create_dataset(role, data=column, dtype=text)
+        # By position: a concept's name may hold a slash, which HDF5 takes for a path.
+        for index, values in enumerate(self.space.values):
+            file.create_dataset(f"values/{index}", data=values, dtype=text)
+
+    @classmethod
+    def read(cls, file: h5py.File) -> "Labels":
+        names = tuple(file["concepts"].asstr()[()])
+        values = tuple(tuple(file[f"values/{index}"].asstr()[()]) for index in range(len(names)))
+        images = file["images"].asstr()[()].tolist()
+        roles = {role: file[role].asstr()[()].tolist() for role in ROLES if role in file}
+        return cls(ConceptSpace(names, values), file["labels"][()], images, roles)
+
+
+@dataclass(frozen=True)
+class EmbeddingFile:
+    vectors: h5py.Dataset
+    labels: Labels
+    provenance: dict[str, Any]
+    columns: list[str] | None
+
+
+@contextmanager
+def open_embeddings(path: Path) -> Iterator[EmbeddingFile]:
+    with hold_hdf5(path, "embeddings") as file:
+        with reading(path):
+            columns = file[COLUMNS].asstr()[()].tolist() if COLUMNS in file else None
+            provenance = json.loads(file.attrs["provenance"])
+            found = EmbeddingFile(file["embeddings"], Labels.read(file), provenance, columns)
+        yield found
+
+
+Check = Callable[[str, bytes], tuple[bytes, bytes]]
+"""From an item's name and content to what is stored and its digest."""
+
+_BLOCK = 64
+_PROBLEMS_SHOWN = 50
+
+
+def pixel_digest(pixels: Pixels) -> bytes:
+    """Of what an encoder sees, so that neither the file's name nor its metadata count."""
+    digest = hashlib.sha256(repr(pixels.shape).encode())
+    digest.update(np.ascontiguousarray(pixels).data)
+    return digest.digest()
+
+
+def write_archive(
+    path: Path,
+    labels: Labels,
+    source_rows: Integers,
+    images: Iterable[Pixels | bytes | Path | str] | None,
+    provenance: dict[str, Any],
+    warnings: Sequence[str] = (),
+    ids: Ids | None = None,
+    options: ImageOptions | None = None,
+    check: Check | None = None,
+    where: Callable[[int], str] = lambda _: "",
+) -> None:
+    """Store equal-sized arrays as arrays, and image files as they are, after decoding each once.
+
+    Texts and sounds are stored as files too, once they pass the `check`. All items that cannot be
+    read are reported in one error, which says `where` each of them is listed.
+    """
+    with create_hdf5(path, "dataset") as file:
+        labels.write(file)
+        file.attrs["provenance"] = json.dumps(provenance, sort_keys=True)
+        file["source_rows"] = source_rows
+        if ids:
+            file["ids"] = json.dumps(ids)
+        options = options or ImageOptions()
+        if images is not None:
+            check = check or partial(_checked_image, options)
+            _write_items(file, labels.images, images, check, where)
+        options.check()
+        file.attrs["warnings"] = json.dumps([*warnings])
+
+
+def _checked_image(options: ImageOptions, name: str, data: bytes) -> tuple[bytes, bytes]:
+    pixels = decode(io.BytesIO(data))
+    if (adjusted := options.apply(name, data)) is not data:
+        data, pixels = adjusted, decode(io.BytesIO(adjusted))
+    return data, pixel_digest(pixels)
+
+
+def _write_items(
+    file: h5py.File,
+    names: Sequence[str],
+    images: Iterable[Pixels | bytes | Path | str],
+    check: Check,
+    where: Callable[[int], str],
+) -> None:
+    digests: list[bytes] = []
+    problems: list[str] = []
+    absent: list[str] = []
+    offsets = [0]
+    stream = zip(names, tqdm(images, "Preparing", len(names), unit="item", delay=5), strict=True)
+    while block := list(islice(stream, _BLOCK)):
+        arrays = [image for _, image in block if isinstance(image, np.ndarray)]
+        if arrays:
+            shape = arrays[0].shape
+            chunks = (min(_BLOCK, len(names)), *shape)
+            stored = file.require_dataset(
+                "pixels", (len(names), *shape), np.uint8, chunks=chunks, compression="lzf"
+            )
+            stored[len(digests) : len(digests) + len(arrays)] = np.stack(arrays)
+            digests += map(pixel_digest, arrays)
+            continue
+        for name, image in block:
+            assert not isinstance(image, np.ndarray)
+            try:
+                data = image.read_bytes() if isinstance(image, Path) else image
+                data, digest = check(name, data.encode() if isinstance(data, str) else data)
+                digests.append(digest)
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", None) or error
+                absent += [error.filename] if isinstance(error, FileNotFoundError) else []
+                problems.append(f"  {name}: {cause}{where(len(digests) + len(problems))}")
+            else:
+                if not problems:
+                    offsets.append(_append(file, data))
+    if len(absent) == len(names):
+        raise ValueError(
+            f"All {len(names):,} files are missing. The first was sought at "
+            f"{Path(absent[0]).absolute()}. For a table, set `path` to their folder."
+        )
+    if problems:
+        more = ["  …"] if len(problems) > _PROBLEMS_SHOWN else []
+        heading = f"{len(problems):,} of {len(names):,} items are missing or unreadable:"
+        raise ValueError("\n".join([heading, *problems[:_PROBLEMS_SHOWN], *more]))
+    file["digests"] = np.frombuffer(b"".join(digests), np.uint8).reshape(len(names), -1)
+    if "bytes" in file:
+        file["offsets"] = offsets
+
+
+def _append(file: h5py.File, data: bytes) -> int:
+    if "bytes" not in file:
+        file.create_dataset("bytes", (0,), np.uint8, maxshape=(None,), chunks=(2**18,))
+    stored = file["bytes"]
+    start = len(stored)
+    stored.resize((start + len(data),))
+    stored[start:] = np.frombuffer(data, np.uint8)
+    return start + len(data)
+
+
+class Archive:
+    """An open data set file. One made for ready embeddings has labels and no images."""
+
+    def __init__(self, file: h5py.File) -> None:
+        self._file = file
+        # Opened once: HDF5 drops its cache of decompressed chunks with each handle.
+        self._pixels, self._bytes = file.get("pixels"), file.get("bytes")
+        self._offsets = file.get("offsets", np.empty(0))[()].tolist()
+        self.labels = Labels.read(file)
+        self.source_rows: Integers = file["source_rows"][()]
+        self.warnings: list[str] = json.loads(file.attrs["warnings"])
+        self.provenance: dict[str, Any] = json.loads(file.attrs["provenance"])
+        self.digests: list[bytes] = [row.tobytes() for row in file.get("digests", np.empty(0))[()]]
+        self.kind: str = self.provenance.get("items", "image")
+
+    def ids(self) -> Ids:
+        """The label table's columns that identify its rows."""
+        return dict(json.loads(self._file["ids"][()])) if "ids" in self._file else {}
+
+    def images_digest(self) -> str:
+        return hashlib.sha256(b"".join(self.digests)).hexdigest()
+
+    def sizes(self, rows: Sequence[int]) -> list[tuple[int, int]]:
+        """Each image's width and height as it is stored, without decoding it.
+
+        A text or a sound is as wide as it has bytes.
+        """
+        if self.kind != "image":
+            return [(self._offsets[row + 1] - self._offsets[row], 1) for row in rows]
+        if self._pixels is not None:
+            return [self._pixels.shape[2:0:-1]] * len(rows)
+        return [Image.open(io.BytesIO(self._stored_file(row))).size for row in rows]
+
+    def _stored_pixels(self, run: Integers) -> Any:
+        block = self._pixels[run[0] : run[-1] + 1]
+        return block if len(block) == len(run) else block[run - run[0]]
+
+    def _stored_file(self, row: int) -> Any:
+        return self._bytes[self._offsets[row] : self._offsets[row + 1]]
+
+    def items(self, rows: Sequence[int]) -> Iterator[Any]:
+        """The `images`; or the texts, or the sound files' bytes."""
+        if self.kind == "image":
+            yield from self.images(rows)
+            return
+        for row in rows:
+            data = self._stored_file(row).tobytes()
+            if hashlib.sha256(data).digest() != self.digests[row]:
+                raise damaged(self._file.filename, f"in row {row}")
+            yield data.decode() if self.kind == "text" else data
+
+    def images(self, rows: Sequence[int]) -> Iterator[Pixels]:
+        """The (height, width, 3) images of ascending rows, each checked against its digest."""
+        if self._pixels is not None:
+            # Blocks of neighbouring rows are read at once.
+            runs = np.split(np.array(rows), np.flatnonzero(np.diff(np.array(rows) // _BLOCK)) + 1)
+            images = (image for run in runs for image in self._stored_pixels(run))
+        else:
+            images = (decode(io.BytesIO(self._stored_file(row))) for row in rows)
+        for row, image in zip(rows, images, strict=True):
+            if pixel_digest(image) != self.digests[row]:
+                raise damaged(self._file.filename, f"in row {row}")
+            yield image
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[Archive]:
+    with hold_hdf5(path, "dataset") as file:
+        with reading(path):
+            archive = Archive(file)
+        yield archive

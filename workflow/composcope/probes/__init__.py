@@ -1,1 +1,0 @@
-"""Linear readouts: one softmax head a concept."""

@@ -1,1 +1,0 @@
-"""Readouts for pairs of values that training never showed, and how to score them."""

@@ -1,0 +1,92 @@
+"""The shape of a config's entries, once the schema has accepted them. See docs/config.md."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+Support = str | Mapping[str, Any]
+
+
+class Prompts(TypedDict, total=False):
+    """`scale` has words for an ordered concept, which are spread over its values."""
+
+    templates: list[str]
+    words: dict[str, str]
+    scale: tuple[str, ...]
+
+
+class DatasetSettings(TypedDict, total=False):
+    kind: str
+    concepts: list[str]
+    groups: str | None
+    split: str | None
+    circular: dict[str, float]
+    rename: dict[str, dict[str, Any]]
+    keep: dict[str, list[Any]]
+    drop: dict[str, list[Any]]
+    bin: dict[str, int | list[float]]
+    thin: dict[str, int]
+    tags: dict[str, str]
+    missing: str
+    literal: list[Any]
+    targets: list[str]
+    repair: bool | list[str]
+    objects: dict[str, list[str]]
+    ordered: bool
+    caption: str
+    sample: int
+    sample_groups: int
+    seed: int
+    url: str
+    path: str
+    sha256: str | None
+    variant: str
+    subset: str
+    images_each: int
+    grid: dict[str, list[Any]]
+    resolution: int
+    labels: str
+    image_column: str
+    text_column: str
+    audio_column: str
+    encoding: str
+    pattern: str
+    bits: int
+    frame: int
+
+
+class ModelSettings(TypedDict, total=False):
+    backend: str
+    name: str
+    pretrained: str
+    revision: str
+    seed: int
+    pooling: str
+    size: int
+    arguments: dict[str, Any]
+    preprocessing: str | dict[str, Any]
+    state_dict: str
+
+
+class ModelFacts(TypedDict):
+    """A row of models.csv. A layer's `parent` is the model that it is a layer of."""
+
+    model: str
+    control: bool
+    series: str
+    layer: int | None
+    step: int | None
+    parent: str | None
+
+
+class JobDescription(TypedDict):
+    """All that a job is told. `module` is the one in `pipeline` that has the stage, and `code` the
+    hash of its scope."""
+
+    stage: str
+    module: str
+    code: str
+    settings: dict[str, Any]
+    wildcards: dict[str, str]
+    paths: dict[str, list[str]]
+    outputs: list[str]
+    store: str

@@ -1,0 +1,1 @@
+"""The readout for unseen pairs of values, its rivals, and their benchmark."""

@@ -1,1 +1,0 @@
-"""One thin entry point a rule: read, call the library, write."""

@@ -1,0 +1,79 @@
+"""Users' text in errors, warnings and paths."""
+
+import hashlib
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class AuditWarning(UserWarning):
+    """The audit ran, but something about the data limits what its figures mean."""
+
+
+def warn(texts: Iterable[str]) -> None:
+    """On behalf of a public function, so that the warnings point at its caller."""
+    for text in texts:
+        warnings.warn(text, AuditWarning, stacklevel=3)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Quote and join items, cutting a long list short."""
+    quoted = [repr(item) for item in items]
+    more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more
+
+
+def once_each(warnings: Sequence[str]) -> list[str]:
+    """Warnings that differ only in whom they are about become one."""
+    subjects: dict[str, list[str]] = {}
+    for warning in warnings:
+        subject, _, text = warning.partition(": ")
+        subjects.setdefault(text or warning, []).extend([subject] if text else [])
+    return [f"{'; '.join(names)}: {text}" if names else text for text, names in subjects.items()]
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:
+    """The error for a name that is not among the known ones."""
+    choices = list(known)
+    close = get_close_matches(str(name), choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return ValueError(f"Unknown {kind} {name!r}.{hint} Choose from {listing(choices, 20)}.")
+
+
+def missing_extra(module: str | None) -> str:
+    """What to say when an optional library is not installed."""
+    extras = {
+        **dict.fromkeys(("torch", "torchvision", "open_clip", "timm", "transformers"), "encoders"),
+        **dict.fromkeys(("av", "soxr"), "sound"),
+        "sentence_transformers": "text",
+    }
+    extra = extras.get(str(module).split(".")[0], "workflow")
+    return (
+        f"{module} is not installed. It comes with the {extra!r} extra: in a clone of composcope, "
+        f"run pip install '.[{extra}]', or add [{extra}] to the wheel or git URL you installed."
+    )
+
+
+# File systems allow 255 bytes, and the longest suffix that is added to a name is ".json".
+_LONGEST = 250
+_KEPT_IF_LONGER = 48
+# Snakemake takes a wildcard that ends in 20 repeats for an endless chain of rules.
+_PERIODIC = re.compile(r"(.+)\1{19}$")
+
+
+def slug(name: str) -> str:
+    """A name as one path component. Other characters become `~XX`, so no two names collide."""
+    escaped = re.sub(
+        r"^[.-]|[^A-Za-z0-9_.+@-]",
+        lambda match: "".join(f"~{byte:02X}" for byte in match[0].encode()),
+        name,
+    )
+    return shortened(escaped)
+
+
+def shortened(component: str) -> str:
+    """A component that is too long keeps its start, and ends in `~~` and a hash of the whole."""
+    if len(component) <= _LONGEST and not _PERIODIC.search(component):
+        return component
+    return f"{component[:_KEPT_IF_LONGER]}~~{hashlib.sha256(component.encode()).hexdigest()[:16]}"
