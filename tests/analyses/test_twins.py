@@ -35,10 +35,10 @@ def test_a_twin_has_the_planted_factors_and_noise_but_no_interaction():
     sample = Sample(points, *encode_labels(labels))
     table = PairTable.of(sample.codes, (3, 3), (0, 1))
     twins = additive_twins(sample, table, np.random.default_rng(0))
-    mean = np.mean([next(twins).take(np.arange(540)) for _ in range(2000)], axis=0)
+    mean = np.mean([next(twins).reader.take(np.arange(540)) for _ in range(2000)], axis=0)
     # The estimated factors are half as long again, in squares.
     assert mean.var(axis=0).sum() == pytest.approx(clean.var(axis=0).sum(), rel=0.15)
-    assert (next(twins).take(np.arange(540)) - mean).std() == pytest.approx(8, rel=0.02)
+    assert (next(twins).reader.take(np.arange(540)) - mean).std() == pytest.approx(8, rel=0.02)
 
 
 @pytest.mark.parametrize("counts", [[50] * 4, [700, 40, 12, 210]])

@@ -106,7 +106,7 @@ def test_the_folds_sums_are_those_of_their_training_rows(repeats):
     predictions = training.additive_predictions(data, folds, [1, 0])
     found = zip(folds, training.training_moments(data, folds), predictions, strict=True)
     for fold, moments, predicted in found:
-        points = data.take(np.flatnonzero(fold.train))
+        points = data.reader.take(np.flatnonzero(fold.train))
         assert np.allclose(moments.scatter, points.T @ points)
         probe = training.train(data, "additive", fold.train, [1, 0])
         assert np.array_equal(predicted, data.predict(probe, np.flatnonzero(fold.test)))

@@ -72,7 +72,9 @@ def test_without_a_split_additive_data_needs_no_repair_and_noise_gets_none():
     editing = result.tables["editing"].set_index(["concept", "metric"])["value"]
     assert (editing["", "edited"], editing["", "unedited"]) == (1, 0)
 
-    result, values = benchmark(np.random.default_rng(0).normal(size=(144, 64)), labels)
+    result, values = benchmark(
+        np.random.default_rng(0).normal(size=(144, 64)), labels, repair=("a", "b")
+    )
     assert values.xs("harmonic_mean", level="metric").max() < 0.2
     assert result.tables["editing"]["value"].max() < 0.2
 

@@ -63,7 +63,7 @@ def test_the_first_screen_tells_a_sum_from_a_lookup_table_and_from_noise():
     for points, expected in (
         (additive(labels), ["Yes:", "No break", "It is not needed"]),
         (lookup, ["No:", "On ", ""]),
-        (0, ["Unclear", "No break", "Not significantly"]),
+        (0, ["Unclear", "No pair", "The repair was not"]),
     ):
         result = audit(points + noise, labels, "lda", shuffles=0, experiments=[])
         answers = findings(named_results({"m": result}, "d").tables).answers.values()
