@@ -74,7 +74,8 @@ def test_erasing_leaves_chance_and_spares_the_other_concepts():
 def test_it_is_saved_loaded_and_exported(model, tmp_path):
     model.save(tmp_path / "model.h5")
     for loaded in map(ConceptModel.load, (tmp_path / "model.h5", *STORED)):
-        pd.testing.assert_frame_equal(loaded.predict(POINTS), LABELS)
+        # The stored models have a value "NA", and keep it.
+        pd.testing.assert_frame_equal(loaded.predict(POINTS).replace("NA", "none"), LABELS)
         means = pd.DataFrame(loaded.erase(POINTS, "b"))[SEEN].groupby(LABELS["b"]).mean()
         assert np.allclose(means, POINTS[SEEN].mean(axis=0), atol=1e-5)
     loaded = ConceptModel.load(tmp_path / "model.h5")
@@ -145,3 +146,15 @@ def test_the_commands_and_the_workflow_fit_one_model(tmp_path, monkeypatch, caps
     direct = audit(points, labels, "additive", shuffles=0, experiments=[], split=split).tables
     assert np.allclose(project.table("tables/benchmark.csv")["value"], direct["benchmark"]["value"])
     assert (tmp_path / "results/figures/d--benchmark.png").exists()
+
+
+def test_the_factors_use_every_row_and_a_sample_is_recorded(monkeypatch, tmp_path):
+    labels = grid(3, 4, repeats=50)
+    points = additive(labels, noise=1)
+    whole = ConceptModel().fit(points, labels)
+    monkeypatch.setattr("composcope.repair.tuning.MOST_ITERATED", 120)
+    ConceptModel().fit(points, labels).save(tmp_path / "model.h5")
+    sampled = ConceptModel.load(tmp_path / "model.h5")
+    assert sampled.rows_ == {"summed": 600, "iterated": 120}
+    assert np.allclose(sampled.factors_["a"], whole.factors_["a"])
+    assert np.allclose(sampled.erase(points, "a"), whole.erase(points, "a"))

@@ -64,6 +64,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
     ----------
     factors_ : dict from each concept to a DataFrame with one row per value, centred
     mean_ : the (d,) mean of the full grid of combinations
+    rows_ : how many rows were `summed`, which is all, and how many the `iterated` fits drew
     feature_names_in_ : the embeddings' columns, if they had names. They may later come in any order
     """
 
@@ -238,6 +239,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
     def _use(self, parts: Parts) -> Self:
         self._parts, self.mean_, self.n_features_in_ = parts, parts.mean, len(parts.mean)
+        self.rows_ = parts.rows
         self.__dict__.pop("feature_names_in_", None)
         if parts.columns and not all(map(str.isdigit, parts.columns)):
             self.feature_names_in_ = np.array(parts.columns, dtype=object)

@@ -1,7 +1,7 @@
 """From a sample's training rows to the parts of a `ConceptModel`."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
@@ -12,7 +12,6 @@ import numpy as np
 from composcope.core.additive import AdditiveFit
 from composcope.core.arrays import Floats, Integers, Mask
 from composcope.core.design import concept_slices, unidentified_concepts
-from composcope.core.folds import sampled_rows
 from composcope.core.probe import Probe
 from composcope.core.roles import TRAIN, VALIDATION
 from composcope.core.sample import Sample
@@ -22,7 +21,13 @@ from composcope.core.training import DECISIONS_ONLY, train
 from composcope.io.formats import create_hdf5, open_hdf5
 from composcope.repair.erasure import Eraser
 from composcope.repair.gates import Gate, Readout
-from composcope.repair.tuning import TunedPair, cell_counts, familiar, spread_of
+from composcope.repair.tuning import (
+    TunedPair,
+    cell_counts,
+    familiar,
+    iterated_rows,
+    spread_of,
+)
 from composcope.util.messages import listing
 
 
@@ -42,6 +47,7 @@ class Parts:
     seed: int = 0
     columns: list[str] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    rows: dict[str, int] = field(default_factory=dict)
 
     @property
     def sizes(self) -> list[int]:
@@ -83,10 +89,7 @@ class Parts:
             )
 
 
-_FITTED_WITH = ("seed", "columns", "settings")
-
-
-MOST_ROWS = 200_000
+_FITTED_WITH = ("seed", "columns", "settings", "rows")
 
 
 class Fitter:
@@ -102,10 +105,6 @@ class Fitter:
         self._whole, self._seed = whole, seed
         screening = screen(whole.alone(np.flatnonzero(train)))
         self.own_units, self.remarks = screening.without_copies, screening.remarks()
-        if self.own_units.count > MOST_ROWS:
-            canonical = self.own_units.canonical
-            rows = sampled_rows(canonical, canonical.combination_of, MOST_ROWS, seed)
-            self.own_units = self.own_units.alone(np.sort(rows))
         self.sample = self.own_units.balanced
         rows = np.flatnonzero(validation) if validation is not None else np.zeros(0, dtype=int)
         rows = rows[(self.codes(rows) != BLANK).all(axis=1)]
@@ -185,15 +184,16 @@ class Fitter:
 
 def _plain_heads(sample: Sample, concepts: list[int]) -> tuple[Floats, Floats]:
     """The mean of the logistic and the additive heads, at the spread of the former."""
-    ordered = sample.subset(sample.canonical.order)
+    every = np.ones(sample.count, dtype=bool)
+    ordered = sample.subset(iterated_rows(sample, every))
     points, rows = (
-        ordered.reader.take(np.arange(sample.count), np.float32),
-        np.ones(sample.count, dtype=bool),
+        ordered.reader.take(np.arange(ordered.count), np.float32),
+        np.ones(ordered.count, dtype=bool),
     )
     logistic = train(ordered, "logistic", rows, concepts, tolerance=DECISIONS_ONLY).shifted(
         -sample.reader.mean
     )
-    additive = train(sample, "additive", rows, concepts).shifted(-sample.reader.mean)
+    additive = train(sample, "additive", every, concepts).shifted(-sample.reader.mean)
     ratios = [
         spread_of([points @ theirs.T]) / spread_of([points @ ours.T])
         for theirs, ours in zip(logistic.heads, additive.heads, strict=True)
@@ -235,6 +235,6 @@ def fit_sample(whole: Sample, seed: int) -> tuple[Parts, list[str]]:
         )
     values, mean = [[*texts] for texts in space.values], fitter.fit.intercept + sample.reader.mean
     eraser = Eraser.fit(sample)
-    return Parts(
-        [*space.names], values, mean, fitter.fit.factors, fitter.readout, eraser, seed
-    ), warnings
+    parts = Parts([*space.names], values, mean, fitter.fit.factors, fitter.readout, eraser, seed)
+    iterated = len(iterated_rows(sample, np.ones(sample.count, dtype=bool)))
+    return replace(parts, rows={"summed": sample.count, "iterated": iterated}), warnings

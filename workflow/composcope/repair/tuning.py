@@ -16,7 +16,7 @@ from composcope.core.additive import AdditiveFit
 from composcope.core.arrays import Floats, Integers, Mask
 from composcope.core.design import concept_slices, renumbered
 from composcope.core.discriminants import additive_probe
-from composcope.core.folds import held_out_folds
+from composcope.core.folds import held_out_folds, sampled_rows
 from composcope.core.logistic import fit_logistic, principal_axes
 from composcope.core.probe import NEVER, Spread
 from composcope.core.sample import Sample
@@ -40,6 +40,18 @@ _USUAL_PENALTY = 1e-2
 _ENOUGH_ROWS = 1000
 
 
+# An iterative fit holds its rows in memory: so many take 600 MB in 768 dimensions.
+MOST_ITERATED = 200_000
+
+
+def iterated_rows(sample: Sample, chosen: Mask) -> Integers:
+    """The chosen rows, or a sample of them, in an order that does not depend on the user's."""
+    canonical = sample.canonical
+    drawn = np.zeros(sample.count, dtype=bool)
+    drawn[sampled_rows(canonical, canonical.combination_of, MOST_ITERATED, 0)] = True
+    return canonical.order[(chosen & drawn)[canonical.order]]
+
+
 def cell_counts(codes: Integers, sizes: Sequence[int]) -> Integers:
     """The (n₁, n₂) table for (N, 2) codes."""
     return np.bincount(codes @ [sizes[1], 1], minlength=sizes[0] * sizes[1]).reshape(sizes)
@@ -60,8 +72,7 @@ class Candidates:
     def __init__(self, sample: Sample, rows: Mask, pair: tuple[int, int]) -> None:
         self._sample, self._rows, self._pair = sample, rows, pair
         self.sizes = sample.space.sizes[pair[0]], sample.space.sizes[pair[1]]
-        # In an order of their own, so that round-off does not depend on the user's.
-        ordered = sample.canonical.order[rows[sample.canonical.order]]
+        ordered = iterated_rows(sample, rows)
         self._points, self._codes = (
             sample.reader.take(ordered, np.float32),
             sample.codes[ordered][:, pair],
@@ -151,7 +162,10 @@ class TunedPair:
         else:
             folds = held_out_folds(sample.canonical, pair, seed)
             for fold in (fold for fold in folds if fold.train.sum() > 1):
-                rows, candidates = np.flatnonzero(fold.test), Candidates(sample, fold.train, pair)
+                rows, candidates = (
+                    iterated_rows(sample, fold.test),
+                    Candidates(sample, fold.train, pair),
+                )
                 cells = sample.codes[rows][:, pair] @ place
                 self._trials.append(_Trial(candidates, sample.reader.take(rows), cells))
                 if sum(len(trial.cells) for trial in self._trials) >= _ENOUGH_ROWS:
