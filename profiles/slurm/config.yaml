@@ -7,10 +7,13 @@ retries: 2
 keep-going: true
 latency-wait: 60
 
-# These two work with and without an accounting database. If your site wants an account, remove
-# the second and set slurm_account below.
+# squeue works with and without an accounting database, but soon forgets a finished job. The
+# executor turns to sacct if that happens within three first waits. With 65 s, that covers its
+# longest wait between two polls, which is 180 s.
 slurm-status-command: squeue
-slurm-no-account: true
+slurm-init-seconds-before-status-checks: 65
+
+# Set the account if you have several. Without one, the executor tries to guess.
 # default-resources:
 #   slurm_account: my-account
 #   slurm_partition: cpu
