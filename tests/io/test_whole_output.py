@@ -1,8 +1,13 @@
 """Output is whole or absent, and a damaged file is named."""
 
+import errno
+import io
 import multiprocessing
 import os
 import signal
+import sys
+from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -12,7 +17,7 @@ import pytest
 import yaml
 
 from composcope import ConceptModel, cli
-from composcope.io.disk import files_in
+from composcope.io.ledger import Ledger
 from composcope.pipeline.config import load_config
 from composcope.report import folder as folders
 from composcope.signatures import Signature
@@ -29,8 +34,8 @@ def made(tmp_path_factory):
     """Stand-ins for the files of two audits, which share some names but no content."""
     folder = tmp_path_factory.mktemp("made")
     for name in ("old", "new"):
-        paths = ["metrics.csv", "report.html", *(f"tables/{n}.csv" for n in range(12))]
-        for path in [*paths, *(f"figures/{name}--{n}.png" for n in range(12))]:
+        paths = ["metrics.csv", "report.html", *(f"tables/{n}.csv" for n in range(3))]
+        for path in [*paths, *(f"figures/{name}--{n}.png" for n in range(3))]:
             (folder / name / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / name / path).write_text(f"{name} {path}")
     return folder
@@ -41,24 +46,39 @@ def content(folder):
     return {path.relative_to(folder): path.read_bytes() for path in paths}
 
 
-def publish(source, target, killed_at=None):
-    """Killed just before its nth change of a folder's entries."""
-    steps = count()
+WRITES = ("os.rename", "os.remove", "os.mkdir", "open")
+FAULT = {}
 
-    def counted(function):
-        def step(*arguments, **options):
-            if next(steps) == killed_at:
-                os.kill(os.getpid(), signal.SIGKILL)
-            return function(*arguments, **options)
 
-        return step
+def inject(event, arguments):
+    """Fail at the nth write under a folder."""
+    writes = FAULT and event in WRITES and (event != "open" or arguments[2] & os.O_CREAT)
+    if writes and str(arguments[0]).startswith(FAULT["folder"]):
+        FAULT["left"] -= 1
+        if FAULT["left"] == -1 and FAULT["kill"]:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if FAULT["left"] == -1:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    os.replace, os.unlink = counted(os.replace), counted(os.unlink)
-    folders.publish(source, target)
+
+def interrupted(work, folder, moment, kill):
+    """Whether the work came to its nth write, where it was killed or given an error."""
+
+    def child():
+        FAULT.update(folder=str(folder), left=moment, kill=kill)
+        sys.addaudithook(inject)
+        with suppress(OSError, ValueError):
+            work()
+        os._exit(int(FAULT["left"] < 0))
+
+    process = FORK.Process(target=child)
+    process.start()
+    process.join()
+    return process.exitcode != 0
 
 
 def in_processes(*calls):
-    processes = [FORK.Process(target=publish, args=arguments) for arguments in calls]
+    processes = [FORK.Process(target=folders.publish, args=arguments) for arguments in calls]
     for process in processes:
         process.start()
     for process in processes:
@@ -67,19 +87,67 @@ def in_processes(*calls):
 
 
 @forks
-def test_an_audit_that_is_killed_leaves_no_unmarked_mixture(made, tmp_path):
-    old, new = content(made / "old"), content(made / "new")
-    marked = 0
-    for moment in np.linspace(0, 5 * len(files_in(made / "new")), 20).astype(int):
-        target = tmp_path / str(moment)
-        folders.publish(made / "old", target)
-        assert in_processes((made / "new", target, moment))[0] in (0, -signal.SIGKILL)
-        incomplete = (target / "INCOMPLETE.txt").exists()
-        assert incomplete or content(target) in (old, new)
-        marked += incomplete
+@pytest.mark.parametrize("kill", [False, True])
+def test_an_audit_that_fails_at_any_write_leaves_one_whole_set(made, tmp_path, kill):
+    mine = {Path("tables/mine.csv"): b"mine"}
+    old = content(made / "old") | mine | {Path("figures/new--0.png"): b"in the way"}
+    new = content(made / "new") | mine | {Path("set-aside/figures/new--0.png"): b"in the way"}
+    outcomes = []
+    for moment in count():
+        folders.publish(made / "old", target := tmp_path / str(moment))
+        for name in ("tables/mine.csv", "figures/new--0.png"):
+            (target / name).write_bytes(old[Path(name)])
+        if not interrupted(partial(folders.publish, made / "new", target), target, moment, kill):
+            break
+        if (target / "INCOMPLETE.txt").exists():
+            folders.check_folder(target)
+        elif kill:
+            assert content(target) in (old, new)
+        outcomes.append([old, new].index(content(target)))
         folders.publish(made / "new", target)
-        assert content(target) == new and not [*target.rglob("*.partial")]
-    assert marked >= 15
+        assert content(target) == new
+    assert {*outcomes} == {0, 1} and len(outcomes) > 40
+
+
+@forks
+@pytest.mark.parametrize("kill", [False, True])
+def test_a_workflow_that_fails_at_any_write_keeps_the_last_report_whole(made, tmp_path, kill):
+    def run(name, results):
+        ledger = Ledger(results)
+        ledger.retire(ledger.files())
+        for part in ("metrics.csv", "tables", "figures", "report.html"):
+            ledger.publish(made / name / part, results / part)
+
+    def sets(results):
+        found = content(results)
+        return {name: data for name, data in found.items() if name.parts[0] != "earlier"}, content(
+            results / "earlier"
+        )
+
+    old, new = content(made / "old"), content(made / "new")
+    for moment in count():
+        for name in ("new", "old"):
+            run(name, results := tmp_path / str(moment))
+        if not interrupted(partial(run, "new", results), results, moment, kill):
+            break
+        Ledger(results).retire([])
+        assert old in sets(results)
+    assert sets(results) == (new, old) and moment > 40
+
+
+def test_a_read_only_subfolder_leaves_the_earlier_audit_whole(made, tmp_path, monkeypatch):
+    folders.publish(made / "old", tmp_path)
+
+    # File modes do not stop root, as whom CI may run.
+    def guarded(dir):
+        if dir.name == "tables" and dir.parent == tmp_path:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return io.BytesIO()
+
+    monkeypatch.setattr("composcope.io.disk.TemporaryFile", guarded)
+    with pytest.raises(ValueError, match=r"Cannot write in .*tables"):
+        folders.publish(made / "new", tmp_path)
+    assert content(tmp_path) == content(made / "old")
 
 
 @forks

@@ -200,7 +200,7 @@ def test_checkpoints_precision_layers_and_steps(tmp_path):
     assert project.run("embeddings").encoded == 36
 
 
-def test_a_killed_run_keeps_every_shard_that_it_has_written(fresh):
+def test_a_killed_run_keeps_every_shard_even_through_pruning(fresh, monkeypatch):
     def shards():
         return len([*fresh.folder.glob("store/vectors/*/*.h5")])
 
@@ -212,6 +212,8 @@ def test_a_killed_run_keeps_every_shard_that_it_has_written(fresh):
     process.wait()
     encoded, kept = fresh.count(), 8 * shards()
     assert kept < 48
+    monkeypatch.chdir(fresh.folder)
+    assert cli.main(["store", "prune", "--yes"]) == 0
     fresh.run("--unlock")
     fresh.redo("embeddings")
     assert fresh.count() - encoded == 48 - kept

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.workflow
 
 def visible(folder):
     names = (path.relative_to(folder).as_posix() for path in files_in(folder))
-    return {name for name in names if not name.startswith((".state", "logs"))}
+    return {name for name in names if not name.startswith((".state", "logs", "earlier"))}
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,8 @@ def test_no_result_of_an_earlier_config_stays(project, monkeypatch):
     (results / "notes.txt").write_text("mine")
     models = {"raw": {"backend": "pixels", "size": 2}}
     project.change(run={"models": ["raw"], "experiments": []}, models=models)
-    project.run("embeddings")
+    report = (results / "report.html").read_bytes()
+    assert "kept in results/earlier/" in project.run("embeddings").output
     assert visible(results) == {"notes.txt", "data/small.h5", "embeddings/small/raw.h5"}
 
     monkeypatch.chdir(project.folder)
@@ -80,6 +81,16 @@ def test_no_result_of_an_earlier_config_stays(project, monkeypatch):
     assert project.run().encoded == 0
     assert not any("raw" in name or "circles" in name for name in visible(results))
     assert "Nothing to be done" in project.run().output
+    assert (results / "earlier/report.html").read_bytes() == report
+    assert (results / "earlier/tables/pairs.csv").exists()
+
+
+def test_a_bare_file_as_the_target_is_current_without_snakemakes_records(project):
+    project.run("results/metrics.csv")
+    shutil.rmtree(project.folder / ".snakemake")
+    project.change(datasets={"small": {"keep": {"colour": ["red", "blue", "green"]}}})
+    project.run("results/metrics.csv")
+    assert len(project.table("tables/counts.csv").query("concept == 'colour'")) == 3
 
 
 def test_a_result_is_a_copy_however_large(tmp_path):

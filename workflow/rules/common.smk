@@ -1,6 +1,7 @@
 import importlib.util
 import json
 import re
+import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -290,6 +291,7 @@ wildcard_constraints:
     part=r"\d+",
 
 
+@explaining("composcope error:")
 def retire_outdated_results():
     """Done before the first job, so it holds after a run that fails or stops early too."""
     embedding, analysis = current_stamps()
@@ -300,16 +302,28 @@ def retire_outdated_results():
         return path.stat().st_mtime_ns < stamp.stat().st_mtime_ns
 
     LEDGER.clear_the_way(filter(is_outdated, LEDGER.files()))
-    if outdated := [*filter(is_outdated, LEDGER.files())]:
-        LEDGER.retire(outdated)
+    if LEDGER.retire([*filter(is_outdated, LEDGER.files())]):
         print(
-            f"composcope: results/ holds one config's results, so {len(outdated)} files of an "
-            "earlier run have moved to results/.state/earlier/.",
+            "composcope: The last run's report, tables and figures are kept in results/earlier/.",
             file=sys.stderr,
         )
 
 
+def check_slurm():
+    """The executor may leave 180 s between two polls. It would wait for ever for a job that has
+    left squeue meanwhile, unless it can ask the accounting database instead."""
+    if getattr(workflow.executor_settings, "status_command", None) == "squeue":
+        shown = subprocess.check_output(["scontrol", "show", "config"], text=True)
+        age = int(re.search(r"^MinJobAge *= (\d+)", shown, re.M)[1])
+        if 0 < age < 195 and "accounting_storage/slurmdbd" not in shown:
+            raise WorkflowError(
+                f"composcope error: this cluster keeps no accounts, and forgets a job {age} s "
+                "after it ends, which Snakemake could miss. Ask for a MinJobAge of 195 or more."
+            )
+
+
 onstart:
+    check_slurm()
     retire_outdated_results()
 
 

@@ -64,15 +64,20 @@ def users(store: Store) -> dict[Path, Path]:
 
 
 def unused(store: Store) -> list[Item]:
-    """What no existing result needs, in this working directory or any other that is known."""
+    """What no existing result or unfinished job needs, in any working directory that is known."""
     used = set()
     for state in {*users(store).values(), Path("results", ".state").resolve()}:
         for receipt in map(read_json, state.glob("receipts/*.json")):
             set_aside = state / "earlier" / receipt["output"].removeprefix("../")
             if (state / receipt["output"]).exists() or set_aside.exists():
                 used.update(receipt["uses"])
+        used.update(read_json(path)["folder"] for path in state.glob("reserved/*.json"))
+
+    def is_used(path: Path) -> bool:
+        return path.relative_to(store.root).as_posix() in used
+
     return [
-        item for item in items_in(store) if item.path.relative_to(store.root).as_posix() not in used
+        item for item in items_in(store) if not (is_used(item.path) or is_used(item.path.parent))
     ]
 
 

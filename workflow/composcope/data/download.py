@@ -63,9 +63,13 @@ def verified_digest(path: Path, source: Publication, origin: object, store: Stor
     return digest
 
 
+def folder_of(source: Publication, store: Store) -> Path:
+    return store.root / "downloads" / data_digest(source.url)
+
+
 def download(source: Publication, store: Store) -> dict[Path, str]:
     """Each file in the store, with its digest. An interrupted download resumes."""
-    folder = store.root / "downloads" / data_digest(source.url)
+    folder = folder_of(source, store)
     source = _with_listed_members(source, store, folder)
     stems = {url: folder / data_digest(url)[:12] for url in source.urls}
     files = {url: _intact_copy(stem, source, store) for url, stem in stems.items()}

@@ -26,12 +26,6 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def remove_partial_files(folder: Path) -> None:
-    """What `replacing` left when it was killed. Nothing else may be writing there."""
-    for path in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
-        path.unlink()
-
-
 def check_writable(folder: Path) -> None:
     """Refuse a folder that cannot be made or written in, without making it."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))

@@ -8,15 +8,28 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from ..util.messages import listing
-from .disk import KnownDigests, data_digest, file_digest, files_in, replacing, write_json
+from .disk import (
+    KnownDigests,
+    check_writable,
+    data_digest,
+    file_digest,
+    files_in,
+    replacing,
+    write_json,
+)
 
-SET_ASIDE = "set-aside"
+SET_ASIDE, EARLIER = "set-aside", "earlier"
+_INCOMPLETE = "INCOMPLETE.txt"
+_EXPLANATION = (
+    "Results are being put here, or that was stopped half-way, so some files are missing. The next "
+    "run puts them in place.\n"
+)
 
 
 def _read_record(path: Path) -> dict[str, Any]:
@@ -33,6 +46,7 @@ class Ledger:
         self.folder = folder
         self._records = folder / ".state" / "written"
         self._earlier = folder / ".state" / "earlier"
+        self._swap = folder / ".state" / "swap"
         self._digests = KnownDigests(folder / ".state" / "digests")
         # A folder of images may hold the whole of `folder`, whose files are then no inputs.
         resolved = (path.resolve() for path in inputs)
@@ -56,16 +70,78 @@ class Ledger:
 
     def clear_the_way(self, paths: Iterable[Path]) -> None:
         """Move the files that are `in_the_way` to set-aside/, where nothing is ever replaced."""
-        theirs = self.in_the_way(paths)
-        for path in theirs:
+        moves = self._moves_aside(paths)
+        for path, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, target)
+        self._announce(moves)
+
+    def swap_in(self, files: Mapping[Path, Path]) -> None:
+        """Replace all of composcope's files here by these, given by their names within the folder.
+
+        They must lie on the folder's own disk. All that needs room is done first, and the rest is
+        renaming. That is undone if it fails, and left to `finish_swap` if the process is killed.
+        """
+        self.finish_swap()
+        targets = {self.folder / name: source for name, source in files.items()}
+        aside = self._moves_aside([*targets, *self.files()])
+        replaced = sorted(set(self.files()) - {path for path, _ in aside})
+        moves = [*aside, *((path, self._swap / str(n)) for n, path in enumerate(replaced))]
+        moves += [(source, target) for target, source in targets.items()]
+        for place in {self._swap, *(path.parent for move in moves for path in move)}:
+            check_writable(place)
+            place.mkdir(parents=True, exist_ok=True)
+        for target, source in targets.items():
+            self._record(target, file_digest(source))
+        done = []
+        try:
+            (self.folder / _INCOMPLETE).write_text(_EXPLANATION, encoding="utf-8")
+            names = [[os.path.relpath(path, self.folder) for path in move] for move in moves]
+            write_json(self._swap / "moves.json", {"moves": names})
+            for source, target in moves:
+                os.rename(source, target)
+                done.append((source, target))
+        except BaseException:
+            for source, target in reversed(done):
+                os.rename(target, source)
+            self._end_swap()
+            raise
+        self._announce(aside)
+        self._end_swap()
+
+    def finish_swap(self) -> None:
+        """Make the renamings that a killed `swap_in` has left undone."""
+        if (self._swap / "moves.json").exists():
+            names = _read_record(self._swap / "moves.json")["moves"]
+            moves = [(self.folder / source, self.folder / target) for source, target in names]
+            # The user may have edited a file since.
+            self.clear_the_way(source for source, target in moves if target.parent == self._swap)
+            for source, target in moves:
+                if source.exists() and not target.exists():
+                    os.rename(source, target)
+        if self._swap.exists():
+            self._end_swap()
+
+    def _end_swap(self) -> None:
+        (self._swap / "moves.json").unlink(missing_ok=True)
+        (self.folder / _INCOMPLETE).unlink(missing_ok=True)
+        shutil.rmtree(self._swap, ignore_errors=True)
+
+    def _moves_aside(self, paths: Iterable[Path]) -> list[tuple[Path, Path]]:
+        moves: dict[Path, Path] = {}
+        for path in self.in_the_way(paths):
             plain = self.folder / SET_ASIDE / path.relative_to(self.folder)
             names = (plain.with_stem(f"{plain.stem}-{n}") if n > 1 else plain for n in count(1))
-            plain.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(path, next(name for name in names if not os.path.lexists(name)))
-        if theirs:
+            moves[next(name for name in names if not (os.path.lexists(name) or name in moves))] = (
+                path
+            )
+        return [(path, target) for target, path in moves.items()]
+
+    def _announce(self, moves: list[tuple[Path, Path]]) -> None:
+        if moves:
             print(
-                f"composcope: Moved {listing(map(str, theirs), 3)} to {self.folder / SET_ASIDE}, "
-                "as composcope did not write it, or it has been edited since.",
+                f"composcope: Moved {listing((str(path) for path, _ in moves), 3)} to "
+                f"{self.folder / SET_ASIDE}, as composcope did not write it, or it was edited.",
                 file=sys.stderr,
             )
 
@@ -88,21 +164,28 @@ class Ledger:
     def retired_as(self, path: Path) -> Path:
         return self._earlier / path.relative_to(self.folder)
 
-    def retire(self, files: Iterable[Path]) -> None:
-        """Move outdated results out of sight, where they stay until they are made anew."""
-        for path in files:
+    def retire(self, files: Iterable[Path]) -> bool:
+        """Take outdated results away. Says whether they held a report, which goes to earlier/ with
+        its tables and figures. All else waits out of sight until it is made anew."""
+        earlier = Ledger(self.folder / EARLIER, self._inputs)
+        earlier.finish_swap()
+        names = {path.relative_to(self.folder): path for path in files if path.exists()}
+        if has_report := Path("report.html") in names:
+            earlier.swap_in({name: path for name, path in names.items() if path.suffix != ".h5"})
+        for path in filter(Path.exists, names.values()):
             self.retired_as(path).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path, self.retired_as(path))
-            for parent in path.relative_to(self.folder).parents[:-1]:
-                if not files_in(self.folder / parent):
-                    shutil.rmtree(self.folder / parent, ignore_errors=True)
+        for parent in {self.folder / parent for name in names for parent in name.parents[:-1]}:
+            if not files_in(parent):
+                shutil.rmtree(parent, ignore_errors=True)
+        return has_report
 
     def _is_input(self, path: Path) -> bool:
         return any(path.resolve().is_relative_to(given) for given in self._inputs)
 
     def _record(self, path: Path, digest: str) -> None:
         # The record is written before the file, so it must fit the one that is still there too.
-        digests = [*self._read(path).get("digests", [])[-1:], digest]
+        digests = [self._digests.of(path), digest] if self._is_as_written(path) else [digest]
         name = path.relative_to(self.folder).as_posix()
         write_json(self._record_of(path), {"path": name, "digests": digests})
 

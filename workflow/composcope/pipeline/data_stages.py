@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from composcope.core.matrices import take_rows
 from composcope.data.describe import describe_archive
-from composcope.data.download import download, local_files, verified_digest
+from composcope.data.download import download, folder_of, local_files, verified_digest
 from composcope.data.inputs import check_embeddings, check_labels
 from composcope.data.source import read_source
 from composcope.io.archive import COLUMNS, Labels, open_archive, write_archive
@@ -35,6 +35,7 @@ def run_download(job: Job, dataset: DatasetSettings) -> None:
         job.watch(files + [files[0].parent] * (len(files) > 1))
         digests = {path: verified_digest(path, source, path, job.store) for path in files}
     else:
+        job.reserve([folder_of(source, job.store)])
         digests = download(source, job.store)
         job.watch(digests)
         job.uses(digests)

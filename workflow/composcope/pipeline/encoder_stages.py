@@ -118,6 +118,7 @@ def run_encode(
         outputs = [FINAL, *layers] + [CUT_SHORT] * (archive.kind != "image")
         keys = {layer: adoption.key_of(identity, layer) for layer in outputs}
         facts = {layer: adoption.recorded_facts(job.store, key) for layer, key in keys.items()}
+        job.reserve(Shards(job.store, key).folder for key in keys.values())
         part = _Part(job, archive, keys, parts)
         if part.missing(part.own) or None in facts.values():
             options = Options(device, precision, resize, compile, tuple(layers))

@@ -57,6 +57,14 @@ class Job:
         """Keep these store paths from being pruned while this job's output exists."""
         self._used += paths
 
+    def reserve(self, folders: Iterable[Path]) -> None:
+        """Keep all in these store folders from being pruned, even if this job is killed, until a
+        job on this data set `uses` what it needs of them."""
+        for folder in folders:
+            name = folder.relative_to(self.store.root).as_posix()
+            write_json(self._reservation(folder), {"folder": name})
+        self._register()
+
     def cached(
         self,
         build: Callable[[Path], None],
@@ -108,6 +116,15 @@ class Job:
             used = sorted({path.relative_to(self.store.root).as_posix() for path in self._used})
             receipt = {"output": os.path.relpath(output, STATE), "uses": used}
             write_json(STATE / "receipts" / f"{data_digest(output)}.json", receipt)
-            # A read-only store can still serve what it holds.
-            with suppress(OSError):
-                self.store.register(STATE)
+            self._register()
+            for folder in {path.parent for path in self._used}:
+                self._reservation(folder).unlink(missing_ok=True)
+
+    def _reservation(self, folder: Path) -> Path:
+        name = data_digest([self.wildcards.get("dataset"), folder.name])
+        return STATE / "reserved" / f"{name}.json"
+
+    def _register(self) -> None:
+        # A read-only store can still serve what it holds.
+        with suppress(OSError):
+            self.store.register(STATE)

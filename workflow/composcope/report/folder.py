@@ -1,5 +1,6 @@
 """Write results as the workflow lays them out."""
 
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -7,18 +8,12 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 
 from composcope.core.results import Results
-from composcope.io.disk import check_writable, files_in, remove_partial_files
+from composcope.io.disk import check_writable, files_in
 from composcope.io.ledger import Ledger
 from composcope.io.results import write_tables
 from composcope.report.figures.gallery import render_all
 from composcope.report.latex import write_latex
 from composcope.report.page import render_report
-
-_INCOMPLETE = "INCOMPLETE.txt"
-_EXPLANATION = (
-    "An audit is being written here, or was stopped while it was. These files may come from two "
-    "audits: do not use them. Running the audit again makes the folder whole.\n"
-)
 
 
 def check_folder(folder: Path) -> None:
@@ -26,6 +21,9 @@ def check_folder(folder: Path) -> None:
     if (folder / ".state" / "stamps").exists():
         raise ValueError(f"{folder} holds a workflow's results. Give the audit another folder.")
     check_writable(folder)
+    if (folder / ".state").exists():
+        with _lock(folder):
+            Ledger(folder).finish_swap()
 
 
 def write_folder(folder: Path, results: Results, inputs: Iterable[Path] = ()) -> None:
@@ -43,24 +41,21 @@ def write_folder(folder: Path, results: Results, inputs: Iterable[Path] = ()) ->
 
 def publish(made: Path, folder: Path, inputs: Iterable[Path] = ()) -> None:
     """Put the files of `made` in the place of an earlier audit's, one audit at a time."""
+    ledger, staged = Ledger(folder, inputs), folder / ".state" / "staged"
     with _lock(folder):
-        _publish(made, Ledger(folder, inputs))
+        ledger.finish_swap()
+        shutil.rmtree(staged, ignore_errors=True)
+        try:
+            names = [path.relative_to(made) for path in files_in(made)]
+            for name in names:
+                (staged / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(made / name, staged / name)
+            ledger.swap_in({name: staged / name for name in names})
+        except OSError as error:
+            raise OSError(f"Cannot write in {folder}: {error.strerror or error}.") from error
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
 
 
 def _lock(folder: Path) -> FileLock:
     return FileLock(folder / ".state" / "audit.lock")
-
-
-def _publish(made: Path, ledger: Ledger) -> None:
-    """All the earlier files go before any new one comes, and the report is the last to come."""
-    folder = ledger.folder
-    names = [path.relative_to(made) for path in files_in(made)]
-    ledger.clear_the_way([*(folder / name for name in names), *ledger.files()])
-    (folder / _INCOMPLETE).write_text(_EXPLANATION, encoding="utf-8")
-    for path in sorted(ledger.files(), key=lambda path: path.suffix != ".html"):
-        path.unlink()
-    for place in {folder / ".state" / "written", *(folder / name.parent for name in names)}:
-        remove_partial_files(place)
-    for name in sorted(names, key=lambda path: path.suffix == ".html"):
-        ledger.publish(made / name, folder / name)
-    (folder / _INCOMPLETE).unlink()
