@@ -56,7 +56,7 @@ run-conda: .conda/.installed
 # With the pins of the rules' environments, so that both ways of running give the same numbers.
 $(INSTALLED): pyproject.toml $(wildcard envs/*.yaml)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[encoders,text,sound,workflow,dev]' $$(sed -n 's/^ *- \(.*==.*\)/\1/p' envs/*.yaml | sort -u)
+	$(BIN)/pip install --editable '.[encoders,text,sound,h5ad,workflow,dev]' $$(sed -n 's/^ *- \(.*==.*\)/\1/p' envs/*.yaml | sort -u)
 	$(BIN)/python -m compileall -q workflow/composcope
 	touch $@
 

@@ -4,6 +4,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - anndata==0.12.6
       - av==18.1.1
       - chardet==7.7.0
       - clevercsv==0.8.5

@@ -68,7 +68,7 @@ def test_audit_needs_neither_torch_nor_snakemake_and_help_needs_nothing():
     [
         (["audit", "none.npy", *QUICK], "none.npy does not exist"),
         (["audit", "good.npy"], "Give --labels"),
-        (["audit", "labels.csv", *QUICK], "holds no matrix of numbers"),
+        (["audit", "labels.csv", *QUICK], "are numbers. Name its `concepts`"),
         (["audit", "good.npy", *QUICK, "--concepts", "a", "z"], "Unknown column 'z'"),
         (["audit", "good.npy", *QUICK, "--probe", "text"], "go together"),
         (["store"], "not a composcope store"),

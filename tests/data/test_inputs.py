@@ -297,7 +297,7 @@ def test_every_method_follows_columns_ids_and_the_spelling_of_numbers(tmp_path):
 def test_a_row_counter_is_no_dimension():
     table = pd.DataFrame(POINTS).add_prefix("d")
     for counted in (pd.read_csv(io.StringIO(table.to_csv())), table.assign(image_id=range(9, 201))):
-        with pytest.warns(AuditWarning, match="names or counts the embeddings' rows"):
+        with pytest.warns(AuditWarning, match="Took 16 features, and left out"):
             assert headline(counted, CLEAN) == pytest.approx(headline(POINTS, CLEAN), abs=1e-5)
 
 
@@ -311,11 +311,11 @@ def test_a_pipeline_routes_the_groups():
 
 @pytest.mark.parametrize("title", ["My embeddings", "Run 3, epoch 7", "Title" + "," * 15, "# a b"])
 @pytest.mark.parametrize("header", [True, False])
-def test_a_title_above_embeddings_is_named(title, header, tmp_path):
+def test_a_title_above_embeddings_is_skipped(title, header, tmp_path):
     text = pd.DataFrame(POINTS).add_prefix("d").to_csv(index=False, header=header)
     (tmp_path / "x.csv").write_text(f"{title}\n{text}")
-    with pytest.raises(ValueError, match="Remove any title"), open_vectors(tmp_path / "x.csv"):
-        pass
+    with open_vectors(tmp_path / "x.csv") as vectors:
+        assert np.allclose(vectors.matrix, POINTS)
 
 
 def test_embed_takes_a_data_loader_and_items_that_are_dicts():

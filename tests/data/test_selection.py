@@ -72,6 +72,7 @@ def test_a_selection_that_cannot_be_made(settings, cause):
 
 def test_rename_merges_and_swaps_before_the_other_steps():
     settings = {"rename": {"kind": {"007": "x", "1": "x"}, "z": {"a": "b", "b": "a"}}}
+    settings["literal"] = ["NA"]
     table = select(TABLE, settings)
     assert table["kind"].tolist() == ["x", "x", "NA"] * 4
     assert table["z"].tolist() == [*"ba"] * 6

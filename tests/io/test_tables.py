@@ -143,10 +143,9 @@ def test_a_guessed_encoding_is_named_and_a_given_one_is_used(tmp_path, words, en
     assert labels_of(tmp_path, crossed(*words).encode()).warnings == []
 
 
-def test_one_stray_byte_is_refused_with_its_row(tmp_path):
+def test_one_stray_byte_is_told_of(tmp_path):
     data = crossed("café", "tea").encode() + "café,1\n".encode("cp1252")
-    with pytest.raises(ValueError, match="row 14 has 'café'"):
-        labels_of(tmp_path, data)
+    assert "is not Unicode" in labels_of(tmp_path, data).warnings[0]
     with pytest.raises(ValueError, match="line 14, is not utf-8"):
         labels_of(tmp_path, data, encoding="utf-8")
 
@@ -221,3 +220,18 @@ def test_a_file_that_was_put_aside_stays_missing(photos, tmp_path):
     settings, _ = photos
     (tmp_path / "1.png").touch()
     assert read_items(settings).files(range(2)) == [tmp_path / "1.png", tmp_path / "2.png"]
+
+
+def test_stray_quotes_and_long_texts_stay_text(tmp_path):
+    lines = ['"Wait, she said', "plain", '"Stop" is the word', 'the end"', "word " * 30_000 + "."]
+    text = "line\ta\tb\n" + "".join(f"{line}\tx\ty\n" for line in lines)
+    (tmp_path / "by hand").write_text(text)
+    table = pd.DataFrame({"line": lines, "a": "x", "b": "y"})
+    table.to_csv(tmp_path / "tabs", sep="\t", index=False)
+    table.to_csv(tmp_path / "commas", index=False)
+    for name in ("by hand", "tabs", "commas"):
+        assert read_table(tmp_path / name).cells("line") == lines
+
+
+def test_escape_codes_are_no_sign_of_a_code_page(tmp_path):
+    assert labels_of(tmp_path, crossed("\x1b[31mred", "\x1b[0mblue").encode()).warnings == []

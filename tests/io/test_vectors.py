@@ -3,17 +3,23 @@
 import csv
 import json
 import os
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import safetensors.torch
+import scipy.io
+import scipy.sparse
 import torch
 
 from composcope import AuditWarning, audit, cli
-from composcope.core.matrices import Vectors
+from composcope.data import matching
+from composcope.data.source import Source, numbered
 from composcope.io.archive import open_embeddings
+from composcope.io.cells import as_text
+from composcope.io.features import Vectors
 from composcope.io.vectors import open_vectors
 from planted import additive, grid
 from workflows import Project
@@ -40,9 +46,13 @@ WITH_IDS = {
     "csv": FRAME.to_csv,
     "csv.gz": FRAME.to_csv,
     "commas.csv": lambda path: FRAME.to_csv(path, sep=";", decimal=","),
-    "mixed.csv": lambda path: FRAME.add_prefix("d").assign(score=0.5, a=1).to_csv(path),
+    "mixed.csv": lambda path: (
+        FRAME.add_prefix("d").assign(Metadata_dose=0.5, note="x").to_csv(path)
+    ),
     "lists.csv": lambda path: LISTS.to_csv(path, index=False),
     "parquet": FRAME.rename(columns=str).to_parquet,
+    "xlsx": FRAME.to_excel,
+    "jsonl": lambda path: LISTS.to_json(path, orient="records", lines=True),
     "lists.parquet": LISTS.to_parquet,
     "pt": lambda path: torch.save({"features": TENSOR, "paths": NAMES}, path),
     "named.pt": lambda path: torch.save(dict(zip(NAMES, TENSOR, strict=True)), path),
@@ -57,6 +67,9 @@ WITHOUT_IDS = {
     "safetensors": lambda path: safetensors.torch.save_file({"x": TENSOR}, path),
     "tensor.pt": lambda path: torch.save(TENSOR, path),
     "pair.pt": lambda path: torch.save((TENSOR, torch.tensor(LABELS.to_numpy())), path),
+    "mat": lambda path: scipy.io.savemat(path, {"x": POINTS, "rate": 2}),
+    "sparse.npz": lambda path: scipy.sparse.save_npz(path, scipy.sparse.coo_array(POINTS)),
+    "mtx": lambda path: scipy.io.mmwrite(path, scipy.sparse.coo_array(POINTS)),
     "pooled.npz": lambda path: np.savez(path, tokens=np.ones((48, 3, 8)), pooled=POINTS),
 }
 
@@ -66,7 +79,9 @@ def test_every_format_gives_the_same_matrix_and_ids(tmp_path, kind):
     (WITH_IDS | WITHOUT_IDS)[kind](tmp_path / f"x.{kind}")
     with open_vectors(tmp_path / f"x.{kind}") as vectors:
         assert np.allclose(vectors.matrix[:], POINTS, atol=1e-6)
-        assert list(vectors.ids.values()) == [NAMES] * (kind in WITH_IDS)
+        assert (NAMES in [as_text(cells).tolist() for _, cells in vectors.keys.items()]) == (
+            kind in WITH_IDS
+        )
         if kind in ("npz", "safetensors"):
             assert type(vectors.matrix) is not np.ndarray  # It stays on disk.
 
@@ -74,10 +89,9 @@ def test_every_format_gives_the_same_matrix_and_ids(tmp_path, kind):
 @pytest.mark.parametrize(
     ("first_line", "cause"),
     [
-        ("#DIV/0!,0.5,0.5", "is no number"),
-        ("0.5,0.5,0.5\n0.5,oops,0.5", "'oops' in column 1, row 1"),
+        ("#DIV/0!,0.5,0.5", "is no plain number"),
+        ("0.5,0.5,0.5\n0.5,oops,0.5", "'oops' in column '1', row 1"),
         ("left,middle,right\n0.5,oops,0.5", "'oops' in column 'middle', row 0"),
-        ("My embeddings,,", "Remove any title"),
     ],
 )
 def test_stray_text_never_costs_a_dimension(tmp_path, first_line, cause):
@@ -124,8 +138,10 @@ def test_a_pickles_code_is_not_run(tmp_path):
 
 
 def match(ours, theirs=NAMES):
-    vectors = Vectors(POINTS, {"names": theirs})
-    return vectors.match({"file": ours}, np.arange(len(ours)), len(ours))
+    vectors, keys = Vectors(POINTS, pd.DataFrame({"names": theirs})), pd.DataFrame({"file": ours})
+    source = Source(LABELS[: len(ours)], numbered, None, keys=keys)
+    vectors, rows, by = matching.match(vectors, source, np.arange(len(ours)))
+    return SimpleNamespace(rows=rows, by=by, warnings=vectors.warnings)
 
 
 @pytest.mark.parametrize("form", ["photos/{}.png", "photos\\{}.png", "/data/{}.PNG", "{}"])
@@ -139,7 +155,8 @@ def test_missing_repeated_and_unrelated_ids_are_named():
         match([*NAMES[1:], "new.png"])
     with pytest.raises(ValueError, match=r"repeats 'photos/5\.png'"):
         match([*NAMES[1:], NAMES[5]])
-    assert "matched by position" in match([f"other {row}" for row in ORDER]).warnings[0]
+    with pytest.raises(ValueError, match="no value in common"):
+        match([f"other {row}" for row in ORDER])
     assert match([f"{row}.png" for row in ORDER], [*map(str, range(48))]).by == "position"
 
 
@@ -188,7 +205,7 @@ def test_the_command_and_the_workflow_match_by_id(tmp_path, monkeypatch, capsys)
     ]
     assert cli.main(["audit", "x.npz", "--labels", "labels.csv", *options]) == 0
     printed = capsys.readouterr()
-    assert "x.npz: read 'features'" in printed.err
+    assert "x.npz: Took 'features'" in printed.err
     values = pd.DataFrame(json.loads(printed.out)["metrics"])["value"].astype(float)
     assert np.allclose(values, figures(POINTS, LABELS), equal_nan=True)
 

@@ -237,7 +237,7 @@ def audit(
     result = audit_inputs(
         given, settings, protocol, text_embeddings, supports, experiments, caption_embeddings
     )
-    warn(result.warnings)
+    warn(given.left_out + result.warnings)
     return result
 
 
@@ -278,7 +278,7 @@ def headline(
         results = collapsed_results(given.labels.space, targets)
     else:
         results = measure(BY_NAME["pairs"], given.sample, seed=seed, targets=targets, quick=True)
-    warn(given.warnings + results.warnings)
+    warn(given.left_out + given.warnings + results.warnings)
     metrics = results.tables["metrics"].query("metric != 'pair_transfer_logistic'")
     overall = metrics[metrics["concept"] == ""].set_index("metric")["value"]
     scores = {metric: float(overall[metric]) for metric in ("pair_transfer", "parallelism")}
@@ -345,8 +345,6 @@ def audit_inputs(
 def _captions(matrix: Any, given: Inputs, scenes: bool) -> Any:
     if not scenes:
         raise ValueError("Captions' embeddings are for scenes of two objects: give `objects` too.")
-    if len(matrix) != given.embedding_count:
-        raise ValueError(
-            f"Unequal lengths: {given.embedding_count:,} embeddings but {len(matrix):,} captions."
-        )
+    if len(matrix) != (count := len(given.vectors.matrix)):
+        raise ValueError(f"Unequal lengths: {count:,} embeddings but {len(matrix):,} captions.")
     return rows_view(matrix, given.embedding_rows)

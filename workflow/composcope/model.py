@@ -16,9 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from composcope.core.arrays import Floats, Integers
 from composcope.core.design import concept_slices, one_hot
-from composcope.core.matrices import Vectors, rows_view
+from composcope.core.matrices import rows_view
 from composcope.core.probe import Protocol
-from composcope.core.space import BLANK, by_position, encode_column, label_frame, meaning
+from composcope.core.space import BLANK, by_position, encode_column, meaning
 from composcope.data.columns import refuse_blank_words
 from composcope.data.inputs import (
     Inputs,
@@ -26,11 +26,12 @@ from composcope.data.inputs import (
     check_inputs,
     in_memory,
     in_order_of,
-    match,
     vectors_of,
 )
+from composcope.data.matching import match
 from composcope.data.selection import reselect
 from composcope.io.disk import replacing
+from composcope.io.features import Vectors
 from composcope.registry.settings import DatasetSettings
 from composcope.repair.fitting import Parts, fit_sample
 from composcope.util.messages import listing, unknown, warn
@@ -48,7 +49,7 @@ def fit_inputs(given: Inputs, settings: DatasetSettings, seed: int) -> tuple[Par
         if key in ("drop", "tags", "missing", "literal")
     }
     kept["bin"] = given.labels.selection.edges
-    return replace(parts, columns=given.columns, settings=kept), given.warnings + doubts
+    return replace(parts, columns=given.vectors.columns, settings=kept), given.warnings + doubts
 
 
 class ConceptModel(BaseEstimator):  # type: ignore[misc]
@@ -105,7 +106,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         )
         given = check_inputs(vectors, source, settings, "fit")
         parts, doubts = fit_inputs(given, settings, self.seed)
-        warn(doubts)
+        warn(given.left_out + doubts)
 
         # Give the names and values back as the caller has them, and not as text.
         given_names = labels.keys() if hasattr(labels, "keys") else range(len(parts.names))
@@ -119,7 +120,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
     def predict(self, embeddings: Any) -> pd.DataFrame:
         """One row per embedding and one column per concept."""
-        vectors = vectors_of(embeddings)
+        vectors = self._vectors(embeddings)
         warn(vectors.doubts())
         codes = self._each_block(vectors, self._fitted().readout.predict)
         columns = zip(self._parts.names, self._parts.values, codes.T, strict=True)
@@ -136,14 +137,20 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         """
         parts = self._fitted()
         names, settings = [*map(str, parts.names)], cast(DatasetSettings, parts.settings)
-        # Columns that name the rows are needed to match them, and a few rows all look like that.
-        vectors, source, _ = in_memory(embeddings, labels, concepts=names, bin=settings.get("bin"))
+        vectors, source, _ = in_memory(
+            embeddings,
+            labels,
+            parts.columns or (),
+            concepts=names,
+            **{key: settings.get(key) for key in ("bin", "tags", "drop")},
+        )
         known = dict(zip(names, parts.values, strict=True))
-        selection = reselect(replace(source, labels=label_frame(labels)), settings, known)
+        selection = reselect(source, settings, known)
         table = selection.table
         if not allows_blanks(settings):
             refuse_blank_words(table, selection.words, by_position)
-        rows, _, doubts = match(vectors, source, table.index.to_numpy())
+        vectors, rows, _ = match(vectors, source, table.index.to_numpy())
+        doubts = [*vectors.doubts()]
         predicted = self._each_block(
             replace(vectors, matrix=rows_view(vectors.matrix, rows)), parts.readout.predict
         )
@@ -182,7 +189,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
         Each change is one value for all the embeddings, or one value per embedding.
         """
-        vectors = vectors_of(embeddings)
+        vectors = self._vectors(embeddings)
         warn(vectors.doubts())
         codes = self._each_block(vectors, self._fitted().readout.predict)
         wanted, index = (
@@ -202,7 +209,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
     def erase(self, embeddings: Any, concept: Any) -> Floats:
         """The least change after which no linear probe can read this concept (LEACE)."""
-        parts, vectors = self._fitted(), vectors_of(embeddings)
+        parts, vectors = self._fitted(), self._vectors(embeddings)
         warn(vectors.doubts())
         head = concept_slices(parts.sizes)[self._concept(concept)]
         points = self._each_block(vectors, lambda block: block)
@@ -248,6 +255,9 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
             for concept, name in enumerate(parts.names)
         }
         return self
+
+    def _vectors(self, embeddings: Any) -> Vectors:
+        return vectors_of(embeddings, features=self._fitted().columns or ())
 
     def _fitted(self) -> Parts:
         check_is_fitted(self)

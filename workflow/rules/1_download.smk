@@ -37,9 +37,7 @@ use rule stage as prepare with:
         command=job(
             "data_stages",
             "prepare",
-            dataset=dataset_keys(
-                but=["embedding_jobs", "embeddings", "key", "prompts", "supports"]
-            ),
+            dataset=dataset_keys(but=["embedding_jobs", "key", "prompts", "supports"]),
         ),
 
 

@@ -110,6 +110,7 @@ use rule stage as adopt with:
         command=job(
             "data_stages",
             "adopt",
+            dataset=dataset_keys(),
             file=model_key("file"),
             key=model_key("key"),
         ),

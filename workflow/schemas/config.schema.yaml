@@ -145,7 +145,8 @@ $defs:
         type: [string, object]
         minProperties: 1
         additionalProperties: {$ref: "#/$defs/text"}
-      key: {$ref: "#/$defs/text"}
+      key: {type: [string, array], minLength: 1, minItems: 1, items: {$ref: "#/$defs/text"}}
+      features: {$ref: "#/$defs/names", minItems: 1}
       supports: {$ref: "#/$defs/supports"}
       prompts:
         type: object

@@ -56,7 +56,11 @@ def _bins(text: str) -> tuple[str, int | list[float]]:
 
 def _add_inputs(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--labels", type=_path, help="CSV, TSV, JSON Lines, Parquet or xlsx")
+    add(
+        "--labels",
+        type=_path,
+        help="CSV, TSV, JSON Lines, Parquet or xlsx (default: those in the embeddings' file)",
+    )
     add("--encoding", help="of the labels, such as cp1250 (default: detected)")
     add(
         "--drop",
@@ -92,7 +96,13 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
     add("--concepts", nargs="+", metavar="COLUMN", help="default: all but those that identify rows")
     add("--groups", metavar="COLUMN", help="the object, person or scene: no split divides one")
     add("--image-column", metavar="COLUMN", help="the column that names the images")
-    add("--key", help="the array to use, in a file that holds several")
+    add(
+        "--features",
+        nargs="+",
+        metavar="PATTERN",
+        help="a table's columns to use, as in 'Cells_*'; '!Area' leaves one out (default: "
+        "the numeric ones that have no other role)",
+    )
     add("--seed", type=int, default=0, help="default: 0")
     add("--split", metavar="COLUMN", help="your own train, val and test rows")
 
@@ -101,6 +111,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("embeddings", type=_path)
     _add_inputs(parser)
+    add("--key", help="the array to use, in a file that holds several")
     add("--out", type=_path, default=Path("model.h5"), help="default: model.h5")
     add("--heads", type=_path, metavar="FILE", help="also write the linear heads as safetensors")
     add("--force", action="store_true", help="replace files that exist")
@@ -122,7 +133,12 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
         "embeddings",
         nargs="+",
         type=_path,
-        help="npy, npz, HDF5, safetensors, pt, CSV or Parquet; several are compared",
+        help="a table, h5ad, npy, npz, HDF5, safetensors, pt or mat; several are compared",
+    )
+    add(
+        "--key",
+        action="append",
+        help="the array to use, in a file that holds several; repeat it to compare them",
     )
     add("--out", type=_path, default=Path("audit"), help="the folder to write (default: audit)")
     add(

@@ -21,6 +21,7 @@ from composcope.data.source import Source
 from composcope.io.disk import file_digest
 from composcope.io.vectors import count_layers, open_arrays, open_vectors
 from composcope.registry.analyses import EXPERIMENTS_ON_DATA, HEADLINES
+from composcope.registry.datasets import with_keys
 from composcope.registry.settings import DatasetSettings
 from composcope.report.findings import findings
 from composcope.report.folder import check_folder, write_folder
@@ -28,7 +29,8 @@ from composcope.util.messages import listing, once_each, unknown
 
 
 def run_audit(arguments: Namespace) -> int:
-    files = dict(zip(model_names(arguments.embeddings), arguments.embeddings, strict=True))
+    paths = dict(zip(model_names(arguments.embeddings), arguments.embeddings, strict=True))
+    files = with_keys(paths, arguments.key or [None])
     for name in set(arguments.control) - set(files):
         raise unknown("control", name, files)
     for kind in ("text", "caption"):
@@ -42,20 +44,22 @@ def run_audit(arguments: Namespace) -> int:
     selection["repair"] = not arguments.no_repair and (arguments.repair or True)
     source = labels_of(arguments.embeddings, selection)
     audits, inner, layers, warnings = {}, {}, {}, []
-    for name, path in files.items():
-        last = count_layers(path, arguments.key) - 1 if arguments.layers else None
-        audits[name] = _audit_file(path, source, selection, arguments, last)
+    for name, (path, key) in files.items():
+        last = count_layers(path, key) - 1 if arguments.layers else None
+        audits[name] = _audit_file(path, key, source, selection, arguments, last)
         for layer in range(last or 0):
             own_name = f"{name}@layer{layer}"
             try:
-                inner[own_name] = _audit_file(path, source, selection, arguments, layer, inner=True)
+                inner[own_name] = _audit_file(
+                    path, key, source, selection, arguments, layer, inner=True
+                )
                 layers[own_name] = name, layer
             except CollapsedEmbeddings:
                 warnings.append(f"{own_name}: It is left out, as every row has the same vector.")
     results = named_results(audits | inner, dataset, arguments.control, layers)
     results.warnings.extend(warnings)
     others = arguments.labels, arguments.text_embeddings, arguments.caption_embeddings
-    write_folder(arguments.out, results, [*files.values(), *filter(None, others)])
+    write_folder(arguments.out, results, [*paths.values(), *filter(None, others)])
     failures = _failures(audits, arguments)
     for warning in once_each(results.warnings):
         print(f"Warning: {warning}", file=sys.stderr)
@@ -79,6 +83,7 @@ def model_names(paths: Sequence[Path]) -> list[str]:
 
 def _audit_file(
     path: Path,
+    key: str | None,
     source: Source,
     selection: DatasetSettings,
     arguments: Namespace,
@@ -91,7 +96,7 @@ def _audit_file(
         **{field.name: getattr(arguments, field.name) for field in fields(Protocol)}
     )
     supports = () if arguments.no_supports else DEFAULT_SUPPORTS
-    with opened(path, arguments.key, source, selection, layer=layer) as given, ExitStack() as stack:
+    with opened(path, key, source, selection, layer=layer) as given, ExitStack() as stack:
         captions = arguments.caption_embeddings
         captions = captions and stack.enter_context(open_vectors(captions, None)).matrix
         given.facts.update(file=path.name, file_sha256=file_digest(path))

@@ -14,11 +14,11 @@ from composcope.core.blocks import CollapsedEmbeddings
 from composcope.core.roles import ROLES
 from composcope.core.space import BLANK
 from composcope.data.inputs import Inputs, Purpose, check_inputs
-from composcope.data.own import read_labels
+from composcope.data.own import open_embeddings_of, read_labels
 from composcope.data.source import Source, numbered
 from composcope.io.archive import open_embeddings
 from composcope.io.disk import check_unchanged, check_writable, statuses
-from composcope.io.vectors import open_vectors
+from composcope.io.vectors import holds_labels
 from composcope.registry.settings import DatasetSettings
 
 
@@ -32,6 +32,7 @@ def selection_of(arguments: Namespace) -> DatasetSettings:
         "concepts",
         "image_column",
         "encoding",
+        "features",
         "missing",
         "literal",
         "targets",
@@ -45,18 +46,22 @@ def selection_of(arguments: Namespace) -> DatasetSettings:
         given["objects"] = {name: columns.split(",") for name, columns in objects}
     if "targets" in given:
         given["targets"] = [name for names in given["targets"] for name in names.split(",")]
-    return cast(DatasetSettings, given | {"drop": drop})
+    files = (
+        arguments.embeddings if isinstance(arguments.embeddings, list) else [arguments.embeddings]
+    )
+    return cast(
+        DatasetSettings,
+        given | {"drop": drop, "embeddings": {str(path): str(path) for path in files}},
+    )
 
 
 def labels_of(embeddings: Sequence[Path], selection: DatasetSettings) -> Source:
-    if "labels" in selection:
+    if "labels" in selection or holds_labels(embeddings[0]):
         return read_labels(selection)
     stored = []
     for path in embeddings:
         if not (path.is_file() and h5py.is_hdf5(path)):
-            raise ValueError(
-                f"Give --labels: {path} is not a workflow's HDF5 file, which has its own."
-            )
+            raise ValueError(f"Give --labels: {path} has none of its own.")
         with open_embeddings(path) as file:
             stored.append(file.labels)
     if len({labels.digest() for labels in stored}) > 1:
@@ -79,13 +84,12 @@ def opened(
 ) -> Iterator[Inputs]:
     """The file's embeddings with their labels. An error within names both files."""
     before = statuses([path])
-    with open_vectors(path, key, [*source.labels.columns, *source.ids], layer) as vectors:
-        if vectors.name:
-            print(
-                f"{path}: read {vectors.name!r}, of shape {vectors.matrix.shape}.", file=sys.stderr
-            )
+    with open_embeddings_of(source, selection, path, key, layer) as vectors:
         try:
-            yield check_inputs(vectors, source, selection, purpose)
+            given = check_inputs(vectors, source, selection, purpose)
+            if vectors.name or vectors.columns:
+                print(f"{path}: {given.vectors.account()}", file=sys.stderr)
+            yield given
         except ValueError as error:
             files = f"{path} with {selection['labels']}" if "labels" in selection else path
             kind = CollapsedEmbeddings if isinstance(error, CollapsedEmbeddings) else ValueError

@@ -3,10 +3,17 @@
 import sys
 import warnings
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
 
 from composcope.cli.reading import check_outputs, labels_of, opened, selection_of
+from composcope.data.matching import identifies_rows
+from composcope.io.features import METADATA, Vectors
 from composcope.io.results import csv_text, write_csv
-from composcope.io.vectors import open_vectors
+from composcope.io.vectors import holds_labels, open_vectors
 from composcope.model import ConceptModel, fit_inputs
 
 
@@ -26,10 +33,21 @@ def run_fit(arguments: Namespace) -> int:
     return 0
 
 
+@contextmanager
+def open_for(model: ConceptModel, path: Path, key: str | None) -> Iterator[Vectors]:
+    """Of a table, the columns that the model was fitted on."""
+    names = [*getattr(model, "feature_names_in_", ())]
+    roles = [*map(str, model.factors_)]
+    with open_vectors(
+        path, key, features=names if holds_labels(path) and not key else (), roles=roles
+    ) as vectors:
+        yield vectors
+
+
 def run_predict(arguments: Namespace) -> int:
     check_outputs([arguments.out], [arguments.model, arguments.embeddings], arguments.force)
     model = ConceptModel.load(arguments.model)
-    with open_vectors(arguments.embeddings, arguments.key, [*map(str, model.factors_)]) as vectors:
+    with open_for(model, arguments.embeddings, arguments.key) as vectors:
         try:
             with warnings.catch_warnings(record=True, action="always") as doubts:
                 table = model.predict(vectors)
@@ -37,9 +55,11 @@ def run_predict(arguments: Namespace) -> int:
             raise ValueError(f"{arguments.embeddings}: {error}") from error
     for doubt in doubts:
         print(f"Warning: {doubt.message}", file=sys.stderr)
-    for name, ids in reversed(list(vectors.ids.items())):
-        if name not in table:
-            table.insert(0, name, list(ids))
+    others = vectors.keys.drop(columns=[*table.columns, *(vectors.columns or ())], errors="ignore")
+    names_rows = [
+        str(name).startswith(METADATA) or identifies_rows(cells) for name, cells in others.items()
+    ]
+    table = pd.concat([others.loc[:, names_rows].rename(columns={"": "index"}), table], axis=1)
     if arguments.out:
         write_csv(arguments.out, table)
     else:

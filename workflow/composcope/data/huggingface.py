@@ -20,7 +20,7 @@ from natsort import natsorted
 from pyarrow.parquet import ParquetFile
 
 from composcope.core.arrays import Integers
-from composcope.core.matrices import default_concepts, identifies_rows
+from composcope.data.matching import default_concepts, identifies_rows
 from composcope.data.source import Source, expect, image_files, item_column, texts_of, with_split
 from composcope.io.tables import read_table
 from composcope.registry.settings import DatasetSettings

@@ -4,9 +4,9 @@
 it has encoded the images, so it calls the two halves in two stages.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -14,15 +14,7 @@ import pandas as pd
 
 from composcope.core.arrays import Integers
 from composcope.core.blocks import CollapsedEmbeddings
-from composcope.core.matrices import (
-    Vectors,
-    as_ids,
-    as_matrix,
-    default_concepts,
-    identifies_rows,
-    is_id_name,
-    rows_view,
-)
+from composcope.core.matrices import as_matrix, rows_view, take_rows
 from composcope.core.roles import (
     ROLES,
     check_for_benchmark,
@@ -32,9 +24,17 @@ from composcope.core.roles import (
 )
 from composcope.core.sample import Sample
 from composcope.core.scenes import Scenes, captions_of
-from composcope.core.space import BLANK, ConceptSpace, encode_labels, label_frame, quantities
+from composcope.core.space import (
+    BLANK,
+    ConceptSpace,
+    by_position,
+    encode_labels,
+    label_frame,
+    quantities,
+)
 from composcope.data.checks import label_warnings, spelling_warnings
 from composcope.data.columns import refuse_blank_words
+from composcope.data.matching import default_concepts, identifies_rows, match
 from composcope.data.selection import (
     Selection,
     columns_used,
@@ -44,6 +44,8 @@ from composcope.data.selection import (
     select,
 )
 from composcope.data.source import Source, numbered
+from composcope.io.cells import with_index_as_columns
+from composcope.io.features import Vectors, table_vectors
 from composcope.registry.settings import DatasetSettings
 from composcope.util.messages import listing, unknown
 
@@ -51,10 +53,11 @@ _EXAMPLES = {"drop": {"colour": ["NA"]}, "bin": {"age": 4}, "tags": {"wears": "|
 
 
 def in_memory(
-    embeddings: Any, labels: Any, **arguments: Any
+    embeddings: Any, labels: Any, features: Sequence[str] = (), **arguments: Any
 ) -> tuple[Vectors, Source, DatasetSettings]:
     """The arguments are a data set's settings, or None. But `groups` and `split` may also be one
     value per row, and where a list is meant, one value will do."""
+    labels = _aligned(labels)
     frame, roles = label_frame(labels), {}
     given = {key: value for key, value in arguments.items() if value is not None}
     for key in given.keys() & _EXAMPLES:
@@ -79,48 +82,71 @@ def in_memory(
         name for name in frame.columns if name not in named and identifies_rows(frame[name])
     ]
     concepts, note = default_concepts([*frame.columns], identifying, len(role_columns(settings)))
-    vectors, ids = vectors_of(embeddings), {}
-    if isinstance(embeddings, pd.DataFrame):
-        index = labels.index if isinstance(labels, pd.DataFrame) else frame.index
-        ids = {name: as_ids(frame[name]) for name in identifying if name != "Unnamed: 0"}
-        ids |= {} if _counts_rows(index) else {"index": as_ids(index)}
-        reordered = not embeddings.index.equals(index) and {*embeddings.index} == {*index}
-        if reordered and not (ids and vectors.ids):
+    keys = with_index_as_columns(labels) if isinstance(labels, pd.DataFrame) else frame
+    source = Source(
+        frame[concepts],
+        numbered,
+        None,
+        warnings=note,
+        keys=keys.rename(columns=str).reset_index(drop=True),
+        roles=roles,
+    )
+    # The columns of a plain array are numbered, as those of the embeddings may be too.
+    vectors = vectors_of(embeddings, [name for name in concepts if not name.isdigit()], features)
+    indexes = [getattr(each, "index", None) for each in (embeddings, labels)]
+    if (
+        all(isinstance(index, pd.Index) for index in indexes)
+        and sum(map(_counts_rows, indexes)) == 1
+    ):
+        first, second = cast(list["pd.Index[Any]"], indexes)
+        if {*first} == {*second}:
             warning = (
                 "The embeddings and the labels have the same row numbers in different orders. Rows "
                 "were matched by position. To match them by number, call .sort_index() on both."
             )
-            vectors = replace(vectors, warnings=[*vectors.warnings, warning])
-    source = Source(frame[concepts], numbered, None, warnings=note, ids=ids, roles=roles)
+            source = replace(source, doubt_of_position=warning)
     return vectors, source, settings
 
 
-def vectors_of(embeddings: Any) -> Vectors:
-    """A DataFrame's ids are its index, and any column that only names or counts the rows."""
+def _aligned(labels: Any) -> Any:
+    """A mapping of Series as a DataFrame, with their ids."""
+    columns = labels.items() if isinstance(labels, Mapping) else ()
+    named = {name: column.index for name, column in columns if _has_ids(column)}
+    if not named:
+        return labels
+    index = next(iter(named.values()))
+    if differing := [name for name, own in named.items() if {*own} != {*index}]:
+        raise ValueError(f"The ids of {listing(differing)} are not those of {next(iter(named))!r}.")
+    return label_frame({name: in_order_of(index, own) for name, own in columns}).set_axis(index)
+
+
+def vectors_of(embeddings: Any, roles: Sequence[str] = (), features: Sequence[str] = ()) -> Vectors:
+    """Of a table, the `features` if it has them; else the usual ones, less those with `roles`."""
     if isinstance(embeddings, Vectors):
         return embeddings
+    if hasattr(embeddings, "to_pandas") and len(embeddings.shape) == 2:
+        embeddings = embeddings.to_pandas()
+    if isinstance(embeddings, Mapping):
+        embeddings = pd.Series(embeddings)
+    if isinstance(embeddings, pd.Series):
+        embeddings = embeddings.to_frame("embeddings")
     if not isinstance(embeddings, pd.DataFrame):
         return Vectors(as_matrix(embeddings))
-    counters = [
-        name
-        for name, column in embeddings.items()
-        if (is_id_name(str(name)) or str(name).startswith("Unnamed: ") or column.dtype.kind == "O")
-        and (column.dtype.kind != "f" or not (column % 1).any())
-        and pd.api.types.infer_dtype(column) not in ("floating", "mixed-integer-float", "mixed")
-        and column.is_unique
-    ]
-    ids = {str(name): as_ids(embeddings[name]) for name in counters}
-    ids |= {} if _counts_rows(embeddings.index) else {"index": as_ids(embeddings.index)}
-    note = f"{listing(counters)} names or counts the embeddings' rows, so it is no dimension."
-    dimensions = embeddings.drop(columns=counters)
-    columns = [*map(str, dimensions.columns)]
-    return Vectors(as_matrix(dimensions), ids, "", [note] if counters else [], columns)
+    names = {*map(str, embeddings.columns)}
+    vectors = table_vectors(
+        embeddings, roles if names - {*roles} else (), features if {*features} <= names else ()
+    )
+    keys = with_index_as_columns(vectors.keys.set_axis(embeddings.index)).rename(columns=str)
+    return replace(vectors, keys=keys.reset_index(drop=True))
+
+
+def _has_ids(given: Any) -> bool:
+    return isinstance(given, pd.Series | pd.DataFrame) and not _counts_rows(given.index)
 
 
 def in_order_of(index: Any, given: Any) -> Any:
     """A Series or DataFrame that has the ids of `index` in another order, in that one."""
-    has_ids = isinstance(given, pd.Series | pd.DataFrame) and not _counts_rows(given.index)
-    if has_ids and index is not None and index.is_unique and len(given) == len(index):
+    if _has_ids(given) and index is not None and index.is_unique and len(given) == len(index):
         return given.loc[index] if set(given.index) == set(index) else given
     return given
 
@@ -163,15 +189,19 @@ class CheckedLabels:
 @dataclass(frozen=True)
 class Inputs:
     """The `sample` is None only for `headline`, if the embeddings have collapsed. It has the
-    `embedding_rows`, out of the user's `embedding_count`."""
+    `embedding_rows` of the user's `vectors`."""
 
     labels: CheckedLabels
     sample: Sample | None
-    columns: list[str] | None
+    vectors: Vectors
     embedding_warnings: list[str]
     facts: dict[str, str]
     embedding_rows: Integers
-    embedding_count: int
+
+    @property
+    def left_out(self) -> list[str]:
+        """A remark, if some columns of a table of embeddings are no features."""
+        return [self.vectors.account()] if self.vectors.left_out else []
 
     @property
     def warnings(self) -> list[str]:
@@ -182,7 +212,9 @@ def check_inputs(
     vectors: Vectors, source: Source, settings: DatasetSettings, purpose: Purpose = "audit"
 ) -> Inputs:
     labels = check_labels(source, settings, purpose)
-    rows, matched_by, warnings = match(vectors, source, labels.rows)
+    vectors, rows, matched_by = match(vectors, source, labels.rows)
+    refuse_blank_features(vectors, rows)
+    warnings = vectors.doubts()
     # The labels follow the embeddings, which can then be read from disk in order.
     order = np.argsort(rows)
     roles = {role: [column[row] for row in order] for role, column in labels.roles.items()}
@@ -203,11 +235,10 @@ def check_inputs(
     return Inputs(
         labels,
         sample,
-        vectors.columns,
+        vectors,
         warnings,
         {k: v for k, v in facts.items() if v},
         rows[order],
-        len(vectors.matrix),
     )
 
 
@@ -265,11 +296,16 @@ def check_embeddings(
     return Sample(matrix, space, codes, row_numbers, group_codes(roles), split_codes(roles))
 
 
-def match(vectors: Vectors, source: Source, rows: Integers) -> tuple[Integers, str, list[str]]:
-    """The embeddings of some rows of the labels, how they were found, and any doubts."""
-    ids = {name: [column[row] for row in rows] for name, column in source.ids.items()}
-    found = vectors.match(ids, rows, len(source.labels), source.odd_rows)
-    return found.rows, found.by, vectors.doubts() + found.warnings
+def refuse_blank_features(vectors: Vectors, rows: Integers) -> None:
+    """Only a table's columns have names to give. Other embeddings are checked as they are read."""
+    if vectors.columns and {*vectors.columns} <= {*vectors.keys.columns}:
+        blanks = ~np.isfinite(take_rows(vectors.matrix, rows))
+        if names := [*compress(vectors.columns, blanks.any(axis=0))]:
+            raise ValueError(
+                f"The features {listing(names)} are blank, NaN or infinite in "
+                f"{by_position(rows[blanks.any(axis=1)].tolist())}. Fill them in, remove those "
+                f"rows, or leave the columns out, as with --features '!{names[0]}'."
+            )
 
 
 def allows_blanks(settings: DatasetSettings) -> bool:

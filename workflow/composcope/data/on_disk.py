@@ -61,7 +61,7 @@ def read_czsl(settings: DatasetSettings) -> Source:
 
 
 def _pairs(path: Path) -> Iterator[tuple[str, ...]]:
-    for number, line in enumerate(read_text(path).content.splitlines(), start=1):
+    for number, line in enumerate(read_text(path)[0].splitlines(), start=1):
         if len(words := re.findall(r'[^\s,;|"\x1a]+', line)) not in (0, 2):
             raise ValueError(
                 f"{path}, line {number}, should be an attribute and an object: {line!r}."
@@ -120,8 +120,8 @@ def read_celeba(settings: DatasetSettings) -> Source:
         for name in table.names_except(named_by)
     }
 
-    rows = read_sheets(partition)[0].rows
-    part_of = {cells[0]: _PARTS.get(cells[1]) for _, cells in rows if len(cells) > 1}
+    rows = read_sheets(partition)[0].frame.to_numpy()
+    part_of = {cells[0]: _PARTS.get(cells[1]) for cells in rows if len(cells) > 1}
     if missing := [name for name in names if not part_of.get(name)]:
         raise ValueError(f"{partition} gives no 0, 1 or 2 for {listing(missing)}.")
     frame = pd.DataFrame(labels | {"split": [part_of[name] for name in names]})

@@ -2,14 +2,17 @@
 
 import re
 import unicodedata
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from natsort import natsorted
 from PIL import Image
 
-from composcope.core.matrices import default_concepts, identifies_rows
+from composcope.data.matching import default_concepts, identifies_rows
 from composcope.data.selection import columns_used, role_columns
 from composcope.data.source import (
     Finder,
@@ -20,7 +23,10 @@ from composcope.data.source import (
     texts_of,
     whole_paths,
 )
+from composcope.io.cells import as_text
+from composcope.io.features import METADATA, Vectors, is_numeric
 from composcope.io.tables import NUMBER, Table, column_key, read_table
+from composcope.io.vectors import holds_labels, open_vectors
 from composcope.registry.datasets import PLURALS, SOUND_SUFFIXES, items_of
 from composcope.registry.settings import DatasetSettings
 from composcope.util.messages import listing
@@ -94,7 +100,43 @@ def _is_ours(folder: Path) -> bool:
 
 
 def read_labels(settings: DatasetSettings) -> Source:
-    return _read(settings)[0]
+    """Without `labels`, they are those beside the features in the first embeddings file."""
+    if "labels" in settings and not has_labels(Path(settings["labels"]), settings):
+        return _read(settings)[0]
+    (path,) = label_files(settings)
+    if not holds_labels(path):
+        raise ValueError(f"{path} holds no labels. Give a table of them as `labels` (--labels).")
+    return _read(settings | {"labels": str(path)}, with_features=True)[0]
+
+
+def label_files(settings: DatasetSettings) -> list[Path]:
+    return [Path(settings["labels"])] if "labels" in settings else _embedding_files(settings)[:1]
+
+
+def _embedding_files(settings: DatasetSettings) -> list[Path]:
+    files = settings.get("embeddings", {})
+    return [*map(Path, files.values() if isinstance(files, dict) else [files])]
+
+
+def has_labels(path: Path, settings: DatasetSettings) -> bool:
+    """Whether the settings make this a file of both labels and embeddings."""
+    is_embeddings = path.resolve() in map(Path.resolve, _embedding_files(settings))
+    return is_embeddings and Path(settings.get("labels", path)).resolve() == path.resolve()
+
+
+def open_embeddings_of(
+    source: Source, settings: DatasetSettings, path: Path, key: str | None, layer: int | None = None
+) -> AbstractContextManager[Vectors]:
+    own = has_labels(path, settings)
+    return open_vectors(
+        path,
+        key,
+        features=settings.get("features", ()),
+        roles=[*source.labels.columns, *filter(None, [item_column(settings)])],
+        has_labels=own,
+        encoding=settings.get("encoding") if own else None,
+        layer=layer,
+    )
 
 
 def read_items(settings: DatasetSettings) -> Source:
@@ -127,48 +169,61 @@ def _files(source: Source, settings: DatasetSettings, names: list[str]) -> Sourc
     )
 
 
-def _read(settings: DatasetSettings) -> tuple[Source, list[str] | None]:
+def _read(
+    settings: DatasetSettings, with_features: bool = False
+) -> tuple[Source, list[str] | None]:
     """The labels, and the items' files or texts if the table has them."""
     wanted, image_column = columns_used(settings), item_column(settings)
     expected = [*wanted, *filter(None, [image_column])]
     table = read_table(Path(settings["labels"]), expected, settings.get("encoding"))
+    keys, warnings = table.columns(), table.warnings
     image_column = table.image_column(image_column)
-
-    others = table.names_except(image_column, *wanted)
-    ids = {
-        name: table.cells(name)
-        for name in others
-        if table.header.count(name) == 1 and identifies_rows(table.cells(name))
-    }
-    warnings = table.warnings
+    if with_features:
+        used = {*map(column_key, expected)}
+        is_label = [
+            column_key(name) in used or name.startswith(METADATA) or not is_numeric(column)
+            for name, (_, column) in zip(table.header, keys.items(), strict=True)
+        ]
+        # Whole numbers may be the id by which other files are matched.
+        is_whole = [as_text(column.head(100)).str.isdigit().all() for _, column in keys.items()]
+        others = [*compress(table.header, is_label)]
+        keys = keys.iloc[:, np.flatnonzero(np.logical_or(is_label, is_whole))]
+    else:
+        others = table.header
     if not {"concepts", "objects"} & settings.keys():
+        others = [name for name in table.names_except(image_column, *wanted) if name in others]
+        ids = [name for name in others if identifies_rows(table.cells(name))]
         wanted, note = default_concepts(others + wanted, ids, len(role_columns(settings)))
+        if with_features and not wanted:
+            raise ValueError(f"All columns of {table.path} are numbers. Name its `concepts`.")
         places = {column_key(name): place for place, name in enumerate(table.header)}
         wanted.sort(key=lambda name: places.get(column_key(name), 0))
         warnings += note
 
     # Numbers in a column without a name only count the rows of some earlier table.
-    ids = {name: cells for name, cells in ids.items() if not name.startswith("Unnamed: ")}
     names = table.row_names()
-    if names and all(names) and not all(map(NUMBER.fullmatch, names)):
-        ids = {"row names": names} | ids
-    else:
+    if not (names and all(names)) or all(map(NUMBER.fullmatch, names)):
         names = None
     if image_column:
         names = table.column(image_column, _dropped(table, settings))
-        ids = {image_column: names} | ids
     # Where only their place ties rows to embeddings, a row without any label still holds one.
-    if not ids and (
-        settings.get("missing") == "skip" or any("" in v for v in settings.get("drop", {}).values())
+    skips = settings.get("missing") == "skip" or any(
+        "" in v for v in settings.get("drop", {}).values()
+    )
+    if (
+        skips
+        and not with_features
+        and not any(identifies_rows(cells) for name, cells in keys.items() if name not in wanted)
     ):
         table = table.with_blank_rows()
+        keys = table.columns()
     source = Source(
         table.labels(wanted, _dropped(table, settings), settings.get("tags", ())),
         (lambda rows: [names[row] for row in rows]) if names else numbered,
         None,
         warnings=warnings,
-        ids=ids,
-        odd_rows=table.odd_rows(),
+        keys=keys.reset_index(drop=True),
+        odd_rows=table.odd_rows,
         where=table.where,
     )
     return source, names

@@ -13,7 +13,6 @@ from typing import Any
 import pandas as pd
 
 from composcope.core.arrays import Integers
-from composcope.core.matrices import Ids
 from composcope.core.space import by_position
 from composcope.io.disk import data_digest
 from composcope.io.images import Pixels
@@ -79,7 +78,7 @@ class Source:
     `images`, `names` and `files` each take ascending row numbers. The images are decided by
     their names, the content of `files` and the `recipe`, which therefore form the store's key.
     `watched` are further paths whose change should have the source read again. Ready
-    embeddings are matched by `ids`, and `odd_rows` is a hint for when their number differs.
+    embeddings are matched by `keys`, and `odd_rows` gives a hint for when their number differs.
     `roles` are the data set's own groups and split, which apply unless the settings say otherwise.
     `extras` are columns that are concepts only if the settings name them. `where` says where
     the user finds some rows.
@@ -92,8 +91,9 @@ class Source:
     recipe: dict[str, Any] = field(default_factory=dict)
     watched: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    ids: Ids = field(default_factory=dict)
-    odd_rows: str = ""
+    keys: pd.DataFrame = field(default_factory=pd.DataFrame)
+    odd_rows: Callable[[], str] = str
+    doubt_of_position: str = ""
     roles: dict[str, list[str]] = field(default_factory=dict)
     extras: tuple[str, ...] = ()
     where: Callable[[list[int]], str] = by_position

@@ -17,7 +17,6 @@ from PIL import Image
 from tqdm import tqdm
 
 from composcope.core.arrays import Integers
-from composcope.core.matrices import Ids
 from composcope.core.roles import ROLES
 from composcope.core.space import ConceptSpace
 from composcope.io.disk import data_digest
@@ -101,7 +100,6 @@ def write_archive(
     images: Iterable[Pixels | bytes | Path | str] | None,
     provenance: dict[str, Any],
     warnings: Sequence[str] = (),
-    ids: Ids | None = None,
     options: ImageOptions | None = None,
     check: Check | None = None,
     where: Callable[[int], str] = lambda _: "",
@@ -115,8 +113,6 @@ def write_archive(
         labels.write(file)
         file.attrs["provenance"] = json.dumps(provenance, sort_keys=True)
         file["source_rows"] = source_rows
-        if ids:
-            file["ids"] = json.dumps(ids)
         options = options or ImageOptions()
         if images is not None:
             check = check or partial(_checked_image, options)
@@ -206,10 +202,6 @@ class Archive:
         self.provenance: dict[str, Any] = json.loads(file.attrs["provenance"])
         self.digests: list[bytes] = [row.tobytes() for row in file.get("digests", np.empty(0))[()]]
         self.kind: str = self.provenance.get("items", "image")
-
-    def ids(self) -> Ids:
-        """The label table's columns that identify its rows."""
-        return dict(json.loads(self._file["ids"][()])) if "ids" in self._file else {}
 
     def images_digest(self) -> str:
         return hashlib.sha256(b"".join(self.digests)).hexdigest()

@@ -1,4 +1,4 @@
-"""The cells of a label table, as text: CSV and its like, JSON, Parquet or xlsx."""
+"""A table's file as DataFrames: CSV and its like, JSON, Parquet, xlsx, or an h5ad file's `obs`."""
 
 import codecs
 import csv
@@ -8,14 +8,19 @@ import json
 import re
 import zipfile
 import zlib
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import chardet
 import clevercsv
+import h5py
+import numpy as np
+import pandas as pd
+
+from composcope.io.h5ad import is_h5ad, read_obs
 
 # A label table has too few letters outside ASCII to choose rightly among many code pages.
 _ENCODINGS = (
@@ -26,22 +31,17 @@ _DELIMITERS = ["\t", ";", "|", ",", " "]
 _SNIFFED_CHARACTERS = 20_000
 
 
-@dataclass(frozen=True)
-class Text:
-    """`assumed` is the encoding, if it was guessed and is not Unicode."""
-
-    content: str
-    assumed: str | None
-
-
-def read_text(path: Path, encoding: str | None = None) -> Text:
+def read_text(path: Path, encoding: str | None = None) -> tuple[str, str | None]:
+    """The text, and its encoding if that was a guess between code pages."""
     data = path.read_bytes()
     try:
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
     except (OSError, EOFError, zlib.error) as error:
         raise ValueError(f"{path} is a damaged gzip file ({error}).") from error
+    # The detector takes escape codes for a sign of binary data. UTF-16 is ASCII with NULs.
+    name = encoding or ("ascii" if data.isascii() and b"\0" not in data else None)
     name = (
-        encoding
+        name
         or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
     )
     if name is None:
@@ -58,8 +58,8 @@ def read_text(path: Path, encoding: str | None = None) -> Text:
     if "\0" in content:
         line = content.count("\n", 0, content.index("\0")) + 1
         raise ValueError(f"{path}, line {line}, holds a NUL byte. Save it as CSV in UTF-8.")
-    unicode = codecs.lookup(name).name.startswith(("utf", "ascii"))
-    return Text(content.removeprefix("\ufeff"), None if encoding or unicode else name)
+    sure = encoding or content.isascii() or codecs.lookup(name).name.startswith("utf")
+    return content.removeprefix("\ufeff"), None if sure else name
 
 
 def delimiter_of(text: str, path: Path) -> str:
@@ -71,134 +71,144 @@ def delimiter_of(text: str, path: Path) -> str:
     return str(dialect.delimiter or "\t")
 
 
-Rows = list[tuple[int, list[str]]]
-"""The rows that are not blank, each with its number as an editor shows it."""
-
-_PADDING = re.compile(r"^[\s\u200b\ufeff]+|[\s\u200b\ufeff\x1a]+$")
+_PADDING = " \t\r\n\u00a0\u2007\u2009\u202f\u3000\u200b\ufeff\x1a"
+# Python's strings take ten times the room of a DataFrame's, so only so many are held at once.
+_ROWS_AT_ONCE = 2000
+csv.field_size_limit(2**31 - 1)
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """`named` says that the format names its columns, so that the first row is surely the header.
+    """The `frame` is indexed by the rows' numbers, as an editor shows them. If the format has
+    `named` columns, they keep their types. Otherwise all cells are text, the header among them."""
 
-    `orders` has the values of each categorical column, in order. `blank` has the numbers of the
-    rows whose cells are all empty.
-    """
-
-    rows: Rows
+    frame: pd.DataFrame
     named: bool = False
-    orders: dict[str, list[str]] = field(default_factory=dict)
-    assumed_encoding: str | None = None
-    blank: list[int] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, rows: Iterable[tuple[int, Iterable[object]]], **others: Any) -> "Sheet":
-        texts = [(number, [_text(cell) for cell in cells]) for number, cells in rows]
-        blank = [number for number, cells in texts if len(cells) > 1 and not any(cells)]
-        return cls([row for row in texts if any(row[1])], blank=blank, **others)
+    guessed_encoding: str | None = None
 
 
-def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
-    """Each sheet of a workbook, or the one table of another file. The content decides which."""
+def read_sheets(path: Path, encoding: str | None = None, lists: bool = False) -> list[Sheet]:
+    """Each sheet of a workbook, or the one table of another file. The content decides which.
+    Columns of `lists`, which may be embeddings, are read only on request."""
     if not path.is_file():
-        raise ValueError(f"The label table {path} does not exist.")
+        raise ValueError(f"The table {path} does not exist.")
     with path.open("rb") as file:
         start = file.read(4)
     if start == b"PAR1":
-        return [_parquet(path)]
+        return [_named(_parquet(path, lists))]
     if start == b"PK\x03\x04":
-        return _workbook(path, path.read_bytes())
+        return _workbook(path)
     if start == b"\xd0\xcf\x11\xe0":
         raise ValueError(f"{path} is an old .xls file. Save it as CSV or xlsx.")
-    text = read_text(path, encoding)
-    named = bool(re.match(r'\s*\[?\s*\{\s*"', text.content))
-    rows = _json_lines(path, text.content) if named else delimited_rows(path, text.content)
-    return [Sheet.of(rows, named=named, assumed_encoding=text.assumed)]
+    if h5py.is_hdf5(path) and is_h5ad(path):
+        return [_named(read_obs(path))]
+    text, guessed = read_text(path, encoding)
+    if re.match(r'\s*\[?\s*\{\s*"', text):
+        return [Sheet(_json(path, text, lists), True, guessed)]
+    return [Sheet(_delimited(path, text), False, guessed)]
+
+
+def as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
+    """Without spaces around it. What is missing becomes the empty text."""
+    if not isinstance(column.dtype, pd.StringDtype):
+        column = column.astype(object).map(_text, na_action="ignore").astype("str")
+    return column.fillna("").str.strip(_PADDING)
 
 
 def _text(cell: object) -> str:
-    # NaN is the one value that differs from itself.
-    return "" if cell is None or cell != cell else _PADDING.sub("", str(cell))
+    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
 
 
-def read_parquet(path: Path, nested: bool = True) -> Any:
-    """As an Arrow table. The `nested` columns, of lists and structs, are embeddings or images."""
-    import pyarrow.parquet
+def with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
+    """An index without a name becomes a column without one. pandas' default index is left out."""
+    if frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame))):
+        return frame
+    names = [name or "" for name in frame.index.names]
+    return frame.reset_index(names=names, allow_duplicates=True)
+
+
+def _named(frame: pd.DataFrame) -> Sheet:
+    return Sheet(with_index_as_columns(frame).set_axis(range(1, len(frame) + 1)), named=True)
+
+
+def _parquet(path: Path, lists: bool) -> pd.DataFrame:
+    from pyarrow import parquet, types
+
+    def is_wanted(kind: Any) -> bool:
+        holds_list = hasattr(kind, "value_field") and not types.is_struct(kind.value_type)
+        return not types.is_nested(kind) or (lists and holds_list)
 
     try:
-        schema = pyarrow.parquet.read_schema(path)
-        names = [
-            column.name for column in schema if nested or not pyarrow.types.is_nested(column.type)
-        ]
-        return pyarrow.parquet.read_table(path, columns=names).unify_dictionaries()
+        names = [column.name for column in parquet.read_schema(path) if is_wanted(column.type)]
+        return pd.DataFrame(
+            parquet.read_table(path, columns=names).to_pandas(integer_object_nulls=True)
+        )
     except (OSError, ValueError) as error:
         raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
 
 
-def _parquet(path: Path) -> Sheet:
-    import pyarrow
-
-    table = read_parquet(path, nested=False)
-    plain = table.column_names
-    orders = {
-        _text(name): [_text(value) for value in table[name].chunk(0).dictionary.to_pylist()]
-        for name in plain
-        if pyarrow.types.is_dictionary(table[name].type) and len(table)
-    }
-    header = ["" if name.startswith("__index_level_") else name for name in plain]
-    records = zip(*(table[name].to_pylist() for name in plain), strict=True)
-    return Sheet.of(enumerate([header, *records]), named=True, orders=orders)
-
-
-def _json_lines(path: Path, text: str) -> Iterable[tuple[int, Iterable[object]]]:
-    records = {}
+def _json(path: Path, text: str, lists: bool) -> pd.DataFrame:
+    records: dict[int, Any] = {}
+    number = 1
     try:
-        lines = (
-            [*map(json.dumps, json.loads(text))] if text.lstrip()[0] == "[" else io.StringIO(text)
-        )
-    except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON: {error}.") from None
-    for number, line in enumerate(lines, start=1):
-        if line.strip():
-            try:
-                records[number] = {**json.loads(line)}
-            except (ValueError, TypeError):
-                raise ValueError(f"{path}, line {number}, is not one JSON object.") from None
-    cells = [pair for record in records.values() for pair in record.items()]
-    nested = {name for name, cell in cells if isinstance(cell, list | dict)}
-    names = list(dict.fromkeys(name for name, _ in cells if name not in nested))
-    body = ((number, map(record.get, names)) for number, record in records.items())
-    return [(0, names), *body]
+        whole = text.lstrip()[0] == "["
+        for number, item in enumerate(json.loads(text) if whole else io.StringIO(text), start=1):
+            if whole or item.strip():
+                records[number] = dict(**(cast(Any, item) if whole else json.loads(item)))
+    except (ValueError, TypeError) as error:
+        place = getattr(error, "lineno", number) if whole else number
+        raise ValueError(f"{path}, line {place}, is not one JSON object ({error}).") from None
+    frame = pd.DataFrame([*records.values()], [*records], dtype=object)
+    unwanted = {dict} if lists else {dict, list}
+    return frame[[name for name in frame if unwanted.isdisjoint(map(type, frame[name]))]]
 
 
-def _workbook(path: Path, data: bytes) -> list[Sheet]:
+def _workbook(path: Path) -> list[Sheet]:
     import openpyxl
 
     try:
-        book = openpyxl.load_workbook(io.BytesIO(data), data_only=True)
+        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), data_only=True)
     except (OSError, KeyError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not a readable xlsx file. Save it as CSV or xlsx.") from error
     visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-    return [Sheet.of(enumerate(sheet.iter_rows(values_only=True), start=1)) for sheet in visible]
+    return [Sheet(_of_rows(enumerate(sheet.values, start=1), object)) for sheet in visible]
 
 
-def delimited_rows(path: Path, text: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row's cells, with the number of its line, for labels and embeddings alike."""
+def _of_rows(rows: Iterator[tuple[int, Any]], dtype: Any = "str") -> pd.DataFrame:
+    blocks = iter(lambda: dict(islice(rows, _ROWS_AT_ONCE)), {})
+    frames = [
+        pd.DataFrame(
+            np.array([*zip_longest(*block.values())], object, ndmin=2).T, [*block], dtype=dtype
+        )
+        for block in blocks
+    ]
+    return pd.concat(frames).apply(as_text) if frames else pd.DataFrame()
+
+
+def _delimited(path: Path, text: str) -> pd.DataFrame:
     delimiter = delimiter_of(text, path) if text.strip() else ","
+    lines = io.StringIO(text, newline="")
+    # Where tabs alone give every line its cells, a quote belongs to the text, as it does in TSV.
+    tab_counts = {line.count("\t") for line in lines if line.strip()}
+    literal = delimiter == "\t" and len(tab_counts) == 1
+    lines.seek(0)
+    quoting: Any = csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL
+    reader = csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+    )
+    try:
+        frame = _of_rows(
+            (reader.line_num, cells) for cells in reader if len(cells) > 1 or any(cells)
+        )
+    except csv.Error as error:
+        raise ValueError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
+    if delimiter == "\t":
+        swallowed = frame.apply(lambda column: column.str.contains(r"\t.*\n.*\t")).any(axis=1)
+        for number in frame.index[swallowed][:1]:
+            raise ValueError(f"In {path}, a quote joins several rows, up to line {number}.")
+    return frame.apply(_unquoted) if literal and '"' in text else frame
 
-    def parse(strict: bool) -> Iterator[tuple[int, list[str]]]:
-        lines = io.StringIO(text, newline="")
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-        try:
-            yield from ((reader.line_num, cells) for cells in reader if cells)
-        except csv.Error as error:
-            raise ValueError(
-                f"{path}, line {reader.line_num}: {error}. Check its quotes."
-            ) from None
 
-    row = 0, [""]
-    for row in parse(strict=False):
-        yield row
-    # A quote that is never closed swallows all the lines after it.
-    if re.search(r"[\r\n]", row[1][-1]):
-        deque(parse(strict=True), maxlen=0)
+def _unquoted(column: "pd.Series[str]") -> "pd.Series[str]":
+    quoted = column.str.fullmatch(r'"([^"]|"")*"')
+    return column.mask(quoted, column.str[1:-1].str.replace('""', '"').str.strip(_PADDING))

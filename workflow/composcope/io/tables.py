@@ -1,24 +1,27 @@
-"""A user's label table, with its labels as text."""
+"""A user's table: its header, found among titles and comments, and its labels as text."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from composcope.io.cells import Rows, Sheet, read_sheets
+from composcope.io.cells import Sheet, as_text, read_sheets
 from composcope.util.messages import listing, unknown
 
 # Find a table's header among titles, comments and rows of units.
 #
 # What tells a row of labels from a header is that its cells occur again further down their columns.
 
-_HEADER_WITHIN = 50
+Rows = list[tuple[int, list[str]]]
+"""Rows that are not blank, each with its number as an editor shows it."""
+
+# The header is sought in the first rows, and the layout judged by some more.
+_HEADER_WITHIN, _ROWS_FOR_LAYOUT = 50, 300
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
@@ -35,16 +38,19 @@ def has_names(header: Sequence[str], names: Sequence[str]) -> bool:
     return {*map(column_key, names)} <= {*map(column_key, header)}
 
 
-def split_header(rows: Rows, expected: Sequence[str]) -> tuple[list[str], Rows]:
-    """The header, and the rows of labels. `expected` column names help to find it."""
-    widths = Counter(width(row) for _, row in rows[:1000] if sum(map(bool, row)) > 1)
+def find_header(rows: Rows, expected: Sequence[str], optional: bool) -> tuple[list[str], int]:
+    """The header, and the number of the last row before the data. `expected` column names help to
+    find it. If it is `optional`, a row of numbers is none, unless they count the columns."""
+    widths = Counter(width(row) for _, row in rows if sum(map(bool, row)) > 1)
     usual = widths.most_common(1)[0][0] if widths else 1
     start = _header_by_layout(rows, usual)
     if not has_names(_as_header(rows, start, usual), expected):
         leading = enumerate(rows[:_HEADER_WITHIN])
         start = next((index for index, (_, row) in leading if has_names(row, expected)), start)
-    body = rows[start + 1 :]
-    return _as_header(rows, start, usual), body[1:] if _starts_with_units(body) else body
+    numbers = [cell for cell in rows[start][1] if NUMBER.fullmatch(cell)]
+    if optional and numbers != [*map(str, range(len(numbers)))]:
+        return [*map(str, range(max(width(row) for _, row in rows)))], rows[start][0] - 1
+    return _as_header(rows, start, usual), rows[start + _starts_with_units(rows[start + 1 :])][0]
 
 
 def recurs(row: Sequence[str], others: Rows) -> bool:
@@ -112,27 +118,33 @@ def _starts_with_units(body: Rows) -> bool:
 
 IMAGE_COLUMNS = ("file", "filename", "file name", "image", "path", "image path", "filepath")
 _DECIMAL = re.compile(r"[+-]?\d+([.,]\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+PLAIN_NUMBERS = "Write decimals with a point, and thousands with no mark."
+MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Table:
-    """Columns are found whatever their letter case and spacing."""
+    """The `frame` has the rows under the `header`, indexed by their numbers in the file. Columns
+    are found whatever their letter case and spacing. `blank` numbers the rows with no cell."""
 
     path: Path
     header: list[str]
-    rows: Rows
-    sheet: Sheet
+    frame: pd.DataFrame
+    blank: list[int]
+    guessed_encoding: str | None
 
     @property
     def warnings(self) -> list[str]:
-        if encoding := self.sheet.assumed_encoding:
-            return [
-                f"{self.path.name} is not Unicode, and was read as {encoding}. If its labels look "
-                "wrong, give its `encoding`."
-            ]
-        return []
+        warning = (
+            f"{self.path.name} is not Unicode, and was read as {self.guessed_encoding}. If its "
+            "labels look wrong, give its `encoding`."
+        )
+        return [warning] if self.guessed_encoding else []
+
+    def columns(self) -> pd.DataFrame:
+        """The frame under its header."""
+        return self.frame.iloc[:, : len(self.header)].set_axis(self.header, axis=1)
 
     def image_column(self, wanted: str | None) -> str | None:
         """The column that names the images: the one asked for, or one with a usual name."""
@@ -145,25 +157,16 @@ class Table:
 
     def row_names(self) -> list[str] | None:
         """The column without a header in which pandas, R or CelebA name the rows, if any."""
-        return self._cells(self.header.index("")) if "" in self.header else None
+        return as_text(self.frame.iloc[:, 0]).tolist() if self.header[0] == "" else None
 
     def cells(self, name: str) -> list[str]:
-        found = [index for index, own in enumerate(self.header) if own == name] or [
-            index for index, own in enumerate(self.header) if column_key(own) == column_key(name)
-        ]
-        if not found:
-            raise ValueError(f"In {self.path}: {unknown('column', name, self.names_except())}")
-        if len(found) > 1:
-            raise ValueError(f"{self.path} has {len(found)} columns named {name!r}. Rename one.")
-        return self._cells(found[0])
+        return as_text(self._find(name)).tolist()
 
     def column(self, name: str, dropped: Collection[int] = ()) -> list[str]:
         """A column's cells. None may be empty, except in the `dropped` rows, counted from 0."""
         cells = self.cells(name)
-        if empty := [
-            self.rows[row][0] for row, cell in enumerate(cells) if not cell and row not in dropped
-        ]:
-            raise ValueError(f"In {self.path}, {name!r} is empty in row {listing(empty)}.")
+        if empty := [row for row, cell in enumerate(cells) if not cell and row not in dropped]:
+            raise ValueError(f"{name!r} is empty in {self.where(empty)}.")
         return cells
 
     def labels(
@@ -175,93 +178,104 @@ class Table:
         )
 
     def with_blank_rows(self) -> "Table":
-        """With the empty rows under the header, for where a row may have no label at all."""
-        header = max((n for n, _ in self.sheet.rows if n < self.rows[0][0]), default=0)
-        blank: Rows = [(number, []) for number in self.sheet.blank if number > header]
-        return replace(self, rows=sorted(self.rows + blank))
+        """For where a row may have no label at all."""
+        return replace(self, frame=self.frame.reindex(sorted([*self.frame.index, *self.blank])))
 
     def where(self, rows: list[int]) -> str:
-        return f"row {listing(self.rows[row][0] for row in rows)} of {self.path}"
+        return f"row {listing(self.frame.index[rows].tolist())} of {self.path}"
 
     def odd_rows(self) -> str:
         """For an error about the number of rows: what in the table may be at fault."""
-        if recurs(self.header, self.rows):
+        ends = self.frame.head(_ROWS_FOR_LAYOUT), self.frame.tail(_ROWS_FOR_LAYOUT)
+        rows = _rows(pd.concat(ends).apply(as_text))
+        if recurs(self.header, rows):
             return f" The header of {self.path}, {listing(self.header)}, looks like labels."
-        for number, row in (self.rows[0], self.rows[-1]):
-            if not recurs(row, self.rows):
+        for number, row in (rows[0], rows[-1]):
+            if not recurs(row, rows):
                 return f" In {self.path}, row {number} ({listing(row)}) is like no other."
         return ""
 
-    def _cells(self, index: int) -> list[str]:
-        return [row[index] if index < len(row) else "" for _, row in self.rows]
+    def _find(self, name: str) -> "pd.Series[Any]":
+        found = [place for place, own in enumerate(self.header) if own == name] or [
+            place for place, own in enumerate(self.header) if column_key(own) == column_key(name)
+        ]
+        if not found:
+            raise ValueError(f"In {self.path}: {unknown('column', name, self.names_except())}")
+        if len(found) > 1:
+            raise ValueError(f"{self.path} has {len(found)} columns named {name!r}. Rename one.")
+        return self.frame.iloc[:, found[0]]
 
     def _label_column(self, name: str, dropped: Collection[int], is_list: bool) -> Any:
-        raw = self.cells(name)
-        self._refuse_mixed_encodings(name, raw)
-        cells = [unicodedata.normalize("NFC", cell) for cell in raw]
-        for own, order in self.sheet.orders.items():
-            if column_key(own) == column_key(name):
-                values = [unicodedata.normalize("NFC", value) for value in order]
-                return pd.Categorical(cells, list(dict.fromkeys([*values, ""])))
+        column = self._find(name)
+        cells = as_text(column).str.normalize("NFC").tolist()
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            order = as_text(column.cat.categories.to_series()).str.normalize("NFC")
+            return pd.Categorical(cells, [*dict.fromkeys([*order, ""])])
         distinct = {cell for row, cell in enumerate(cells) if cell and row not in dropped}
         with_comma = sorted(cell for cell in distinct if "," in cell)
         if is_list or not with_comma or not all(map(_DECIMAL.fullmatch, distinct)):
             return cells
-        if all(map(_MAYBE_THOUSANDS.fullmatch, with_comma)):
+        if all(map(MAYBE_THOUSANDS.fullmatch, with_comma)):
             raise ValueError(
-                f"In {self.path}, row {self.rows[cells.index(with_comma[0])][0]}: the comma in "
-                f"{with_comma[0]!r} ({name!r}) may mark decimals or thousands. Write decimals with "
-                "a point, and thousands with no mark."
+                f"In {self.where([cells.index(with_comma[0])])}, the comma in {with_comma[0]!r} "
+                f"({name!r}) may mark decimals or thousands. {PLAIN_NUMBERS}"
             )
         return [cell.replace(",", ".") for cell in cells]
 
-    def _refuse_mixed_encodings(self, name: str, cells: list[str]) -> None:
-        """A label that is spelt both as `café` and as `cafÃ©` would count as two values."""
-        if not (encoding := self.sheet.assumed_encoding):
-            return
-        distinct = set(cells)
-        for cell, typed_in in product(sorted(distinct), ("cp1252", encoding)):
-            word = cell.encode(encoding, "replace").decode(typed_in, "replace")
-            if not word.isascii() and word.encode().decode(encoding, "replace") in distinct:
-                raise ValueError(
-                    f"In {self.path}, row {self.rows[cells.index(cell)][0]} has {word!r} "
-                    f"({name!r}) in the encoding {typed_in}, and other rows have it in UTF-8. "
-                    "Type it again, and save the table as UTF-8."
-                )
 
-
-def read_table(path: Path, expected: Sequence[str] = (), encoding: str | None = None) -> Table:
+def read_table(
+    path: Path,
+    expected: Sequence[str] = (),
+    encoding: str | None = None,
+    *,
+    lists: bool = False,
+    optional_header: bool = False,
+) -> Table:
     """Read a table whose header may lie under a title. `expected` names help to find it."""
-    tables = [
-        Table(path, sheet.rows[0][1], sheet.rows[1:], sheet)
-        if sheet.named
-        else Table(path, *split_header(sheet.rows, expected), sheet)
-        for sheet in read_sheets(path, encoding)
-        if sheet.rows
-    ]
-    if not tables:
-        raise ValueError(f"The label table {path} is empty.")
+    sheets = read_sheets(path, encoding, lists)
+    found = (_table(path, sheet, expected, optional_header) for sheet in sheets)
+    if not (tables := [table for table in found if table]):
+        raise ValueError(f"The table {path} is empty.")
     table, *others = [table for table in tables if has_names(table.header, expected)] or tables
     if others:
-        raise ValueError(f"{path} has several sheets that could be the labels. Keep only one.")
-    _check_rows(table)
+        raise ValueError(f"{path} has several sheets that could be the table. Keep only one.")
+    if table.frame.empty:
+        raise ValueError(f"The table {path} has no rows under its header.")
+    if not sheets[0].named:
+        _check_rows(table)
     return table
 
 
+def _rows(frame: pd.DataFrame) -> Rows:
+    return [*zip(frame.index.tolist(), frame.to_numpy().tolist(), strict=True)]
+
+
+def _table(path: Path, sheet: Sheet, expected: Sequence[str], optional: bool) -> Table | None:
+    frame = sheet.frame
+    if sheet.named:
+        header = as_text(frame.columns.to_series()).tolist()
+        return Table(path, header, frame, [], sheet.guessed_encoding) if header else None
+    filled = frame.ne("").any(axis=1)
+    if not filled.any():
+        return None
+    header, last = find_header(_rows(frame[filled].head(_ROWS_FOR_LAYOUT)), expected, optional)
+    below = frame.index > last
+    blank = frame.index[below & ~filled].tolist()
+    return Table(
+        path, header[: width(header)], frame[below & filled], blank, sheet.guessed_encoding
+    )
+
+
 def _check_rows(table: Table) -> None:
-    path, header = table.path, table.header
-    if not table.rows:
-        raise ValueError(f"The label table {path} has no rows under its header.")
-    for number, row in table.rows:
-        if row == header:
-            raise ValueError(f"In {path}, row {number} repeats the header. Remove it.")
-        if width(row) > len(header):
-            raise ValueError(
-                f"In {path}, row {number} has {width(row)} cells, but the header has "
-                f"{len(header)}. Put quotes around cells that hold the delimiter."
-            )
-    number, last = table.rows[-1]
+    path, header, frame = table.path, table.header, table.frame
+    for number, row in _rows(frame[frame.iloc[:, len(header) :].ne("").any(axis=1)].head(1)):
+        raise ValueError(
+            f"In {path}, row {number} has {width(row)} cells, but the header has {len(header)}. "
+            "Put quotes around cells that hold the delimiter."
+        )
+    for number in frame.index[table.columns().eq(header).all(axis=1)][:1]:
+        raise ValueError(f"In {path}, row {number} repeats the header. Remove it.")
+    ((number, last),) = _rows(frame.tail(1))
     words = [cell for cell in last if cell and not NUMBER.fullmatch(cell)]
-    named_total = len(words) == 1 and _TOTAL.fullmatch(words[0])
-    if named_total and not any(words[0] in row for _, row in table.rows[:-1]):
+    if len(words) == 1 and _TOTAL.fullmatch(words[0]) and frame.eq(words[0]).sum().sum() == 1:
         raise ValueError(f"In {path}, row {number} ({words[0]!r}) holds totals. Remove it.")

@@ -6,31 +6,32 @@ import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
+from itertools import compress
 from pathlib import Path
 from typing import IO, Any, Literal
 
 import h5py
 import numpy as np
+import pandas as pd
 import safetensors
+import scipy.io
+import scipy.sparse
 from numpy.lib import format as npy
 
 from composcope.core.arrays import Integers
-from composcope.core.matrices import (
-    LazyMatrix,
-    Vectors,
-    as_ids,
-    as_matrix,
-    identifies_rows,
-    is_id_name,
-)
+from composcope.core.matrices import LazyMatrix, as_matrix
 from composcope.io.archive import COLUMNS
+from composcope.io.cells import as_text, with_index_as_columns
+from composcope.io.features import Vectors, chosen, table_vectors
 from composcope.io.formats import check_header, reading
+from composcope.io.h5ad import is_h5ad, matrices_in, read_obs
 from composcope.io.images import Pixels
-from composcope.io.vector_tables import frame_arrays, read_frame
+from composcope.io.tables import read_table
 from composcope.util.messages import listing, unknown
 
 _BLOCK_BYTES = 2**23
@@ -123,6 +124,7 @@ _NOT_EMBEDDINGS = re.compile(
     r"(.*[_/.])?(masks?|labels?|targets?|y|ids|codes|classes|factors|attributes)(_(train|val|test))?",
     re.IGNORECASE,
 )
+_OBS = "/obs"
 _UNREADABLE = (
     OSError,
     RuntimeError,
@@ -133,57 +135,96 @@ _UNREADABLE = (
 )
 
 
+# Pictures of the data, in two or three dimensions.
+_LAYOUTS = re.compile(r"obsm/.*(umap|tsne|draw_graph|phate|spatial).*", re.IGNORECASE)
+
+
 @contextmanager
-def open_arrays(path: Path, label_columns: Collection[str] = ()) -> Iterator[dict[str, Any]]:
-    """A file's arrays by name, left on disk where the format allows. Errors name the file."""
+def _explaining(path: Path) -> Iterator[None]:
     if not path.is_file():
         raise ValueError(f"The embeddings file {path} does not exist.")
+    try:
+        yield
+    except _UNREADABLE as error:
+        raise ValueError(f"Cannot read embeddings from {path}: {error}") from error
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[dict[str, Any]]:
+    """A file's arrays by name, left on disk where the format allows. A table has none."""
     with ExitStack() as stack:
-        try:
-            arrays = _open(path, stack, label_columns)
-        except _UNREADABLE as error:
-            raise ValueError(f"Cannot read embeddings from {path}: {error}") from error
+        with _explaining(path):
+            arrays = _open(path, stack)
         yield arrays
+
+
+def holds_labels(path: Path) -> bool:
+    """Whether it is a table or an h5ad file, which may have labels beside its embeddings."""
+    with open_arrays(path) as arrays:
+        return not arrays or _OBS in arrays
 
 
 @contextmanager
 def open_vectors(
     path: Path,
     key: str | None = None,
-    label_columns: Collection[str] = (),
+    *,
+    features: Sequence[str] = (),
+    roles: Collection[str] = (),
+    has_labels: bool = False,
+    encoding: str | None = None,
     layer: int | None = None,
 ) -> Iterator[Vectors]:
-    """`key` picks one of several arrays. In a table, `label_columns` are no dimensions. With a
-    `layer`, the array must be (rows, layers, dimensions)."""
-    with open_arrays(path, label_columns) as arrays:
-        try:
-            vectors = vectors_among(arrays, key, layer)
-        except _UNREADABLE as error:
-            raise ValueError(f"Cannot read embeddings from {path}: {error}") from error
-        yield vectors
+    """`key` picks one of several arrays, and `features` some of the named columns. Columns with
+    other `roles` are no features. With a `layer`, the array must be (rows, layers, dimensions)."""
+    with open_arrays(path) as arrays:
+        with _explaining(path):
+            if arrays or layer is not None:
+                vectors = _vectors_among(arrays, key, features, layer)
+            else:
+                expected = [*roles] if has_labels else []
+                table = read_table(
+                    path,
+                    expected,
+                    encoding,
+                    lists=True,
+                    optional_header=not (has_labels or features),
+                )
+                vectors = table_vectors(table.columns(), roles, features, key)
+        yield replace(vectors, beside_labels=has_labels)
 
 
-def vectors_among(
-    arrays: Mapping[str, Any], key: str | None = None, layer: int | None = None
+def _vectors_among(
+    arrays: Mapping[str, Any], key: str | None, features: Sequence[str], layer: int | None
 ) -> Vectors:
     name = _named(arrays, key, layer is not None)
     try:
         matrix = as_matrix(arrays[name] if layer is None else _layer_of(arrays[name], layer))
     except ValueError as error:
         raise ValueError(f"in the array {name!r}: {error}" if name else error) from None
-    ids, warnings = {}, []
+    columns = getattr(matrix, "columns", None)
+    if COLUMNS in arrays:
+        columns = as_text(pd.Series(arrays[COLUMNS][:])).tolist()
+    if features and features != columns:
+        if not columns:
+            raise ValueError(f"The columns of {name or 'its array'!r} have no names to choose by.")
+        kept = np.isin(columns, chosen(columns, columns, features))
+        whole, columns = matrix, [*compress(columns, kept)]
+        matrix = LazyMatrix(
+            (len(whole), len(columns)), whole.dtype, lambda rows: whole[rows][:, kept]
+        )
+    keys, warnings = {}, []
     for other, array in arrays.items():
-        textual = array.dtype.kind in "OSUT"
-        if array.shape == matrix.shape[:1] and other != COLUMNS and (textual or is_id_name(other)):
+        if (
+            other not in (name, COLUMNS, _OBS)
+            and math.prod(array.shape) == len(matrix) in array.shape
+        ):
             try:
-                values = as_ids(array[:])
+                keys[other] = pd.Series(np.ravel(array[:]))
             except PickledArray as error:
                 warnings.append(f"Rows cannot be matched by all that the file holds: {error}")
-                continue
-            if identifies_rows(values):
-                ids[other] = values
-    columns = as_ids(arrays[COLUMNS][:]) if COLUMNS in arrays else getattr(matrix, "columns", None)
-    return Vectors(matrix, ids, name, warnings, columns)
+    found = with_index_as_columns(arrays[_OBS]) if _OBS in arrays else pd.DataFrame(keys)
+    return Vectors(matrix, found, name, columns, warnings=warnings)
 
 
 def count_layers(path: Path, key: str | None) -> int:
@@ -199,6 +240,7 @@ def _layer_of(array: Any, layer: int) -> LazyMatrix:
 
 
 def _named(arrays: Mapping[str, Any], key: str | None, layered: bool) -> str:
+    arrays = {name: array for name, array in arrays.items() if name != _OBS}
     if layered:
         shapes = [tuple(array.shape) for array in arrays.values()]
         if not (arrays := {name: each for name, each in arrays.items() if len(each.shape) == 3}):
@@ -214,13 +256,18 @@ def _named(arrays: Mapping[str, Any], key: str | None, layered: bool) -> str:
 def _choose(arrays: Mapping[str, Any]) -> str:
     if "embeddings" in arrays or list(arrays) == [""]:
         return "embeddings" if "embeddings" in arrays else ""
-    shapes = {name: tuple(array.shape) for name, array in arrays.items() if len(array.shape) > 1}
+    # A single row or column holds ids or labels.
+    shapes = {
+        name: tuple(array.shape)
+        for name, array in arrays.items()
+        if sum(length > 1 for length in array.shape) > 1
+    } or {name: tuple(array.shape) for name, array in arrays.items() if len(array.shape) > 1}
     candidates = [
         name
         for name, shape in shapes.items()
-        if not _NOT_EMBEDDINGS.fullmatch(name)
-        # Quantised embeddings are whole numbers too, but so are labels and masks.
-        and (arrays[name].dtype.kind == "f" or len(shapes) == 1)
+        if not (_NOT_EMBEDDINGS.fullmatch(name) or _LAYOUTS.fullmatch(name))
+        # Quantised embeddings are whole numbers too, but so are labels and masks. Counts are in X.
+        and (arrays[name].dtype.kind == "f" or len(shapes) == 1 or name == "X" or "layers/" in name)
         # One number per token, beside the tokens' vectors.
         and not any(len(other) > 2 and other[:2] == shape for other in shapes.values())
     ]
@@ -229,33 +276,56 @@ def _choose(arrays: Mapping[str, Any]) -> str:
         return (pooled or candidates)[0]
     if not shapes:
         raise ValueError(f"it holds no matrix of numbers, only {listing(arrays) or 'nothing'}.")
-    held = ", ".join(f"{name!r} {shape}" for name, shape in list(shapes.items())[:8])
+    held = ", ".join(f"{name!r} {shape}" for name, shape in shapes.items())
     raise ValueError(f"it is unclear which array they are. Name one as the key: {held}.")
 
 
-def _open(path: Path, stack: ExitStack, label_columns: Collection[str]) -> dict[str, Any]:
+def _open(path: Path, stack: ExitStack) -> dict[str, Any]:
     with path.open("rb") as file:
-        start = file.read(9)
+        start = file.read(14)
     if start.startswith(b"\x93NUMPY"):
         return {"": np.load(path, mmap_mode="r", allow_pickle=False)}
+    if start.startswith(b"MATLAB"):
+        return _matlab(path)
+    if start == b"%%MatrixMarket":
+        return {"": scipy.io.mmread(path)}
     if h5py.is_hdf5(path):
         with reading(path):
             return _hdf5(stack.enter_context(h5py.File(path, "r", locking=False)), path)
-    if start.endswith(b"\0\0\0{"):
+    if start[:9].endswith(b"\0\0\0{"):
         return _safetensors(path)
-    if start.startswith(b"PK"):
-        return open_members(path) or _torch(path, mmap=True)
-    if start.startswith(b"\x80"):
-        return _torch(path, mmap=False)
-    return frame_arrays(read_frame(path), label_columns)
+    if start.startswith(b"PK\x03\x04"):
+        members = open_members(path)
+        if {"format", "shape", "data"} <= members.keys():
+            return {"": scipy.sparse.load_npz(path)}
+        is_workbook = zipfile.Path(path, "[Content_Types].xml").exists()
+        return members if members or is_workbook else _torch(path, mmap=True)
+    return _torch(path, mmap=False) if start.startswith(b"\x80") else {}
 
 
 def _hdf5(file: h5py.File, path: Path) -> dict[str, Any]:
-    if file.attrs.get("format") == "composcope-embeddings":
-        check_header(file.attrs, "embeddings", path)
+    if is_h5ad(path):
+        return matrices_in(file) | {_OBS: read_obs(path)}
     names: list[str] = []
     file.visit(names.append)
-    return {name: file[name] for name in names if getattr(file[name], "shape", None)}
+    arrays = {name: file[name] for name in names if getattr(file[name], "shape", None)}
+    if file.attrs.get("format") == "composcope-embeddings":
+        check_header(file.attrs, "embeddings", path)
+        # Items without names are numbered, which says no more than their position.
+        numbered = all(name.isdigit() for name in file["images"][:])
+        wanted = ["embeddings", COLUMNS, *["images"] * (not numbered)]
+        return {name: arrays[name] for name in wanted if name in arrays}
+    if not arrays:
+        raise ValueError("it holds no array.")
+    return arrays
+
+
+def _matlab(path: Path) -> dict[str, Any]:
+    try:
+        stored = scipy.io.loadmat(path, simplify_cells=True)
+    except NotImplementedError:
+        raise ValueError("it is in MATLAB's format 7.3. Save it with the option '-v7'.") from None
+    return {name: array for name, array in stored.items() if getattr(array, "shape", None)}
 
 
 def _safetensors(path: Path) -> dict[str, Any]:
@@ -293,7 +363,7 @@ def _torch(path: Path, mmap: bool) -> dict[str, Any]:
             if len(value) > 3 and all(getattr(inner, "ndim", 0) == 1 for inner in value.values()):
                 # One vector under each image's name.
                 yield from arrays(name, list(value.values()))
-                yield f"{name}/keys".lstrip("/"), np.array(as_ids(value))
+                yield f"{name}/keys".lstrip("/"), np.array([*map(str, value)])
                 return
             for key, inner in value.items():
                 yield from arrays(f"{name}/{key}".lstrip("/"), inner)

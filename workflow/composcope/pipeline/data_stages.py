@@ -13,14 +13,15 @@ from tqdm import tqdm
 from composcope.core.matrices import take_rows
 from composcope.data.describe import describe_archive
 from composcope.data.download import download, folder_of, local_files, verified_digest
-from composcope.data.inputs import check_embeddings, check_labels
+from composcope.data.inputs import check_embeddings, check_labels, refuse_blank_features
+from composcope.data.matching import match
+from composcope.data.own import label_files, open_embeddings_of, read_labels
 from composcope.data.source import read_source
 from composcope.io.archive import COLUMNS, Labels, open_archive, write_archive
 from composcope.io.disk import changed_while_read, data_digest, file_digest, write_json
 from composcope.io.formats import create_hdf5, read_json
 from composcope.io.images import ImageOptions
 from composcope.io.results import write_results
-from composcope.io.vectors import open_vectors
 from composcope.pipeline.job import Job
 from composcope.registry.datasets import items_of, publication
 from composcope.registry.settings import DatasetSettings
@@ -53,8 +54,7 @@ def run_download(job: Job, dataset: DatasetSettings) -> None:
 def run_prepare(job: Job, dataset: DatasetSettings) -> None:
     published = read_json(job.path("files")) if job.paths("files") else {}
     job.watch(map(Path, published))
-    if "labels" in dataset:
-        job.watch([Path(dataset["labels"])])
+    job.watch(label_files(dataset))
     source = read_source(dataset, [Path(path) for path in published])
     checked = check_labels(source, dataset)
     rows = checked.rows
@@ -62,15 +62,12 @@ def run_prepare(job: Job, dataset: DatasetSettings) -> None:
     files = source.files(rows)
     job.watch([*source.watched, *files])
     provenance = {"kind": dataset["kind"], "source_rows": len(source.labels), **source.recipe}
-    if source.odd_rows:
-        provenance["odd_rows"] = source.odd_rows
     options: dict[str, Any] = {
         key: value for key, value in dataset.items() if key in ("frame", "bits")
     }
     provenance |= options
     if (items := items_of(dataset)) != "image":
         provenance["items"] = items
-    ids = {name: [column[row] for row in rows] for name, column in source.ids.items()}
     if published:
         provenance["source_sha256"] = list(published.values())
 
@@ -87,7 +84,6 @@ def run_prepare(job: Job, dataset: DatasetSettings) -> None:
             images,
             provenance,
             checked.warnings,
-            ids,
             ImageOptions(**options),
             {"text": _checked_text, "sound": _checked_sound}.get(items),
             lambda place: f" ({source.where([rows[place]])})" if "labels" in dataset else "",
@@ -101,7 +97,6 @@ def run_prepare(job: Job, dataset: DatasetSettings) -> None:
         data_digest(rows.tolist()),
         digests,
         checked.warnings,
-        ids,
     ]
     job.cached(build, content=content)
     with open_archive(job.path("output")) as archive:
@@ -144,43 +139,41 @@ def run_describe(job: Job) -> None:
 _BLOCK_ROWS = 4096
 
 
-def run_adopt(job: Job, file: str, key: str | None) -> None:
+def run_adopt(job: Job, dataset: DatasetSettings, file: str, key: str | None) -> None:
     path = Path(file)
-    job.watch([path])
+    job.watch([path, *label_files(dataset)])
+    source = read_labels(dataset)
     with (
         open_archive(job.path("dataset")) as archive,
-        open_vectors(path, key, [*archive.labels.space.names]) as vectors,
+        open_embeddings_of(source, dataset, path, key) as vectors,
     ):
-        labels, source = archive.labels, archive.provenance
+        labels, checked = archive.labels, check_labels(source, dataset)
+        if not np.array_equal(checked.codes, labels.codes):
+            raise changed_while_read(label_files(dataset)[0])
         try:
-            match = vectors.match(
-                archive.ids(),
-                archive.source_rows,
-                source["source_rows"],
-                source.get("odd_rows", ""),
-            )
+            vectors, rows, matched_by = match(vectors, source, checked.rows)
+            refuse_blank_features(vectors, rows)
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from error
         provenance = {
             "file_sha256": file_digest(path),
             "key": key,
             "array": vectors.name,
-            "rows_matched_by": match.by,
+            "rows_matched_by": matched_by,
             "labels_digest": labels.digest(),
-            "warnings": vectors.doubts() + match.warnings,
+            "warnings": vectors.doubts(),
         }
-        if vectors.name:
-            logger.info("Read the array %r of %s", vectors.name, path)
+        logger.info("%s: %s", path, vectors.account())
 
         def build(folder: Path) -> None:
             with create_hdf5(folder / "output", "embeddings") as output:
-                shape = (len(match.rows), vectors.matrix.shape[1])
+                shape = (len(rows), vectors.matrix.shape[1])
                 target = output.create_dataset("embeddings", shape, np.float32)
-                for start in range(0, len(match.rows), _BLOCK_ROWS):
-                    block = take_rows(vectors.matrix, match.rows[start : start + _BLOCK_ROWS])
+                for start in range(0, len(rows), _BLOCK_ROWS):
+                    block = take_rows(vectors.matrix, rows[start : start + _BLOCK_ROWS])
                     target[start : start + len(block)] = block.astype(np.float32)
                 try:
-                    check_embeddings(target, labels.space, labels.codes, labels.roles, match.rows)
+                    check_embeddings(target, labels.space, labels.codes, labels.roles, rows)
                 except ValueError as error:
                     raise ValueError(f"{path}: {error}") from error
                 labels.write(output)
@@ -188,4 +181,4 @@ def run_adopt(job: Job, file: str, key: str | None) -> None:
                     output[COLUMNS] = vectors.columns
                 output.attrs["provenance"] = json.dumps(provenance, sort_keys=True)
 
-        job.cached(build, content=[provenance, data_digest(match.rows.tolist())])
+        job.cached(build, content=[provenance, vectors.columns, data_digest(rows.tolist())])

@@ -30,7 +30,7 @@ class Scope:
 _SUFFIXES = (".py", ".html", ".css", ".js", ".csv")
 _DATA = Scope(
     ("util", "registry", "core", "io", "data", "pipeline"),
-    ("numpy", "scipy", "pandas", "h5py", "pillow", "pyarrow", "datasets", "av"),
+    ("numpy", "scipy", "pandas", "h5py", "pillow", "pyarrow", "datasets", "av", "anndata"),
 )
 _ENCODERS = _DATA.extended(
     ("encoders",),

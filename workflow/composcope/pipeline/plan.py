@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..registry.analyses import PROBES, ProbeKind, chosen
-from ..registry.datasets import BACKENDS, KINDS, NEED_NO_GPU, PLURALS, items_of, reads
+from ..registry.datasets import BACKENDS, KINDS, NEED_NO_GPU, PLURALS, items_of, reads, with_keys
 from ..registry.settings import ModelFacts
 from ..util.messages import listing, slug
 from .config import paths_in
@@ -92,9 +92,12 @@ def ready_embeddings(settings: Mapping[str, Any]) -> dict[str, Model]:
     files = settings["embeddings"]
     if isinstance(files, str):
         files = {Path(files).stem: files}
+    keys = settings.get("key")
     return {
-        slug(name): Model(name, "", {"file": file, "key": settings.get("key")}, name)
-        for name, file in files.items()
+        slug(name): Model(name, "", {"file": file, "key": key}, name)
+        for name, (file, key) in with_keys(
+            files, keys if isinstance(keys, list) else [keys]
+        ).items()
     }
 
 

@@ -1,8 +1,8 @@
 """Each kind of data set: its reader, keys, publisher and prompts; and which models read it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from .settings import DatasetSettings, Prompts
 
@@ -253,8 +253,8 @@ KINDS = {
     "folder": Kind("data.own:read_folder", required=("path", "pattern")),
     "embeddings": Kind(
         "data.own:read_labels",
-        keys=("image_column", "encoding", "key"),
-        required=("labels", "embeddings"),
+        keys=("labels", "image_column", "encoding", "key", "features"),
+        required=("embeddings",),
     ),
 }
 
@@ -300,3 +300,17 @@ def items_of(dataset: Mapping[str, Any]) -> str:
 def reads(model: Mapping[str, Any]) -> list[str]:
     """As far as the config tells. Only the weights show what a transformers model is for."""
     return [kind for kind in BACKENDS[model["backend"]] if kind in model.get("reads", PLURALS)]
+
+
+File = TypeVar("File")
+
+
+def with_keys(
+    files: Mapping[str, File], keys: Sequence[str | None]
+) -> dict[str, tuple[File, str | None]]:
+    """Each file of embeddings with each key of an array in it, by the name of that model."""
+
+    def name_of(file: str, key: str | None) -> str:
+        return file if len(keys) == 1 else str(key) if len(files) == 1 else f"{file}/{key}"
+
+    return {name_of(name, key): (file, key) for name, file in files.items() for key in keys}

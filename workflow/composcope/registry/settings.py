@@ -45,6 +45,8 @@ class DatasetSettings(TypedDict, total=False):
     grid: dict[str, list[Any]]
     resolution: int
     labels: str
+    embeddings: str | dict[str, str]
+    features: list[str]
     image_column: str
     text_column: str
     audio_column: str

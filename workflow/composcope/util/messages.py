@@ -47,6 +47,7 @@ def missing_extra(module: str | None) -> str:
         **dict.fromkeys(("torch", "torchvision", "open_clip", "timm", "transformers"), "encoders"),
         **dict.fromkeys(("av", "soxr"), "sound"),
         "sentence_transformers": "text",
+        "anndata": "h5ad",
     }
     extra = extras.get(str(module).split(".")[0], "workflow")
     return (
