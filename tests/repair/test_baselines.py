@@ -1,6 +1,7 @@
 """Each readout and the field's metrics, against their definitions."""
 
 import json
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -12,12 +13,15 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 from composcope.core.additive import AdditiveFit
+from composcope.core.design import full_grid
 from composcope.core.discriminants import noise_root
+from composcope.core.probe import Probe
 from composcope.core.sample import Sample
 from composcope.core.space import encode_labels
 from composcope.repair import baselines, tuning
-from composcope.repair.benchmark import Outcome
-from composcope.repair.gates import TopCells, best_cells
+from composcope.repair.benchmark import Outcome, TopCells
+from composcope.repair.linking import Link
+from composcope.repair.readout import Joint
 from planted import additive, entangled, grid
 from workflows import ROOT
 
@@ -26,10 +30,7 @@ REFERENCE = ROOT.parent / "shared" / "reference"
 
 
 def outcome_of(scores, truth, seen, candidates):
-    sides = [np.where(allowed & candidates, scores, -np.inf) for allowed in (seen, ~seen)]
-    top_cells = TopCells(
-        *(each for side in sides for each in (side.argmax(axis=1), side.max(axis=1)))
-    )
+    (top_cells,) = TopCells.of(lambda block: block, scores, seen, [~seen & candidates])
     return Outcome(top_cells, truth, seen[truth])
 
 
@@ -57,36 +58,14 @@ def test_the_exact_curve_agrees_with_a_naive_loop(seed):
     )
 
 
-@given(st.integers(0, 10**6))
-def test_the_search_for_the_best_cell_is_exact(seed):
-    rng = np.random.default_rng(seed)
-    first, second, allowed = (
-        rng.normal(size=(20, 70)),
-        rng.normal(size=(20, 90)),
-        np.ones((70, 90), bool),
-    )
-    allowed[np.ix_(first[0] > -0.3, second[0] > -0.3)] = False
-    sums = np.where(allowed, first[:, :, None] + second[:, None], -np.inf).reshape(20, -1)
-    assert np.array_equal(best_cells(first, second, allowed)[0], sums.argmax(axis=1))
-
-
-def all_scores(scorer, points):
-    return np.column_stack(
-        [
-            scorer.top_cells(points, cell, cell).seen_score
-            for cell in np.eye(16, dtype=bool).reshape(16, 4, 4)
-        ]
-    )
-
-
 def test_the_geodesic_method_recovers_a_planted_decomposition():
     labels = grid(4, 4)
     tangents = np.pad(0.1 * additive(labels, 9), [(0, 0), (1, 0)])
     angles = np.linalg.norm(tangents, axis=1, keepdims=True)
     units = np.cos(angles) * np.eye(10)[0] + np.sin(angles) * tangents / angles
     scorer = baselines.geodesic(units, labels.to_numpy(), (4, 4))
-    assert np.allclose(all_scores(scorer, units), units @ units.T, atol=0.01)
-    words = all_scores(baselines.ideal_words(units, labels.to_numpy(), (4, 4)), units)
+    assert np.allclose(scorer(units), units @ units.T, atol=0.01)
+    words = baselines.ideal_words(units, labels.to_numpy(), (4, 4))(units)
     means = [pd.DataFrame(units).groupby(labels[name]).transform("mean") for name in "ab"]
     assert np.ptp(words - units @ sum(means).T.to_numpy(), axis=1).max() < 1e-12
 
@@ -118,7 +97,11 @@ def test_crm_agrees_with_its_definition_in_torch():
     scores = energies().detach().numpy()
     denominators = logsumexp(scores[:, cells] + free.detach().numpy(), axis=1, keepdims=True)
     expected = scores - logsumexp(scores - denominators, axis=0)
-    ours = all_scores(next(baselines.crm(points, codes, (4, 4), 16, [1e-4])), points)
+    ours = next(
+        baselines.crm(
+            points, codes, partial(Joint.of, (0, 1), full_grid((4, 4))), (4, 4), 16, [1e-4]
+        )
+    ).scores(points)
     assert (ours.argmax(axis=1) == expected.argmax(axis=1)).mean() > 0.95
 
 
@@ -126,28 +109,34 @@ def test_ideal_words_counts_each_pair_once():
     points, labels, _ = entangled(3)
     again = np.r_[np.arange(48), np.tile(np.arange(3), 30)]
     plain, repeated = (
-        baselines.ideal_words(points[rows], labels.to_numpy()[rows], (4, 4)).weights
+        baselines.ideal_words(points[rows], labels.to_numpy()[rows], (4, 4))(points)
         for rows in (slice(None), again)
     )
     assert np.allclose(plain, repeated)
 
 
-def test_crms_answer_for_one_concept_sums_over_the_other():
-    rng = np.random.default_rng(0)
-    scorer = baselines.CellScorer(rng.normal(size=(8, 5)), rng.normal(size=(4, 4)))
-    points = 0.3 * rng.normal(size=(200, 5))
-    chances = np.exp(all_scores(scorer, points)).reshape(-1, 4, 4)
-    expected = np.column_stack([chances.sum(axis=axis).argmax(axis=1) for axis in (2, 1)])
-    assert np.array_equal(scorer.marginal_codes(points), expected)
-    assert (expected @ [4, 1] != chances.reshape(-1, 16).argmax(axis=1)).any()
+@given(st.integers(0, 10**6))
+def test_probabilities_and_best_cells_agree_with_a_naive_loop(seed):
+    rng, sizes = np.random.default_rng(seed), (2, 3, 4)
+    heads, points = (
+        Probe(rng.normal(size=(9, 5)), rng.normal(size=9), sizes),
+        rng.normal(size=(7, 5)),
+    )
+    joint, logits = Joint.of((0, 1, 2), full_grid(sizes), heads), heads.logits(points)
+    scores = np.zeros((7, *sizes))
+    for a, b, c in np.ndindex(sizes):
+        scores[:, a, b, c] = logits[:, a] + logits[:, 2 + b] + logits[:, 5 + c]
+    chances = np.exp(scores).sum(axis=(1, 3))
+    assert np.allclose(joint.probabilities(points)[1], chances / chances.sum(axis=1, keepdims=True))
+    assert np.allclose(joint.maxima((0, 2))(points), scores.max(axis=2).reshape(7, 8))
 
 
 def test_the_gaussian_scores_a_pair_by_its_mahalanobis_distance():
     points, labels, split = entangled(12)
     sample = Sample(points[split == "train"], *encode_labels(labels[split == "train"]))
-    candidates = tuning.Candidates(sample, np.ones(72, bool), (0, 1))
+    training = tuning.Training.of(sample, Link(sample, (0, 1)), np.ones(72, bool))
     fit = AdditiveFit(sample.total)
     gaps = (points - sample.reader.mean)[:, None] - fit.predict(grid(4, 4).to_numpy())
     distances = (np.linalg.solve(noise_root(fit, 16), gaps[..., None]) ** 2).sum(axis=(2, 3))
-    scores = all_scores(candidates._gaussian[0], points - sample.reader.mean)
+    scores = training.from_sums()[1].scores(points - sample.reader.mean)
     assert np.ptp(scores + distances / 2, axis=1).max() < 1e-6

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from composcope.core.arrays import Floats, Integers
 from composcope.core.design import concept_slices, one_hot
-from composcope.core.matrices import rows_view
+from composcope.core.matrices import LazyMatrix, rows_view
 from composcope.core.probe import Protocol
 from composcope.core.space import BLANK, by_position, encode_column, meaning
 from composcope.data.columns import refuse_blank_words
@@ -33,23 +33,52 @@ from composcope.data.selection import reselect
 from composcope.io.disk import replacing
 from composcope.io.features import Vectors
 from composcope.registry.settings import DatasetSettings
-from composcope.repair.fitting import Parts, fit_sample
+from composcope.repair.fitted import Fitted
+from composcope.repair.fitting import fit_sample
+from composcope.repair.readout import Readout
 from composcope.util.messages import listing, unknown, warn
 
 _BLOCK_ROWS = 4096
 
 
-def fit_inputs(given: Inputs, settings: DatasetSettings, seed: int) -> tuple[Parts, list[str]]:
-    """A model's parts, with names and values as text; and all warnings."""
+def fit_inputs(
+    given: Inputs, settings: DatasetSettings, seed: int, pool: Vectors | None = None
+) -> tuple[Fitted, list[str]]:
+    """A model with its names and values as text; and all warnings."""
     assert given.sample
-    parts, doubts = fit_sample(given.sample, int(Protocol(seed=seed).seed))
-    kept = {
-        key: value
-        for key, value in settings.items()
-        if key in ("drop", "tags", "missing", "literal")
-    }
-    kept["bin"] = given.labels.selection.edges
-    return replace(parts, columns=given.vectors.columns, settings=kept), given.warnings + doubts
+    columns, matrix = given.vectors.columns, None
+    if pool is not None:
+        order, whole = _column_order(pool, columns, given.sample.dimension), pool.matrix
+        matrix = LazyMatrix(whole.shape, whole.dtype, lambda rows: whole[rows][:, order])
+    seed = int(Protocol(seed=seed).seed)
+    fitted, doubts = fit_sample(given.sample, seed, settings.get("targets"), matrix)
+    keys = settings.keys() & {"drop", "tags", "missing", "literal"}
+    kept = {key: value for key, value in settings.items() if key in keys}
+    kept |= {"bin": given.labels.selection.edges, **fitted.settings}
+    return replace(fitted, columns=columns, settings=kept), given.warnings + doubts
+
+
+def _index_of(embeddings: Any) -> Any:
+    return embeddings.index if isinstance(embeddings, pd.DataFrame) else None
+
+
+def _column_order(vectors: Vectors, fitted: list[str] | None, count: int) -> Integers:
+    """Where the given embeddings have each of the `fitted` dimensions."""
+    if vectors.matrix.shape[1] != count:
+        raise ValueError(
+            f"The embeddings have {vectors.matrix.shape[1]} dimensions, but the model was "
+            f"fitted on {count}."
+        )
+    given, positions = vectors.columns, [*map(str, range(count))]
+    if fitted and given and fitted != given:
+        if sorted(fitted) == sorted(given) and len(set(given)) == count:
+            return np.asarray(pd.Index(given).get_indexer(pd.Index(fitted)))
+        if positions not in (fitted, given):
+            raise ValueError(
+                f"The model was fitted on the columns {listing(fitted)}, but the embeddings "
+                f"have {listing(given)}. Rename them, or pass a plain array in the same order."
+            )
+    return np.arange(count)
 
 
 class ConceptModel(BaseEstimator):  # type: ignore[misc]
@@ -59,13 +88,14 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     seed : int
-        Decides the parts of the training data on which the readout is tuned.
+        Decides the fitted of the training data on which the readout is tuned.
 
     Attributes
     ----------
     factors_ : dict from each concept to a DataFrame with one row per value, centred
     mean_ : the (d,) mean of the full grid of combinations
-    rows_ : how many rows were `summed`, which is all, and how many the `iterated` fits drew
+    rows_ : how many rows were `summed`, which is all, how many the `iterated` fits drew, and
+        how many `unlabelled` ones were used
     feature_names_in_ : the embeddings' columns, if they had names. They may later come in any order
     """
 
@@ -73,7 +103,9 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
     __metadata_request__fit = __metadata_request__score = dict.fromkeys(
         ("embeddings", "labels"), UNUSED
     )
-    __metadata_request__predict = dict.fromkeys(("embeddings",), UNUSED)
+    __metadata_request__predict = __metadata_request__predict_proba = dict.fromkeys(
+        ("embeddings",), UNUSED
+    )
 
     def __init__(self, seed: int = 0) -> None:
         self.seed = seed
@@ -90,9 +122,15 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         tags: Mapping[str, str] | None = None,
         missing: str = "refuse",
         literal: Sequence[Any] | None = None,
+        targets: Sequence[Any] | None = None,
+        unlabelled: Any = None,
     ) -> Self:
         """The arguments are those of `audit`. With a `split`, only its training rows are fitted,
-        its validation rows tune the readout, and its test rows are never read."""
+        its validation rows tune the readout, and its test rows are never read.
+
+        `targets` are the concepts to predict and score. `unlabelled` has embeddings without labels,
+        which must be drawn like those that will be predicted.
+        """
         vectors, source, settings = in_memory(
             embeddings,
             labels,
@@ -103,48 +141,69 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
             tags=tags,
             missing=missing,
             literal=literal,
+            targets=targets,
         )
         given = check_inputs(vectors, source, settings, "fit")
-        parts, doubts = fit_inputs(given, settings, self.seed)
+        features = given.vectors.columns or ()
+        pool = None if unlabelled is None else vectors_of(unlabelled, features=features)
+        fitted, doubts = fit_inputs(given, settings, self.seed, pool)
         warn(given.left_out + doubts)
 
         # Give the names and values back as the caller has them, and not as text.
-        given_names = labels.keys() if hasattr(labels, "keys") else range(len(parts.names))
+        given_names = labels.keys() if hasattr(labels, "keys") else range(len(fitted.names))
         as_given, values = {str(name): name for name in given_names}, []
-        for name, texts in zip(parts.names, parts.values, strict=True):
+        for name, texts in zip(fitted.names, fitted.values, strict=True):
             distinct = given.labels.selection.table[name].dropna().drop_duplicates().tolist()
             originals = {meaning(value): value for value in reversed(distinct)}
             values.append([originals[meaning(text)] for text in texts])
-        names = [as_given.get(name, name) for name in parts.names]
-        return self._use(replace(parts, names=names, values=values))
+        names = [as_given.get(name, name) for name in fitted.names]
+        return self._use(replace(fitted, names=names, values=values))
 
     def predict(self, embeddings: Any) -> pd.DataFrame:
-        """One row per embedding and one column per concept."""
-        vectors = self._vectors(embeddings)
+        """The likeliest combination: one row per embedding, and one column per target."""
+        fitted, vectors = self._fitted(), self._vectors(embeddings)
         warn(vectors.doubts())
-        codes = self._each_block(vectors, self._fitted().readout.predict)
-        columns = zip(self._parts.names, self._parts.values, codes.T, strict=True)
-        table = pd.DataFrame(
-            {name: pd.Series(values).to_numpy()[column] for name, values, column in columns}
+        codes = self._each_block(vectors, fitted.readout.predict)
+        columns = {
+            fitted.names[i]: pd.Series(fitted.values[i]).to_numpy()[codes[:, i]]
+            for i in fitted.targets
+        }
+        return pd.DataFrame(columns, _index_of(embeddings))
+
+    def predict_proba(self, embeddings: Any) -> pd.DataFrame:
+        """Each value's probability. The columns have two levels, so `[concept]` picks one's."""
+        fitted, vectors = self._fitted(), self._vectors(embeddings)
+        warn(vectors.doubts())
+        chances, heads = (
+            self._each_block(vectors, self._readout().probabilities),
+            concept_slices(fitted.sizes),
         )
-        return table.set_axis(embeddings.index) if isinstance(embeddings, pd.DataFrame) else table
+        pairs = [(fitted.names[i], value) for i in fitted.targets for value in fitted.values[i]]
+        # Levels of objects keep each value's type: 1 does not become 1.0 beside another's 0.5.
+        levels = [pd.Index(level, dtype=object) for level in zip(*pairs, strict=True)]
+        return pd.DataFrame(
+            np.hstack([chances[:, heads[i]] for i in fitted.targets]),
+            _index_of(embeddings),
+            pd.MultiIndex.from_arrays(levels, names=["concept", "value"]),
+        )
 
     def score(self, embeddings: Any, labels: Any, sample_weight: Any = None) -> float:
-        """The share of the embeddings with every concept right.
+        """The share of the embeddings with every target right.
 
         The labels are matched, dropped, binned and tagged as in `fit`. If that skipped blanks, each
         row is judged by the labels that it has.
         """
-        parts = self._fitted()
-        names, settings = [*map(str, parts.names)], cast(DatasetSettings, parts.settings)
+        fitted = self._fitted()
+        names = [str(fitted.names[concept]) for concept in fitted.targets]
+        settings = cast(DatasetSettings, fitted.settings)
         vectors, source, _ = in_memory(
             embeddings,
             labels,
-            parts.columns or (),
+            fitted.columns or (),
             concepts=names,
             **{key: settings.get(key) for key in ("bin", "tags", "drop")},
         )
-        known = dict(zip(names, parts.values, strict=True))
+        known = {str(fitted.names[i]): fitted.values[i] for i in fitted.targets}
         selection = reselect(source, settings, known)
         table = selection.table
         if not allows_blanks(settings):
@@ -152,12 +211,12 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         vectors, rows, _ = match(vectors, source, table.index.to_numpy())
         doubts = [*vectors.doubts()]
         predicted = self._each_block(
-            replace(vectors, matrix=rows_view(vectors.matrix, rows)), parts.readout.predict
+            replace(vectors, matrix=rows_view(vectors.matrix, rows)), fitted.readout.predict
         )
         right, judged = np.ones(len(rows), dtype=bool), np.zeros(len(rows), dtype=bool)
-        for concept, name in enumerate(names):
+        for concept, name in zip(fitted.targets, names, strict=True):
             values, codes = encode_column(name, table[name], blanks=True)
-            code_of = {meaning(value): code for code, value in enumerate(parts.values[concept])}
+            code_of = {meaning(value): code for code, value in enumerate(fitted.values[concept])}
             if new := [value for value in values if meaning(value) not in code_of]:
                 doubts.append(
                     f"Training had no {listing(new)} of {name!r}, so those rows count as wrong."
@@ -192,10 +251,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         vectors = self._vectors(embeddings)
         warn(vectors.doubts())
         codes = self._each_block(vectors, self._fitted().readout.predict)
-        wanted, index = (
-            codes.copy(),
-            embeddings.index if isinstance(embeddings, pd.DataFrame) else None,
-        )
+        wanted, index = codes.copy(), _index_of(embeddings)
         for name, given in changes.items():
             concept = self._concept(name)
             if np.ndim(given) and len(given) != len(codes):
@@ -203,17 +259,18 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
                     f"{name!r} has {len(given):,} values for {len(codes):,} embeddings."
                 )
             wanted[:, concept] = self._codes(concept, in_order_of(index, given))
-        steps = one_hot(wanted, self._parts.sizes) - one_hot(codes, self._parts.sizes)
-        edited = self._each_block(vectors, lambda block: block) + steps @ self._parts.factors
+        steps = one_hot(wanted, self._fit.sizes) - one_hot(codes, self._fit.sizes)
+        edited = self._each_block(vectors, lambda block: block) + steps @ self._fit.factors
         return np.asarray(edited[:, np.argsort(self._column_order(vectors))])
 
     def erase(self, embeddings: Any, concept: Any) -> Floats:
-        """The least change after which no linear probe can read this concept (LEACE)."""
-        parts, vectors = self._fitted(), self._vectors(embeddings)
+        """The least change after which the concept's values have one mean on the training rows
+        (LEACE). On other rows, a new probe may still read some of it."""
+        fitted, vectors = self._fitted(), self._vectors(embeddings)
         warn(vectors.doubts())
-        head = concept_slices(parts.sizes)[self._concept(concept)]
+        head = concept_slices(fitted.sizes)[self._concept(concept)]
         points = self._each_block(vectors, lambda block: block)
-        erased = parts.eraser.erase(points, head)
+        erased = fitted.eraser.erase(points, head)
         return np.asarray(erased[:, np.argsort(self._column_order(vectors))])
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -222,85 +279,95 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        parts = Parts.load(Path(path).expanduser())
-        return cls(parts.seed)._use(parts)
+        fitted = Fitted.load(Path(path).expanduser())
+        return cls(fitted.seed)._use(fitted)
+
+    def export(self, path: str | PathLike[str]) -> None:
+        """Write all that `predict` needs as safetensors. docs/repair.md shows how to apply it."""
+        fitted, tensors, groups = self._fitted(), {}, []
+        for joint in self._readout().joints:
+            if targets := [concept for concept in joint.concepts if concept in fitted.targets]:
+                codes = joint.combinations[:, [*map(joint.concepts.index, targets)]]
+                parts = {
+                    "weight": joint.weights,
+                    "uses": joint.uses,
+                    "bias": joint.bias,
+                    "codes": codes,
+                }
+                tensors |= {f"{len(groups)}.{k}": np.ascontiguousarray(v) for k, v in parts.items()}
+                groups.append({str(fitted.names[i]): fitted.values[i] for i in targets})
+        metadata = {"groups": groups, "features": fitted.columns}
+        texts = {key: json.dumps(value, default=str) for key, value in metadata.items()}
+        with replacing(Path(path).expanduser()) as temporary:
+            safetensors.numpy.save_file(tensors, temporary, texts)
 
     def export_heads(self, path: str | PathLike[str]) -> None:
         """Write `{concept}.weight` and `{concept}.bias` as safetensors, for `torch.nn.Linear`.
 
-        The metadata has each concept's values. The correction for unseen pairs is not linear, and
-        is not among them.
+        The metadata has each concept's values. The biases of pairs of values are not among them,
+        so they can predict worse than `export`.
         """
-        parts, tensors = self._fitted(), {}
-        for name, own in zip(parts.names, concept_slices(parts.sizes), strict=True):
-            tensors[f"{name}.weight"] = np.ascontiguousarray(
-                parts.readout.probe.weights[own], np.float32
-            )
-            tensors[f"{name}.bias"] = parts.readout.probe.bias[own].astype(np.float32)
+        fitted, tensors = self._fitted(), {}
+        probe = fitted.readout.probe
+        for name, own in zip(fitted.names, concept_slices(fitted.sizes), strict=True):
+            tensors[f"{name}.weight"] = np.ascontiguousarray(probe.weights[own], np.float32)
+            tensors[f"{name}.bias"] = probe.bias[own].astype(np.float32)
         values = {
             str(name): json.dumps(values, default=str)
-            for name, values in zip(parts.names, parts.values, strict=True)
+            for name, values in zip(fitted.names, fitted.values, strict=True)
         }
         with replacing(Path(path).expanduser()) as temporary:
             safetensors.numpy.save_file(tensors, temporary, values)
 
-    def _use(self, parts: Parts) -> Self:
-        self._parts, self.mean_, self.n_features_in_ = parts, parts.mean, len(parts.mean)
-        self.rows_ = parts.rows
+    def _use(self, fitted: Fitted) -> Self:
+        self._fit, self.mean_, self.n_features_in_ = fitted, fitted.mean, len(fitted.mean)
+        self.rows_ = fitted.rows
         self.__dict__.pop("feature_names_in_", None)
-        if parts.columns and not all(map(str.isdigit, parts.columns)):
-            self.feature_names_in_ = np.array(parts.columns, dtype=object)
+        if fitted.columns and not all(map(str.isdigit, fitted.columns)):
+            self.feature_names_in_ = np.array(fitted.columns, dtype=object)
         self.factors_ = {
-            name: pd.DataFrame(self._factors(concept), pd.Index(parts.values[concept], name=name))
-            for concept, name in enumerate(parts.names)
+            name: pd.DataFrame(self._factors(concept), pd.Index(fitted.values[concept], name=name))
+            for concept, name in enumerate(fitted.names)
         }
         return self
 
     def _vectors(self, embeddings: Any) -> Vectors:
         return vectors_of(embeddings, features=self._fitted().columns or ())
 
-    def _fitted(self) -> Parts:
+    def _fitted(self) -> Fitted:
         check_is_fitted(self)
-        return self._parts
+        return self._fit
 
     def _factors(self, concept: int) -> Floats:
-        return self._parts.factors[concept_slices(self._parts.sizes)[concept]]
+        return self._fit.factors[concept_slices(self._fit.sizes)[concept]]
 
     def _concept(self, name: Any) -> int:
-        names = [*map(str, self._parts.names)]
+        names = [*map(str, self._fit.names)]
         if str(name) not in names:
             raise unknown("concept", name, names)
         return names.index(str(name))
 
     def _codes(self, concept: int, given: Any) -> Integers:
         """Of one value or several. A value may be given as it is or as its text."""
-        values = self._parts.values[concept]
+        values = self._fit.values[concept]
         code_of = {meaning(value): code for code, value in enumerate(values)}
         wanted = np.asarray(given.tolist() if hasattr(given, "tolist") else given, dtype=object)
         codes = [code_of.get(meaning(value)) for value in wanted.ravel()]
         if None in codes:
-            kind = f"value of {self._parts.names[concept]!r}:"
+            kind = f"value of {self._fit.names[concept]!r}:"
             raise unknown(kind, wanted.ravel()[codes.index(None)], map(str, values))
         return np.array(codes, dtype=np.intp).reshape(wanted.shape)
 
     def _column_order(self, vectors: Vectors) -> Integers:
-        """Where the given embeddings have each of the fitted dimensions."""
-        count, fitted, given = self.n_features_in_, self._parts.columns, vectors.columns
-        if vectors.matrix.shape[1] != count:
+        return _column_order(vectors, self._fit.columns, self.n_features_in_)
+
+    def _readout(self) -> Readout:
+        if not isinstance(readout := self._fitted().readout, Readout):
             raise ValueError(
-                f"The embeddings have {vectors.matrix.shape[1]} dimensions, but the model was "
-                f"fitted on {count}."
+                "This model is from release 0.3 or earlier, which had no probabilities and no "
+                "whole export. Fit it again."
             )
-        positions = [*map(str, range(count))]
-        if fitted and given and fitted != given:
-            if sorted(fitted) == sorted(given) and len(set(given)) == count:
-                return np.asarray(pd.Index(given).get_indexer(pd.Index(fitted)))
-            if positions not in (fitted, given):
-                raise ValueError(
-                    f"The model was fitted on the columns {listing(fitted)}, but the embeddings "
-                    f"have {listing(given)}. Rename them, or pass a plain array in the same order."
-                )
-        return np.arange(count)
+        return readout
 
     def _each_block(self, vectors: Vectors, work: Callable[[Floats], Any]) -> Any:
         matrix, order = vectors.matrix, self._column_order(vectors)

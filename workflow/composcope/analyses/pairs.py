@@ -13,7 +13,6 @@ from composcope.analyses.entries import Entry, Pair, PairStudy, logistic_entries
 from composcope.analyses.geometry import cosine_between_halves
 from composcope.analyses.transfer import Cells, cell_tables
 from composcope.analyses.twins import NOTABLE_GAP, candidates, is_clear, twin_entries
-from composcope.core.additive import AdditiveFit
 from composcope.core.arrays import Integers, in_parallel
 from composcope.core.design import concept_slices
 from composcope.core.folds import SHUFFLES, two_halves
@@ -122,8 +121,7 @@ def _for_pairs(
 
 def _cosines(sample: Sample, seed: int) -> list[Entry]:
     halves = [np.flatnonzero(fold.test) for fold in two_halves(sample, seed)]
-    no_span = np.empty((sample.dimension, 0))
-    fits = [AdditiveFit(sample.moments_of(sample.reader.blocks(rows), no_span)) for rows in halves]
+    fits = [*map(sample.fit_factors, halves)]
     if not fits or not all(fit.identified for fit in fits):
         return []
     factors = [[fit.factors[head] for fit in fits] for head in concept_slices(fits[0].sizes)]

@@ -94,6 +94,13 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
         help="a word such as NA that is a real value, and no blank; may be repeated",
     )
     add("--concepts", nargs="+", metavar="COLUMN", help="default: all but those that identify rows")
+    add(
+        "--targets",
+        nargs="+",
+        action="extend",
+        metavar="CONCEPT",
+        help="the concepts to score or predict (default: all)",
+    )
     add("--groups", metavar="COLUMN", help="the object, person or scene: no split divides one")
     add("--image-column", metavar="COLUMN", help="the column that names the images")
     add(
@@ -113,6 +120,13 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     _add_inputs(parser)
     add("--key", help="the array to use, in a file that holds several")
     add("--out", type=_path, default=Path("model.h5"), help="default: model.h5")
+    add(
+        "--unlabelled",
+        type=_path,
+        metavar="FILE",
+        help="embeddings without labels, drawn like those that will be predicted",
+    )
+    add("--export", type=_path, metavar="FILE", help="also write the readout as safetensors")
     add("--heads", type=_path, metavar="FILE", help="also write the linear heads as safetensors")
     add("--force", action="store_true", help="replace files that exist")
 
@@ -122,6 +136,7 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     add("model", type=_path, help="from composcope fit, or from results/readouts/")
     add("embeddings", type=_path)
     add("--key", help="the array to use, in a file that holds several")
+    add("--probabilities", action="store_true", help="add a column such as colour=red per value")
     add("--out", type=_path, help="the CSV file to write (default: print it)")
     add("--force", action="store_true", help="replace a file that exists")
 
@@ -141,13 +156,6 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
         help="the array to use, in a file that holds several; repeat it to compare them",
     )
     add("--out", type=_path, default=Path("audit"), help="the folder to write (default: audit)")
-    add(
-        "--targets",
-        nargs="+",
-        action="extend",
-        metavar="CONCEPT",
-        help="the concepts to score (default: all)",
-    )
     add(
         "--layers",
         action="store_true",

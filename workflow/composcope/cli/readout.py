@@ -3,8 +3,8 @@
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 import pandas as pd
@@ -18,39 +18,49 @@ from composcope.model import ConceptModel, fit_inputs
 
 
 def run_fit(arguments: Namespace) -> int:
-    inputs = [arguments.embeddings, arguments.labels]
-    check_outputs([arguments.out, arguments.heads], inputs, arguments.force)
-    selection = selection_of(arguments)
+    inputs = [arguments.embeddings, arguments.labels, arguments.unlabelled]
+    check_outputs([arguments.out, arguments.heads, arguments.export], inputs, arguments.force)
+    selection, key, pool = selection_of(arguments), arguments.key, None
     source = labels_of([arguments.embeddings], selection)
-    with opened(arguments.embeddings, arguments.key, source, selection, "fit") as given:
-        parts, warnings = fit_inputs(given, selection, arguments.seed)
+    with opened(arguments.embeddings, key, source, selection, "fit") as given, ExitStack() as stack:
+        if path := arguments.unlabelled:
+            features, concepts = given.vectors.columns or [], given.labels.space.names
+            pool = stack.enter_context(_open_new(path, key, features, concepts))
+        fitted, warnings = fit_inputs(given, selection, arguments.seed, pool)
     for warning in warnings:
         print(f"Warning: {warning}", file=sys.stderr)
-    parts.save(arguments.out)
-    print(f"Wrote {arguments.out}, which reads {', '.join(parts.names)}.")
+    fitted.save(arguments.out)
+    print(
+        f"Wrote {arguments.out}, which reads {', '.join(fitted.names[i] for i in fitted.targets)}."
+    )
     if arguments.heads:
         ConceptModel.load(arguments.out).export_heads(arguments.heads)
+    if arguments.export:
+        ConceptModel.load(arguments.out).export(arguments.export)
     return 0
 
 
-@contextmanager
-def open_for(model: ConceptModel, path: Path, key: str | None) -> Iterator[Vectors]:
-    """Of a table, the columns that the model was fitted on."""
-    names = [*getattr(model, "feature_names_in_", ())]
-    roles = [*map(str, model.factors_)]
-    with open_vectors(
-        path, key, features=names if holds_labels(path) and not key else (), roles=roles
-    ) as vectors:
-        yield vectors
+def _open_new(
+    path: Path, key: str | None, features: Sequence[str], concepts: Sequence[str]
+) -> AbstractContextManager[Vectors]:
+    """Of a table, the columns that the model is fitted on."""
+    by_name = holds_labels(path) and not key and not all(map(str.isdigit, features))
+    return open_vectors(path, key, features=features if by_name else (), roles=concepts)
 
 
 def run_predict(arguments: Namespace) -> int:
     check_outputs([arguments.out], [arguments.model, arguments.embeddings], arguments.force)
     model = ConceptModel.load(arguments.model)
-    with open_for(model, arguments.embeddings, arguments.key) as vectors:
+    features, concepts = [*getattr(model, "feature_names_in_", ())], [*map(str, model.factors_)]
+    with _open_new(arguments.embeddings, arguments.key, features, concepts) as vectors:
         try:
             with warnings.catch_warnings(record=True, action="always") as doubts:
                 table = model.predict(vectors)
+            if arguments.probabilities:
+                with warnings.catch_warnings(action="ignore"):
+                    chances = model.predict_proba(vectors)
+                names = [f"{concept}={value}" for concept, value in chances]
+                table = pd.concat([table, chances.set_axis(names, axis=1)], axis=1)
         except ValueError as error:
             raise ValueError(f"{arguments.embeddings}: {error}") from error
     for doubt in doubts:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, permutations
 from typing import Any
 
 import numpy as np
@@ -238,3 +238,20 @@ class PairTable:
         excess = max(phi_squared - rows * columns / (total - 1), 0)
         most = min(size - size**2 / (total - 1) for size in (rows, columns))
         return min(float(np.sqrt(excess / most)), 1.0) if most > 0 else 0.0
+
+
+def nested_pairs(combinations: Integers, sizes: Sequence[int]) -> list[tuple[int, int]]:
+    """Each (fine, coarse) pair of concepts in which a fine value always has one coarse value."""
+    return [
+        (fine, coarse)
+        for fine, coarse in permutations(range(len(sizes)), 2)
+        if (sizes[fine], -fine) > (sizes[coarse], -coarse)
+        and len(PairTable.of(combinations, sizes, (fine, coarse)).cells) == sizes[fine]
+    ]
+
+
+def cell_counts(codes: Integers, sizes: Sequence[int], pair: tuple[int, int]) -> Integers:
+    """The (n₁, n₂) table of how many rows have each pair of values. Blanks do not count."""
+    both, shape = codes[:, pair].astype(np.int64), (sizes[pair[0]], sizes[pair[1]])
+    cells = both[(both >= 0).all(axis=1)] @ [shape[1], 1]
+    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)

@@ -211,6 +211,10 @@ class Sample(LabelTable):
         labelled = ((block, self.codes[rows]) for block, rows in blocks)
         return Moments.of(labelled, self.space.sizes, span)
 
+    def fit_factors(self, rows: Integers | None = None) -> AdditiveFit:
+        """The additive fit to the rows, without its scatter matrices."""
+        return AdditiveFit(self.moments_of(self.reader.blocks(rows), np.empty((self.dimension, 0))))
+
     def fit_means(self, rows: Integers | None = None, span: Floats | None = None) -> AdditiveFit:
         """The additive fit to the combinations' means over the `rows`. Its scatter matrices are
         those within the `span`, which by default is empty."""

@@ -3,7 +3,6 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import permutations
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from composcope.core.arrays import Integers
 from composcope.core.design import (
     completing_combinations,
     distinct_combinations,
+    nested_pairs,
     unidentified_concepts,
 )
 from composcope.core.labels import complete_labels
@@ -94,20 +94,9 @@ def _lone_values(space: ConceptSpace, combinations: Integers) -> list[str]:
     return warnings
 
 
-def _determinations(combinations: Integers, sizes: Sequence[int]) -> list[tuple[int, int]]:
-    """Each (fine, coarse) pair of concepts in which a fine value always has one coarse value."""
-    return [
-        (fine, coarse)
-        for fine, coarse in permutations(range(len(sizes)), 2)
-        if (sizes[fine], -fine) > (sizes[coarse], -coarse)
-        and len(np.unique(combinations[:, fine] * sizes[coarse] + combinations[:, coarse]))
-        == sizes[fine]
-    ]
-
-
 def _determined_concepts(space: ConceptSpace, combinations: Integers) -> list[str]:
     warnings = []
-    for fine, coarse in _determinations(combinations, space.sizes):
+    for fine, coarse in nested_pairs(combinations, space.sizes):
         name = space.names[fine]
         remedy = (
             f"If {name!r} names the objects, people or scenes shown, pass it as `groups`. "
@@ -130,7 +119,7 @@ def combinations_to_collect(combinations: Integers, sizes: Sequence[int]) -> Int
     nested_in = {
         coarse: fine
         for fine, coarse in sorted(
-            _determinations(combinations, sizes), key=lambda pair: sizes[pair[0]]
+            nested_pairs(combinations, sizes), key=lambda pair: sizes[pair[0]]
         )
         if sizes[fine] > sizes[coarse]
     }

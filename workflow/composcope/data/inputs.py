@@ -28,8 +28,10 @@ from composcope.core.space import (
     BLANK,
     ConceptSpace,
     by_position,
+    encode_column,
     encode_labels,
     label_frame,
+    meaning,
     quantities,
 )
 from composcope.data.checks import label_warnings, spelling_warnings
@@ -39,6 +41,7 @@ from composcope.data.selection import (
     Selection,
     columns_used,
     outside_test,
+    reselect,
     role_columns,
     roles_of,
     select,
@@ -245,10 +248,9 @@ def check_inputs(
 def check_labels(
     source: Source, settings: DatasetSettings, purpose: Purpose = "audit"
 ) -> CheckedLabels:
-    """For a `fit`, the test rows are left out before any of their labels is looked at."""
-    selection = select(
-        source, settings, outside_test(source, settings) if purpose == "fit" else None
-    )
+    """For a `fit`, the test rows are left out first, so their labels decide nothing."""
+    among = outside_test(source, settings) if purpose == "fit" else None
+    selection = select(source, settings, among)
     rows, skips = selection.table.index.to_numpy(), allows_blanks(settings)
     if not skips:
         refuse_blank_words(selection.table, selection.words, source.where)
@@ -264,6 +266,8 @@ def check_labels(
         raise ValueError(f"`{key}` is for scenes of two objects, so it needs `objects`.")
     if purpose != "fit":
         check_for_benchmark(roles)
+    if among is not None and not among.all():
+        warnings += _only_in_test(source, settings | {"bin": selection.edges}, space)
     space.targets(settings.get("targets"))
     space.pair(settings.get("repair"))
     quantities(space, settings.get("circular"))
@@ -271,6 +275,19 @@ def check_labels(
     if (groups := group_codes(roles)) is not None:
         warnings += group_warnings(space, codes, groups)
     return CheckedLabels(space, codes, rows, roles, selection, warnings)
+
+
+def _only_in_test(source: Source, settings: DatasetSettings, space: ConceptSpace) -> list[str]:
+    known = dict(zip(space.names, space.values, strict=True))
+    table, warnings = reselect(source, settings, known).table, []
+    for name, values in known.items():
+        every, meant = encode_column(name, table[name], blanks=True)[0], {*map(meaning, values)}
+        warnings += [
+            f"Only test rows have {name} = {value!r}, so the readout never gives it."
+            for value in every
+            if meaning(value) not in meant
+        ]
+    return warnings
 
 
 def _check_scenes(space: ConceptSpace, codes: Integers, settings: DatasetSettings) -> None:

@@ -116,11 +116,11 @@ def _add_images(job: Job, results: Results) -> None:
 def run_readout(job: Job, seed: int) -> None:
     def build(folder: Path) -> None:
         with open_embeddings(job.path("embeddings")) as file, open_sample(job) as sample:
-            parts, warnings = fit_sample(sample, seed)
-            parts = replace(parts, columns=file.columns)
+            fitted, warnings = fit_sample(sample, seed)
+            fitted = replace(fitted, columns=file.columns)
         for warning in warnings:
             logger.warning("Warning: %s", warning)
-        parts.save(folder / "output")
+        fitted.save(folder / "output")
 
     job.cached(build, ["embeddings"])
 

@@ -20,7 +20,8 @@ from composcope.io.results import read_results
 from composcope.pipeline.encoder_stages import loaded, read_record
 from composcope.pipeline.job import Job
 from composcope.registry.settings import Prompts
-from composcope.repair.choice import MOST_CELLS, chosen_pair
+from composcope.repair.choice import chosen_pair
+from composcope.repair.linking import MOST_CELLS
 
 _BATCH = 256
 

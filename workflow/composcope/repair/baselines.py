@@ -1,88 +1,47 @@
 """Other people's ways to score a pair of values, for the benchmark's table."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
-from composcope.core.arrays import Floats, Integers, Mask
-from composcope.core.design import means_by, one_hot
+from composcope.core.arrays import Floats, Integers
+from composcope.core.design import distinct_combinations, full_grid, means_by, one_hot
 from composcope.core.probe import NEVER, Probe, Spread
-from composcope.repair.gates import TopCells
+from composcope.repair.readout import Joint
 
 _CRM_ITERATIONS = 150
 
-
-@dataclass(frozen=True)
-class CellScorer:
-    """score(x, cell) = scale[cell]·(head₁ + head₂) + base[cell]·(x·centre) + bias[cell].
-
-    `weights` is (n₁ + n₂, d). `bias` is an (n₁, n₂) table, and so are the first two of `curved`,
-    which holds scale, base and centre.
-    """
-
-    weights: Floats
-    bias: Floats
-    curved: tuple[Floats, Floats, Floats] | None = None
-
-    @classmethod
-    def of_probe(cls, probe: Probe) -> "CellScorer":
-        first, second = np.split(probe.bias, [probe.sizes[0]])
-        return cls(probe.weights, first[:, None] + second)
-
-    def heads(self, points: Floats) -> list[Floats]:
-        return np.split(points @ self.weights.T, [len(self.bias)], axis=1)
-
-    def top_cells(self, points: Floats, seen: Mask, unseen: Mask) -> TopCells:
-        first, second = self.heads(points)
-        if self.curved is None:
-            return TopCells.of_heads(first, second, seen, unseen, self.bias)
-        scale, base, along_centre = *self.curved[:2], points @ self.curved[2]
-
-        def adjust(sums: Floats, rows: slice, value: int, others: Integers) -> Floats:
-            shift = np.outer(along_centre[rows], base[value, others]) + self.bias[value, others]
-            return np.asarray(sums * scale[value, others] + shift)
-
-        return TopCells.of_heads(first, second, seen, unseen, adjust)
-
-    def marginal_codes(self, points: Floats) -> Integers:
-        """Each concept's likeliest value, with the cells' probabilities summed over the other's."""
-        first, second = self.heads(points)
-        of_first, of_second = np.empty_like(first), np.full_like(second, -np.inf)
-        for value, biases in enumerate(self.bias):
-            scores = first[:, [value]] + second + biases
-            of_first[:, value], of_second = (
-                logsumexp(scores, axis=1),
-                np.logaddexp(of_second, scores),
-            )
-        return np.column_stack([of_first.argmax(axis=1), of_second.argmax(axis=1)])
+CellScores = Callable[[Floats], Floats]
+"""From points to a score for each cell of two concepts' table, row by row."""
 
 
-def _marginal_means(
-    points: Floats, codes: Integers, sizes: tuple[int, int]
-) -> tuple[Floats, Floats]:
+def _marginal_means(points: Floats, codes: Integers, sizes: Sequence[int]) -> Probe:
     """Each value's mean point, and a bias that rules out the values that do not occur."""
     design = one_hot(codes, sizes)
     counts = design.sum(axis=0)
-    absent = np.where(counts > 0, 0, NEVER)
     means = design.T @ points / np.maximum(counts, 1)[:, None]
-    return means, absent[: sizes[0], None] + absent[sizes[0] :]
+    return Probe(means, np.where(counts > 0, 0, NEVER), tuple(sizes))
 
 
-def ideal_words(units: Floats, codes: Integers, sizes: tuple[int, int]) -> CellScorer:
+def sums_of(heads: Probe) -> CellScores:
+    return Joint.of((0, 1), full_grid(heads.sizes), heads).scores
+
+
+def ideal_words(units: Floats, codes: Integers, sizes: Sequence[int]) -> CellScores:
     """Trager et al.: the dot product with the mean plus two marginal means. The mean cancels.
 
     Each pair of values counts once, however many images it has.
     """
     cells, cell_of = np.unique(codes, axis=0, return_inverse=True)
     means = means_by(units, cell_of)
-    return CellScorer(*_marginal_means(means - means.mean(axis=0), cells, sizes))
+    return sums_of(_marginal_means(means - means.mean(axis=0), cells, sizes))
 
 
-def geodesic(units: Floats, codes: Integers, sizes: tuple[int, int]) -> CellScorer:
+def geodesic(units: Floats, codes: Integers, sizes: Sequence[int]) -> CellScores:
     """Berasi et al.: ideal words in the tangent space at the intrinsic mean, mapped to the
     sphere."""
     cells, cell_of = np.unique(codes, axis=0, return_inverse=True)
@@ -99,11 +58,12 @@ def geodesic(units: Floats, codes: Integers, sizes: tuple[int, int]) -> CellScor
     tangents = means_by(units * stretches[:, None], cell_of) - np.outer(
         means_by((cosines * stretches)[:, None], cell_of), centre
     )
-    factors, bias = _marginal_means(tangents, cells, sizes)
-    first, second = factors[: sizes[0]], factors[sizes[0] :]
+    factors = _marginal_means(tangents, cells, sizes)
+    first, second = factors.heads
     squares = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) + 2 * first @ second.T
-    angles = np.sqrt(np.maximum(squares, 0))
-    return CellScorer(factors, bias, (np.sinc(angles / np.pi), np.cos(angles), centre))
+    angles, sums = np.sqrt(np.maximum(squares, 0)).ravel(), sums_of(factors)
+    along_sum, along_centre = np.sinc(angles / np.pi), np.cos(angles)
+    return lambda points: sums(points) * along_sum + np.outer(points @ centre, along_centre)
 
 
 def _towards(centre: Floats, units: Floats) -> tuple[Floats, Floats]:
@@ -115,24 +75,25 @@ def _towards(centre: Floats, units: Floats) -> tuple[Floats, Floats]:
 def crm(
     points: Floats,
     codes: Integers,
-    sizes: tuple[int, int],
+    joint_of: Callable[[Probe], Joint],
+    sizes: tuple[int, ...],
     dimension: int,
     penalties: Sequence[float],
-) -> Iterator[CellScorer]:
+) -> Iterator[Joint]:
     """Compositional risk minimization, by Mahajan et al., for each of the logistic probe's
     `penalties`. Each fit starts from the one before, so give the strongest first.
 
-    A softmax over the seen cells has the logits head₁ + head₂ + a free bias. Then every cell, seen
-    or not, gets the bias −log mean over training rows of exp(head₁ + head₂) / the softmax's
-    denominator.
+    A softmax over the seen combinations has the logits: sum of heads + a free bias. Then every
+    combination, seen or not, gets the bias −log mean over training rows of exp(sum of heads) / the
+    softmax's denominator.
     """
-    cells, cell_of = np.unique(codes, axis=0, return_inverse=True)
+    cells, cell_of = distinct_combinations(codes)
     design, count = one_hot(cells, sizes).astype(np.float32), len(points)
     spread = Spread.from_rows(points)
     unit = np.sqrt(spread.variances.sum() / dimension or 1.0)
     axes, variances = spread.axes / unit, spread.variances / unit**2
     inputs = np.ascontiguousarray(((points - spread.mean) @ axes).T, dtype=np.float32)
-    absent = _marginal_means(points[:, :1], codes, sizes)[1]
+    absent = _marginal_means(points[:, :1], codes, sizes).bias
 
     def forward(free: Floats, weights: Floats) -> tuple[Floats, Floats]:
         heads = weights.astype(np.float32) @ inputs
@@ -164,20 +125,13 @@ def crm(
         ).x
         free, weights = best[: len(cells)], best[len(cells) :].reshape(sum(sizes), -1) * scales
         heads, logits = forward(free, weights)
-        first, second = np.split(heads.astype(np.float64), [sizes[0]])
-        shift = first.max(axis=0)
-        rest = np.exp(np.minimum(second + shift - logsumexp(logits, axis=0), 600))
-        means = np.exp(first - shift) @ rest.T / count
         raw = weights @ axes.T
-        linear = CellScorer.of_probe(Probe(raw, -raw @ spread.mean, sizes))
-        yield CellScorer(raw, linear.bias - np.log(np.maximum(means, 1e-300)) + absent)
-
-
-def top_cells_by_prompts(units: Floats, prompts: Floats, seen: Mask, unseen: Mask) -> TopCells:
-    """By the cosine with each pair's own prompt, from their (n₁, n₂, d) unit vectors."""
-
-    def cosines(_sums: Floats, rows: slice, value: int, others: Integers) -> Floats:
-        return np.asarray(units[rows] @ prompts[value, others].T)
-
-    first, second = (np.zeros((len(units), size)) for size in seen.shape)
-    return TopCells.of_heads(first, second, seen, unseen, cosines)
+        joint = joint_of(Probe(raw, absent - raw @ spread.mean, sizes))
+        # The sum over rows is one product: of the first concept's terms with those of the rest.
+        rests, rest_of = np.unique(joint.uses[:, 1:], axis=0, return_inverse=True)
+        first = heads[: sizes[0]].astype(np.float64)
+        shift = first.max(axis=0)
+        rest = heads[rests].sum(axis=1, dtype=np.float64) + shift - logsumexp(logits, axis=0)
+        means = np.exp(first - shift) @ np.exp(np.minimum(rest, 600)).T / count
+        logs = np.log(np.maximum(means[joint.uses[:, 0], rest_of], 1e-300))
+        yield replace(joint, bias=joint.bias - logs)

@@ -1,23 +1,26 @@
 """The field's standard tables: each method's accuracy on seen and unseen pairs of values."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from composcope.core.arrays import Floats, Integers, Mask, in_parallel
-from composcope.core.design import one_hot
-from composcope.core.probe import pair_prompts, text_probe
+from composcope.core.design import cell_counts, one_hot
+from composcope.core.probe import Probe, pair_prompts, text_probe
 from composcope.core.results import Results
 from composcope.core.sample import Sample
 from composcope.core.space import BLANK
 from composcope.core.uncertainty import Estimate
 from composcope.repair import baselines
-from composcope.repair.fitting import Fitter
-from composcope.repair.gates import TopCells
+from composcope.repair.baselines import CellScores
+from composcope.repair.fitting import as_fitted, fit_readout, recoded, validation_of
+from composcope.repair.linking import Link
+from composcope.repair.readout import Joint, blocks_for
+from composcope.repair.tuning import tune
 
 # Seen and unseen accuracy, the curve between them, and the worst group.
 #
@@ -27,6 +30,38 @@ from composcope.repair.gates import TopCells
 # The field's own protocol: 20 biases, each just below a margin.
 _SWEEP_POINTS = 20
 _SWEEP_GAP = 1e-4
+
+
+@dataclass(frozen=True)
+class TopCells:
+    """Each row's best seen cell and best unseen cell, with their scores."""
+
+    seen_cell: Integers
+    seen_score: Floats
+    unseen_cell: Integers
+    unseen_score: Floats
+
+    @classmethod
+    def of(
+        cls, scores_of: CellScores, points: Floats, seen: Mask, unseen: Sequence[Mask]
+    ) -> list["TopCells"]:
+        """For each set of `unseen` cells that may compete. The masks are flat."""
+        parts: list[list[tuple[Integers, Floats]]] = [[] for _ in (seen, *unseen)]
+        barred = [np.where(allowed, 0, -np.inf) for allowed in (seen, *unseen)]
+        for scores in map(scores_of, blocks_for(points, len(seen))):
+            for part, bar in zip(parts, barred, strict=True):
+                cells = (scores + bar).argmax(axis=1)
+                part.append((cells, scores[np.arange(len(cells)), cells] + bar[cells]))
+        of_seen, *others = ([*map(np.concatenate, zip(*part, strict=True))] for part in parts)
+        return [cls(*of_seen, *other) for other in others]
+
+    @property
+    def margin(self) -> Floats:
+        return self.seen_score - self.unseen_score
+
+    @property
+    def winner(self) -> Integers:
+        return np.where(self.margin >= 0, self.seen_cell, self.unseen_cell)
 
 
 @dataclass(frozen=True)
@@ -107,6 +142,14 @@ def group_figures(
     }
 
 
+def _by_side(right: Mask, of_seen: Mask, weights: Floats) -> dict[str, Floats]:
+    seen, unseen = (
+        weights @ (right & side) / (weights @ side if side.any() else np.nan)
+        for side in (of_seen, ~of_seen)
+    )
+    return {"seen": seen, "unseen": unseen, "harmonic_mean": _harmonic(seen, unseen)}
+
+
 def _harmonic(first: Floats, second: Floats) -> Floats:
     return np.asarray(2 * first * second / np.maximum(first + second, 1e-300))
 
@@ -121,7 +164,10 @@ Figures = dict[tuple[str, ...], list[Floats]]
 
 @dataclass(frozen=True)
 class Task:
-    fitter: Fitter
+    """A `trained` sample, and masks of the whole one."""
+
+    trained: Sample
+    validation: Mask
     test: Mask
 
 
@@ -131,6 +177,7 @@ def benchmark_tables(
     tasks: list[Task],
     inflation: float,
     seed: int,
+    targets: Sequence[int],
     text_embeddings: Mapping[Any, Any] | None,
 ) -> Results:
     """Each figure is the mean over the tasks. Its interval is widened by the `inflation`."""
@@ -148,7 +195,8 @@ def benchmark_tables(
     weights[0] = 1
 
     def run(trial: _Trial) -> None:
-        trial.run(weights[:, np.searchsorted(tested_units, units[trial.rows])], text_embeddings)
+        own = weights[:, np.searchsorted(tested_units, units[trial.rows])]
+        trial.run(own, seed, targets, text_embeddings)
 
     size = 16 * sample.count * (sample.dimension + 2 * sum(sample.space.sizes))
     [*in_parallel(run, trials, "Benchmark", size)]
@@ -167,9 +215,11 @@ def benchmark_tables(
     gains: Figures = {
         (method, metric): [*np.subtract(figures["composcope", "open", metric], values)]
         for (method, world, metric), values in figures.items()
-        if method != "composcope" and world == "open" and metric in _COMPARED
+        if method != "composcope"
+        and world == "open"
+        and metric.removeprefix("target_") in _COMPARED
     }
-    described = [(trial.fitter.sample.count, len(trial.rows)) for trial in trials]
+    described = [(trial.trained.count, len(trial.rows)) for trial in trials]
     of_pair = {
         "benchmark": table(figures, ["method", "world", "metric"]),
         "benchmark_gains": table(gains, ["over", "metric"], -1),
@@ -189,37 +239,49 @@ class _Trial:
     world only those rows' own unseen cells compete."""
 
     def __init__(self, sample: Sample, pair: tuple[int, int], task: Task) -> None:
-        self._sample, self._pair, self.fitter = sample, pair, task.fitter
+        self._sample, self._pair, self.trained = sample, pair, task.trained
+        self._validation = task.validation
         rows = np.flatnonzero(task.test)
-        codes = self.fitter.codes(rows)[:, pair]
+        codes = recoded(sample, task.trained, rows)[:, pair]
         known = (codes != BLANK).all(axis=1)
         self.rows, self._codes = rows[known], codes[known]
         self.figures: dict[tuple[str, ...], Floats] = {}
         self.by_concept: dict[tuple[str, ...], Floats] = {}
         self.cells: list[pd.DataFrame] = []
 
-    def run(self, weights: Floats, text_embeddings: Mapping[Any, Any] | None) -> None:
-        counts = self.fitter.tuned(self._pair).final.counts
-        seen, truth = counts > 0, self._codes @ [counts.shape[1], 1]
-        tested = (np.bincount(truth, minlength=seen.size) > 0).reshape(seen.shape)
-        for method, top_cells_of, marginal_codes in self._methods(text_embeddings):
-            opened = top_cells_of(seen, ~seen)
-            closed = opened if (seen | tested).all() else top_cells_of(seen, tested & ~seen)
+    def run(
+        self,
+        weights: Floats,
+        seed: int,
+        targets: Sequence[int],
+        text_embeddings: Mapping[Any, Any] | None,
+    ) -> None:
+        table = cell_counts(self.trained.codes, self.trained.space.sizes, self._pair)
+        counts, truth = table.ravel(), self._codes @ [table.shape[1], 1]
+        seen, tested = counts > 0, np.bincount(truth, minlength=len(counts)) > 0
+        for method, scores_of, points, marginal in self._methods(seed, targets, text_embeddings):
+            closed, opened = TopCells.of(scores_of, points, seen, [tested & ~seen, ~seen])
             for world, top_cells in (("closed", closed), ("open", opened)):
-                outcome = Outcome(top_cells, truth, seen.ravel()[truth])
-                for metric, values in outcome.figures(weights, counts.ravel()).items():
+                outcome = Outcome(top_cells, truth, seen[truth])
+                for metric, values in outcome.figures(weights, counts).items():
                     self.figures[method, world, metric] = values
-            predicted = np.column_stack(np.divmod(opened.winner, counts.shape[1]))
-            right = (predicted if marginal_codes is None else marginal_codes) == self._codes
-            for concept, column in zip(self._pair, right.T, strict=True):
-                for metric, values in group_figures(column, truth, weights, counts.ravel()).items():
+            predicted = np.column_stack(np.divmod(opened.winner, table.shape[1]))
+            if marginal:
+                predicted = np.column_stack(
+                    [p.argmax(axis=1) for p in marginal.probabilities(points)]
+                )
+            for concept, right in zip(self._pair, (predicted == self._codes).T, strict=True):
+                figures = group_figures(right, truth, weights, counts)
+                for metric, values in figures.items():
                     self.by_concept[method, self._sample.space.names[concept], metric] = values
+                if {*self._pair} & {*targets} == {concept}:
+                    figures |= _by_side(right, seen[truth], weights)
+                    self.figures |= {(method, "open", f"target_{m}"): figures[m] for m in _COMPARED}
             if method in ("logistic", "composcope"):
-                self.cells.append(self._unseen_cells(method, opened.winner == truth, seen))
-        self.fitter.forget()
+                self.cells.append(self._unseen_cells(method, opened.winner == truth, table > 0))
 
     def _unseen_cells(self, method: str, right: Mask, seen: Mask) -> pd.DataFrame:
-        unseen, values = ~seen[tuple(self._codes.T)], self.fitter.sample.space.values
+        unseen, values = ~seen[tuple(self._codes.T)], self.trained.space.values
         cells, cell_of = np.unique(self._codes[unseen], axis=0, return_inverse=True)
         first, second = (
             np.take(values[i], column) for i, column in zip(self._pair, cells.T, strict=True)
@@ -233,29 +295,34 @@ class _Trial:
         )
 
     def _methods(
-        self, text_embeddings: Mapping[Any, Any] | None
-    ) -> Iterator[tuple[str, Callable[[Mask, Mask], TopCells], Integers | None]]:
-        """Each one's top cells, and its answers for each concept alone if it has its own."""
-        trained, tuned, pair = self.fitter.sample, self.fitter.tuned(self._pair), self._pair
-        points, raw = self.fitter.compact(self.rows), self._sample.reader.raw(self.rows)
-        yield "logistic", partial(tuned.logistic().top_cells, points), None
-        yield "additive", partial(tuned.final.additive().top_cells, points), None
+        self, seed: int, targets: Sequence[int], text_embeddings: Mapping[Any, Any] | None
+    ) -> Iterator[tuple[str, CellScores, Floats, Joint | None]]:
+        """Each one's scores and the points that it reads. `crm` reads one concept by its sums."""
+        trained, pair, raw = self.trained.balanced, self._pair, self._sample.reader.raw(self.rows)
+        sample, points = trained.compact, as_fitted(self.trained, raw)
+        validation = validation_of(self._sample, self.trained, self._validation)
+        link = Link(sample, pair, (pair,))
+        tuned = cache(lambda own: tune(sample, seed, validation, targets, own, own == link))
+        yield "logistic", tuned(link)["logistic"].scores, points, None
+        yield "additive", tuned(link)["additive"].scores, points, None
         units = _unit_rows(trained.reader.raw(np.arange(trained.count)))
-        queries = _unit_rows(self.fitter.balanced(self.rows))
+        queries = _unit_rows(self.trained.to_balanced(raw))
         for name, fit in (("ideal_words", baselines.ideal_words), ("geodesic", baselines.geodesic)):
-            scorer = fit(units, trained.codes[:, pair], tuned.final.sizes)
-            yield name, partial(scorer.top_cells, queries), None
-        yield "crm", partial(tuned.crm().top_cells, points), tuned.crm().marginal_codes(points)
+            yield name, fit(units, trained.codes[:, pair], link.sizes), queries, None
+        yield "crm", tuned(link)["crm"].scores, points, tuned(link)["crm"]
         if text_embeddings:
             # Prompts share the encoder's own units.
-            queries = _unit_rows(raw)
             if (prompts := pair_prompts(text_embeddings, trained.space, pair)) is not None:
-                yield "text", partial(baselines.top_cells_by_prompts, queries, prompts), None
+                columns = prompts.reshape(-1, raw.shape[1]).T
+                yield "text", lambda block: block @ columns, _unit_rows(raw), None
             else:
                 heads = text_probe(text_embeddings, trained.space, raw.shape[1]).heads
-                first, second = (queries @ heads[concept].T for concept in pair)
-                yield "text", partial(TopCells.of_heads, first, second), None
-        yield "composcope", partial(self.fitter.readout.top_cells, raw, pair), None
+                both = Probe(
+                    np.vstack([heads[i] for i in pair]), np.zeros(sum(link.sizes)), link.sizes
+                )
+                yield "text", baselines.sums_of(both), _unit_rows(raw), None
+        readout = fit_readout(sample, seed, validation, tuned, pair)
+        yield "composcope", readout.cell_scores(pair), points, None
 
 
 def _unit_rows(points: Floats) -> Floats:

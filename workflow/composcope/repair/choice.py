@@ -12,9 +12,6 @@ from composcope.core.results import Results
 from composcope.core.roles import TEST, TRAIN
 from composcope.core.space import BLANK, ConceptSpace
 
-# Every row is scored against every cell, so time and memory grow with their number.
-MOST_CELLS = 500_000
-
 
 def chosen_pair(
     space: ConceptSpace,

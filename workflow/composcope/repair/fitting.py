@@ -1,206 +1,122 @@
-"""From a sample's training rows to the parts of a `ConceptModel`."""
+"""From a sample's training rows to a fitted model.
 
-import json
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import combinations
-from pathlib import Path
+A *trained* sample has only the training rows and their values, screened, in the user's units.
+Readouts are fitted to its columns at one scale, centred and compact, and then mapped back.
+"""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from composcope.core.additive import AdditiveFit
 from composcope.core.arrays import Floats, Integers, Mask
-from composcope.core.design import concept_slices, unidentified_concepts
-from composcope.core.probe import Probe
+from composcope.core.design import unidentified_concepts
+from composcope.core.matrices import take_rows
 from composcope.core.roles import TRAIN, VALIDATION
 from composcope.core.sample import Sample
 from composcope.core.screening import rare_codes, screen
 from composcope.core.space import BLANK, ConceptSpace
-from composcope.core.training import DECISIONS_ONLY, train
-from composcope.io.formats import create_hdf5, open_hdf5
 from composcope.repair.erasure import Eraser
-from composcope.repair.gates import Gate, Readout
-from composcope.repair.tuning import (
-    TunedPair,
-    cell_counts,
-    familiar,
-    iterated_rows,
-    spread_of,
-)
+from composcope.repair.fitted import Fitted
+from composcope.repair.linking import MOST_COMBINATIONS, Link, links
+from composcope.repair.readout import Joint, Readout
+from composcope.repair.tuning import iterated_rows, tune, untuned
+from composcope.repair.unlabelled import ROWS_PER_CELL, adapted, as_one
 from composcope.util.messages import listing
 
-
-@dataclass(frozen=True)
-class Parts:
-    """An embedding is about `mean` plus one row of `factors` per concept.
-
-    `columns` name the dimensions, and `settings` say how the labels were binned, tagged and so on.
-    """
-
-    names: list[Any]
-    values: list[list[Any]]
-    mean: Floats
-    factors: Floats
-    readout: Readout
-    eraser: Eraser
-    seed: int = 0
-    columns: list[str] | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-    rows: dict[str, int] = field(default_factory=dict)
-
-    @property
-    def sizes(self) -> list[int]:
-        return [len(values) for values in self.values]
-
-    def save(self, path: Path) -> None:
-        with create_hdf5(path, "concept-model") as file:
-            file["concepts"] = json.dumps({"names": self.names, "values": self.values}, default=str)
-            file["fitted_with"] = json.dumps(
-                {name: getattr(self, name) for name in _FITTED_WITH}, default=str
-            )
-            file.update(mean=self.mean, factors=self.factors, **vars(self.eraser))
-            file["weights"], file["bias"] = self.readout.probe.weights, self.readout.probe.bias
-            for index, gate in enumerate(self.readout.gates):
-                margins = file.create_dataset(
-                    f"gates/{index}", data=gate.margins, compression="gzip"
-                )
-                margins.attrs.update(pair=gate.pair, threshold=gate.threshold)
-                if gate.bias is not None:
-                    file[f"gate_biases/{index}"] = gate.bias
-
-    @classmethod
-    def load(cls, path: Path) -> "Parts":
-        with open_hdf5(path, "concept-model") as file:
-            concepts = json.loads(file["concepts"][()])
-            concepts |= json.loads(file["fitted_with"][()]) if "fitted_with" in file else {}
-            sizes = tuple(map(len, concepts["values"]))
-            gates = []
-            for index in range(len(file.get("gates", ()))):
-                margins, bias = file[f"gates/{index}"], file.get(f"gate_biases/{index}")
-                pair, threshold = margins.attrs["pair"].tolist(), float(margins.attrs["threshold"])
-                gates.append(Gate(tuple(pair), margins[()], threshold, bias and bias[()]))
-            return cls(
-                **concepts,
-                mean=file["mean"][()],
-                factors=file["factors"][()],
-                readout=Readout(Probe(file["weights"][()], file["bias"][()], sizes), gates),
-                eraser=Eraser(*(file[name][()] for name in ("centre", "readers", "writers"))),
-            )
+Validation = tuple[Floats, Integers] | None
+# Each row of a pool has a weight for every cell, in several arrays of 160 MB at most.
+_MOST_WEIGHTS = 20_000_000
 
 
-_FITTED_WITH = ("seed", "columns", "settings", "rows")
+def split_rows(sample: Sample) -> tuple[Mask, Mask]:
+    """The training rows that have every label, and the validation rows. By default all train."""
+    split = np.full(sample.count, TRAIN) if sample.split is None else sample.split
+    trained = (split == TRAIN) & (sample.codes != BLANK).all(axis=1)
+    if trained.sum() < 2:
+        raise ValueError("A readout needs training rows that have every label. Fit fewer concepts.")
+    return trained, split == VALIDATION
 
 
-class Fitter:
-    """Fits on the `train` rows of a sample, and tunes on its `validation` rows, if it has any.
-
-    It knows nothing of the other rows. Its own `sample` has only the values that training has, and
-    columns of one scale. `own_units` is the same in the user's units, as `readout` and `fit` are.
-    """
-
-    def __init__(
-        self, whole: Sample, train: Mask, seed: int, validation: Mask | None = None
-    ) -> None:
-        self._whole, self._seed = whole, seed
-        screening = screen(whole.alone(np.flatnonzero(train)))
-        self.own_units, self.remarks = screening.without_copies, screening.remarks()
-        self.sample = self.own_units.balanced
-        rows = np.flatnonzero(validation) if validation is not None else np.zeros(0, dtype=int)
-        rows = rows[(self.codes(rows) != BLANK).all(axis=1)]
-        self._validation = (self.compact(rows), self.codes(rows)) if len(rows) else None
-        self._tuned: dict[tuple[int, int], TunedPair] = {}
-
-    def codes(self, rows: Integers) -> Integers:
-        """Of the whole sample's rows, among the trained values. Any other value is `BLANK`."""
-        columns = []
-        spaces = zip(self._whole.space.values, self.sample.space.values, strict=True)
-        for (every, trained), column in zip(spaces, self._whole.codes[rows].T, strict=True):
-            code_of = {value: code for code, value in enumerate(trained)}
-            columns.append(
-                np.array([*(code_of.get(value, BLANK) for value in every), BLANK])[column]
-            )
-        return np.column_stack(columns)
-
-    def balanced(self, rows: Integers) -> Floats:
-        """The whole sample's rows, in the units of `sample`."""
-        return self.own_units.to_balanced(self._whole.reader.raw(rows))
-
-    def compact(self, rows: Integers) -> Floats:
-        """The whole sample's rows, as the `tuned` readouts read them."""
-        return self.sample.to_compact(self.balanced(rows) - self.sample.reader.mean)
-
-    def tuned(self, pair: tuple[int, int]) -> TunedPair:
-        if pair not in self._tuned:
-            self._tuned[pair] = TunedPair(self.sample.compact, pair, self._seed, self._validation)
-        return self._tuned[pair]
-
-    def forget(self) -> None:
-        """Free the memory of what was tuned."""
-        self._tuned.clear()
-
-    @cached_property
-    def readout(self) -> Readout:
-        """Concepts with unseen or rare cells are read in pairs, and the others one by one."""
-        sample, sizes = self.sample, self.sample.space.sizes
-        heads, gates = concept_slices(sizes), []
-        weights, bias = np.zeros((sum(sizes), sample.compact.dimension)), np.zeros(sum(sizes))
-        alone = [*range(len(sizes))]
-        for pair in self._pairs_with_gaps():
-            if set(pair) <= set(alone):
-                alone = [concept for concept in alone if concept not in pair]
-                rows = np.r_[heads[pair[0]], heads[pair[1]]]
-                weights[rows], gate = self.tuned(pair).mixed()
-                # What the heads can hold of the table of biases goes to them, for exporting.
-                assert gate.bias is not None
-                first, second = gate.bias.mean(axis=1), gate.bias.mean(axis=0)
-                bias[rows], rest = np.r_[first, second], gate.bias - first[:, None] - second
-                gates.append(Gate(pair, gate.margins, gate.threshold, rest))
-        if alone:
-            rows = np.r_[tuple(heads[concept] for concept in alone)]
-            weights[rows], bias[rows] = _plain_heads(sample.compact, alone)
-        # Every value is taken to be as likely as any other, but a slip must not win others' rows.
-        for head, column, size in zip(heads, sample.codes.T, sizes, strict=True):
-            counts = np.bincount(column)
-            bias[head] += np.where(rare_codes(column, size), np.log(counts / np.median(counts)), 0)
-        readers = self.own_units.from_balanced(sample.from_compact(weights))
-        return Readout(Probe(readers, bias, sizes).shifted(self.own_units.reader.mean), gates)
-
-    def _pairs_with_gaps(self) -> list[tuple[int, int]]:
-        """Those with the greatest share of unseen or rare cells come first."""
-        sizes, shares = self.sample.space.sizes, {}
-        for i, j in combinations(range(len(sizes)), 2):
-            counts = cell_counts(self.sample.codes[:, [i, j]], (sizes[i], sizes[j]))
-            shares[i, j] = familiar(counts).mean()
-        return sorted((pair for pair in shares if shares[pair] < 1), key=shares.__getitem__)
-
-    @cached_property
-    def fit(self) -> AdditiveFit:
-        sample = self.own_units
-        return AdditiveFit(
-            sample.moments_of(sample.reader.blocks(), np.empty((sample.dimension, 0)))
-        )
+def recoded(whole: Sample, trained: Sample, rows: Integers) -> Integers:
+    """The whole sample's rows' codes among the trained values. Any other value is `BLANK`."""
+    columns = []
+    spaces = zip(whole.space.values, trained.space.values, strict=True)
+    for (every, known), column in zip(spaces, whole.codes[rows].T, strict=True):
+        code_of = {value: code for code, value in enumerate(known)}
+        columns.append(np.array([*(code_of.get(value, BLANK) for value in every), BLANK])[column])
+    return np.column_stack(columns)
 
 
-def _plain_heads(sample: Sample, concepts: list[int]) -> tuple[Floats, Floats]:
-    """The mean of the logistic and the additive heads, at the spread of the former."""
-    every = np.ones(sample.count, dtype=bool)
-    ordered = sample.subset(iterated_rows(sample, every))
-    points, rows = (
-        ordered.reader.take(np.arange(ordered.count), np.float32),
-        np.ones(ordered.count, dtype=bool),
+def as_fitted(trained: Sample, points: Floats) -> Floats:
+    """Points in the user's units, as the readouts are fitted to them."""
+    balanced = trained.balanced
+    return balanced.to_compact(trained.to_balanced(points) - balanced.reader.mean)
+
+
+def validation_of(whole: Sample, trained: Sample, chosen: Mask) -> Validation:
+    rows = np.flatnonzero(chosen)
+    codes = recoded(whole, trained, rows)
+    known = (codes != BLANK).all(axis=1)
+    return (
+        (as_fitted(trained, whole.reader.raw(rows[known])), codes[known]) if known.any() else None
     )
-    logistic = train(ordered, "logistic", rows, concepts, tolerance=DECISIONS_ONLY).shifted(
-        -sample.reader.mean
+
+
+def fit_readout(
+    sample: Sample,
+    seed: int,
+    validation: Validation,
+    tuned: Callable[[Link], dict[str, Joint]],
+    needed: Collection[int] | None = None,
+) -> Readout:
+    """Of a compact sample; or only as much of it as reads the `needed` concepts."""
+    found = [link for link in links(sample) if needed is None or {*link.concepts} & {*needed}]
+    joints = [tuned(link)["composcope"] for link in found if link.needs_tuning]
+    if rest := [link for link in found if not link.needs_tuning]:
+        joints += untuned(sample, seed, validation, rest)
+    return Readout([_without_slips(sample, joint) for joint in joints])
+
+
+def _without_slips(sample: Sample, joint: Joint) -> Joint:
+    """Every value is taken to be as likely as any other, but a slip must not win others' rows."""
+    bias = joint.bias.copy()
+    for concept, codes in zip(joint.concepts, joint.combinations.T, strict=True):
+        counts = np.bincount(column := sample.codes[:, concept])
+        bias += (rare_codes(column, len(counts)) * np.log(counts / np.median(counts)))[codes]
+    return replace(joint, bias=bias)
+
+
+def _with_pool(trained: Sample, readout: Readout, pool: Any) -> tuple[Readout, int]:
+    """For a readout of centred, balanced rows. With how many of the pool's rows were used."""
+    joint, balanced = as_one(readout), trained.balanced
+    drawn = np.random.default_rng(0).permutation(len(pool))[: _MOST_WEIGHTS // len(joint.bias)]
+    if not np.isfinite(raw := take_rows(pool, np.sort(drawn)).astype(float)).all():
+        raise ValueError("The unlabelled embeddings hold NaN or infinity.")
+    rows = iterated_rows(balanced, np.ones(balanced.count, dtype=bool))
+    points = trained.to_balanced(raw) - balanced.reader.mean
+    return Readout([adapted(joint, balanced.reader.take(rows), balanced.codes[rows], points)]), len(
+        drawn
     )
-    additive = train(sample, "additive", every, concepts).shifted(-sample.reader.mean)
-    ratios = [
-        spread_of([points @ theirs.T]) / spread_of([points @ ours.T])
-        for theirs, ours in zip(logistic.heads, additive.heads, strict=True)
-    ]
-    scales = np.repeat(ratios, logistic.sizes)
-    weights = logistic.weights + scales[:, None] * additive.weights
-    return weights / 2, (logistic.bias + scales * additive.bias) / 2
+
+
+def from_compact(trained: Sample, readout: Readout) -> Readout:
+    convert = trained.balanced.from_compact
+    return Readout([replace(joint, weights=convert(joint.weights)) for joint in readout.joints])
+
+
+def in_own_units(trained: Sample, readout: Readout) -> Readout:
+    """From a readout of centred, balanced rows."""
+
+    def converted(joint: Joint) -> Joint:
+        weights = trained.from_balanced(joint.weights)
+        offsets = (weights @ trained.reader.mean)[joint.uses].sum(axis=1)
+        return replace(joint, weights=weights, bias=joint.bias - offsets)
+
+    return Readout([*map(converted, readout.joints)])
 
 
 def untrained_values(space: ConceptSpace, trained: ConceptSpace) -> list[tuple[str, str]]:
@@ -211,30 +127,52 @@ def untrained_values(space: ConceptSpace, trained: ConceptSpace) -> list[tuple[s
     ]
 
 
-def fitter_for_split(sample: Sample, seed: int) -> Fitter:
-    """By the user's split, or else on all rows; but only on those that have every label."""
-    split = np.full(sample.count, TRAIN) if sample.split is None else sample.split
-    trained = (split == TRAIN) & (sample.codes != BLANK).all(axis=1)
-    if trained.sum() < 2:
-        raise ValueError("A readout needs training rows that have every label. Fit fewer concepts.")
-    return Fitter(sample, trained, seed, split == VALIDATION)
-
-
-def fit_sample(whole: Sample, seed: int) -> tuple[Parts, list[str]]:
-    fitter = fitter_for_split(whole, seed)
-    sample, space = fitter.own_units, fitter.sample.space
-    warnings = fitter.remarks.warnings + [
+def fit_sample(
+    whole: Sample, seed: int, targets: Sequence[str] | None = None, pool: Any = None
+) -> tuple[Fitted, list[str]]:
+    """By the user's split, if there is one. The `pool` is a matrix of rows without labels."""
+    rows, validated = split_rows(whole)
+    screening = screen(whole.alone(np.flatnonzero(rows)))
+    trained = screening.without_copies
+    space, sample = trained.space, trained.balanced.compact
+    warnings = screening.remarks().warnings + [
         f"No training row has {name} = {value!r}, so the readout never gives it."
         for name, value in untrained_values(whole.space, space)
     ]
-    if tied := unidentified_concepts(sample.codes, space.sizes):
+    if tied := unidentified_concepts(trained.codes, space.sizes):
         warnings.append(
             "The training combinations cannot tell apart the factors of "
             f"{listing(space.names[concept] for concept in tied)}, so theirs are one choice among "
             "many."
         )
-    values, mean = [[*texts] for texts in space.values], fitter.fit.intercept + sample.reader.mean
-    eraser = Eraser.fit(sample)
-    parts = Parts([*space.names], values, mean, fitter.fit.factors, fitter.readout, eraser, seed)
+    cells = 0 if pool is None else math.prod(link.count for link in links(sample))
+    if cells > MOST_COMBINATIONS:
+        raise ValueError(
+            f"The concepts have {cells:,} combinations, and unlabelled rows can be used for "
+            f"{MOST_COMBINATIONS:,} at most. Fit fewer concepts or values, or leave those rows out."
+        )
+    validation, scored = validation_of(whole, trained, validated), space.targets(targets)
+    tuned = partial(tune, sample, seed, validation, scored)
+    readout = from_compact(trained, fit_readout(sample, seed, validation, tuned))
     iterated = len(iterated_rows(sample, np.ones(sample.count, dtype=bool)))
-    return replace(parts, rows={"summed": sample.count, "iterated": iterated}), warnings
+    counts = {"summed": sample.count, "iterated": iterated}
+    if pool is not None and len(pool) < ROWS_PER_CELL * cells:
+        warnings.append(
+            f"The {len(pool):,} unlabelled rows are not used, as so few could do harm: {cells:,} "
+            f"combinations need {ROWS_PER_CELL * cells:,}."
+        )
+    elif pool is not None:
+        readout, counts["unlabelled"] = _with_pool(trained, readout, pool)
+    fit = trained.fit_factors()
+    fitted = Fitted(
+        [*space.names],
+        [[*texts] for texts in space.values],
+        fit.intercept + trained.reader.mean,
+        fit.factors,
+        in_own_units(trained, readout),
+        Eraser.fit(trained),
+        seed,
+        settings={"targets": [space.names[i] for i in scored]} if targets else {},
+        rows=counts,
+    )
+    return fitted, warnings

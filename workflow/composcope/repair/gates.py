@@ -1,83 +1,20 @@
-"""Decide between a pair of values that training showed and one that it did not.
+"""The readout of models that releases 0.2 and 0.3 stored, which must predict as they did.
 
-Linear heads order the unseen pairs well, but are too sure of the seen ones. A gate corrects that.
-An image's *margin* is the score of its best seen cell minus that of its best unseen cell. The seen
-cell wins only if the margin is a good share of that which its own training images have.
+A row's *margin* is the score of its best seen cell minus that of its best unseen cell. A gate lets
+the seen cell win only if the margin is a good share of that which its own training rows had.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from composcope.core.arrays import Floats, Integers, Mask
 from composcope.core.design import concept_slices
 from composcope.core.probe import Probe, decide
+from composcope.repair.readout import blocks_for
 
-_BLOCK_ELEMENTS = 2**17
 _ROUNDS = 3
-
-Adjustment = Callable[[Floats, slice, int, Integers], Floats]
-"""From the sums of two heads to scores, for some rows, a first value and some second values."""
-
-
-def best_cells(
-    first: Floats, second: Floats, allowed: Mask, adjust: Floats | Adjustment | None = None
-) -> tuple[Integers, Floats]:
-    """For each row of two heads' logits, the allowed cell with the highest sum, and that sum.
-
-    `adjust` may be a table of biases. Cells are numbered row by row in the (n₁, n₂) table. With
-    none allowed, the sum is −∞.
-    """
-    cells, scores = np.zeros(len(first), dtype=np.intp), np.full(len(first), -np.inf)
-    step = 1 + _BLOCK_ELEMENTS // allowed.shape[1]
-    # One value of the first concept at a time, in blocks that fit the processor's cache.
-    for rows in (slice(start, start + step) for start in range(0, len(first), step)):
-        for value in np.flatnonzero(allowed.any(axis=1)).tolist():
-            others = np.flatnonzero(allowed[value])
-            sums = second[rows].take(others, axis=1)
-            sums += first[rows, value, None]
-            if callable(adjust):
-                sums = adjust(sums, rows, value, others)
-            elif adjust is not None:
-                sums += adjust[value, others]
-            best = sums.argmax(axis=1)
-            highest = sums[np.arange(len(sums)), best]
-            better = highest > scores[rows]
-            cells[rows][better] = value * allowed.shape[1] + others[best[better]]
-            scores[rows][better] = highest[better]
-    return cells, scores
-
-
-@dataclass(frozen=True)
-class TopCells:
-    """Each row's best seen cell and best unseen cell, with their scores."""
-
-    seen_cell: Integers
-    seen_score: Floats
-    unseen_cell: Integers
-    unseen_score: Floats
-
-    @classmethod
-    def of_heads(
-        cls,
-        first: Floats,
-        second: Floats,
-        seen: Mask,
-        unseen: Mask,
-        adjust: Floats | Adjustment | None = None,
-    ) -> "TopCells":
-        return cls(
-            *best_cells(first, second, seen, adjust), *best_cells(first, second, unseen, adjust)
-        )
-
-    @property
-    def margin(self) -> Floats:
-        return self.seen_score - self.unseen_score
-
-    @property
-    def winner(self) -> Integers:
-        return np.where(self.margin >= 0, self.seen_cell, self.unseen_cell)
 
 
 @dataclass(frozen=True)
@@ -88,61 +25,35 @@ class Gate:
     pair: tuple[int, int]
     margins: Floats
     threshold: float
-    bias: Floats | None = None
+    bias: Floats
 
     @property
     def seen(self) -> Mask:
         return self.margins > 0
 
-    def penalty(self, first: Floats, second: Floats) -> Floats:
-        """What each row's seen cells lose, all alike, so that their own order stays."""
-        best = best_cells(first, second, self.seen, self.bias)[0]
-        return self.threshold * self.margins.ravel()[best]
-
-    def top_cells(self, first: Floats, second: Floats, seen: Mask, unseen: Mask) -> TopCells:
-        """Rare cells are `seen` here, though the gate favours them."""
-        inner = TopCells.of_heads(first, second, self.seen, seen & ~self.seen, self.bias)
-        penalty = self.threshold * self.margins.ravel()[inner.seen_cell]
-        inner = replace(inner, seen_score=inner.seen_score - penalty)
-        best = np.maximum(inner.seen_score, inner.unseen_score)
-        return TopCells(inner.winner, best, *best_cells(first, second, unseen, self.bias))
+    def best(self, heads: Sequence[Floats], allowed: Mask) -> tuple[Integers, Floats]:
+        sums = heads[0][:, :, None] + heads[1][:, None] + self.bias
+        scores = np.where(allowed, sums, -np.inf).reshape(len(sums), allowed.size)
+        return scores.argmax(axis=1), scores.max(axis=1)
 
 
 @dataclass(frozen=True)
-class Readout:
+class GatedReadout:
     probe: Probe
     gates: Sequence[Gate]
 
-    def _heads(self, points: Floats) -> list[Floats]:
-        logits = self.probe.logits(points)
-        return [logits[:, head] for head in concept_slices(self.probe.sizes)]
-
-    def top_cells(
-        self, points: Floats, pair: tuple[int, int], seen: Mask, unseen: Mask
-    ) -> TopCells:
-        """For two of its concepts. In the open world, the winner is what `predict` says."""
-        heads = self._heads(points)
-        for gate in self.gates:
-            if gate.pair == pair:
-                return gate.top_cells(heads[pair[0]], heads[pair[1]], seen, unseen)
-        # Either may be decided with a third concept. Lifting that choice keeps the others' order.
-        codes, rows = self.predict(points), np.arange(len(points))
-        for concept in pair:
-            highest = heads[concept].max(axis=1)
-            heads[concept][rows, codes[:, concept]] = highest + 1e-9 * (1 + np.abs(highest))
-        return TopCells.of_heads(heads[pair[0]], heads[pair[1]], seen, unseen)
-
     def predict(self, points: Floats) -> Integers:
-        """The combination with the highest sum of logits, minus the gates' penalties.
+        width = max((gate.margins.size for gate in self.gates), default=1)
+        return np.vstack([*map(self._predict, blocks_for(points, width))])
 
-        In a model of release 0.2, gates may share a concept. Then each pair in turn takes its best
-        cell, given the rest.
-        """
-        heads = self._heads(points)
-        codes = decide(np.hstack(heads), self.probe.sizes)
-        penalties = [
-            gate.penalty(*(heads[concept] for concept in gate.pair)) for gate in self.gates
-        ]
+    def _predict(self, points: Floats) -> Integers:
+        """Where gates share a concept, each pair in turn takes its best cell, given the rest."""
+        logits = self.probe.logits(points)
+        heads = [logits[:, head] for head in concept_slices(self.probe.sizes)]
+        codes, penalties = decide(logits, self.probe.sizes), []
+        for gate in self.gates:
+            cells = gate.best([heads[concept] for concept in gate.pair], gate.seen)[0]
+            penalties.append(gate.threshold * gate.margins.ravel()[cells])
 
         def given_the_rest(concept: int, deciding: Gate) -> Floats:
             scores = heads[concept]
@@ -156,10 +67,8 @@ class Readout:
         gated = [concept for gate in self.gates for concept in gate.pair]
         for _ in range(_ROUNDS if len(set(gated)) < len(gated) else 1):
             for gate, penalty in zip(self.gates, penalties, strict=True):
-                first, second = (given_the_rest(concept, gate) for concept in gate.pair)
-                top_cells = TopCells.of_heads(first, second, gate.seen, ~gate.seen, gate.bias)
-                winner = np.where(
-                    top_cells.margin >= penalty, top_cells.seen_cell, top_cells.unseen_cell
-                )
-                codes[:, gate.pair[0]], codes[:, gate.pair[1]] = np.divmod(winner, second.shape[1])
+                both = [given_the_rest(concept, gate) for concept in gate.pair]
+                seen, unseen = gate.best(both, gate.seen), gate.best(both, ~gate.seen)
+                winner = np.where(seen[1] - unseen[1] >= penalty, seen[0], unseen[0])
+                codes[:, gate.pair] = np.column_stack(np.divmod(winner, both[1].shape[1]))
         return codes

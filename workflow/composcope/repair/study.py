@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,9 +28,20 @@ from composcope.core.space import BLANK
 from composcope.core.training import additive_predictions
 from composcope.core.uncertainty import Estimate, mean_of, training_inflation
 from composcope.repair.benchmark import Task, benchmark_tables
-from composcope.repair.choice import MOST_CELLS, chosen_pair
+from composcope.repair.choice import chosen_pair
 from composcope.repair.erasure import measure_erasure
-from composcope.repair.fitting import Fitter, fitter_for_split, untrained_values
+from composcope.repair.fitting import (
+    fit_readout,
+    from_compact,
+    in_own_units,
+    recoded,
+    split_rows,
+    untrained_values,
+    validation_of,
+)
+from composcope.repair.linking import MOST_CELLS
+from composcope.repair.readout import Readout
+from composcope.repair.tuning import tune
 
 # With more values than this, several are held out together.
 _MOST_FOLDS = 24
@@ -86,7 +98,8 @@ _MOST_EXAMPLES = 6
 
 
 def measure_editing(
-    fitter: Fitter,
+    trained: Sample,
+    readout: Readout,
     points: Floats,
     codes: Integers,
     groups: Integers | None,
@@ -97,16 +110,11 @@ def measure_editing(
     whose intended combination is among those are tried."""
     if len(points) < 2:
         return note("Editing is left out, as too few held-out rows have trained values")
-    rng, space = np.random.default_rng([seed, 13]), fitter.sample.space
-    names, heads, readout, fit = (
-        space.names,
-        concept_slices(space.sizes),
-        fitter.readout,
-        fitter.fit,
-    )
+    rng, space = np.random.default_rng([seed, 13]), trained.space
+    names, heads, fit = space.names, concept_slices(space.sizes), trained.fit_factors()
     units = np.arange(len(points)) if groups is None else groups
     estimates: dict[tuple[str, str], Estimate] = {}
-    examples, balance = [], fitter.own_units.to_balanced
+    examples, balance = [], trained.to_balanced
     for concept, name in enumerate(names):
         queries, partners = _partners(codes, units, concept, rng)
         if not len(queries):
@@ -194,38 +202,56 @@ def measure_repair(
         sample = scored = distinct = screening.evidence.subset(rows)
         tasks, inflation = _tasks_from_folds(sample, pair, seed)
         halves = [fold for fold in two_halves(sample.canonical, seed) if fold.train.sum() > 3]
-        whole = [Task(Fitter(sample, fold.train, seed), fold.test) for fold in halves[:1]]
+        whole = [_task(sample, fold) for fold in halves[:1]]
         parts = [] if tasks else [note("The benchmark is left out, as no pair can be held out")]
     elif (sample.split == TRAIN).sum() > 1 and (sample.split == TEST).any():
-        fitter, ordinary = fitter_for_split(sample, seed), screening.is_original.copy()
-        tasks, inflation = [Task(fitter, sample.split == TEST)], 1.0
-        parts = [_untrained(sample, fitter)]
+        (train, validation), ordinary = split_rows(sample), screening.is_original.copy()
+        task = _task(sample, Fold(train, sample.split == TEST), validation)
+        tasks, inflation, parts = [task], 1.0, [_untrained(sample, task.trained)]
         # The benchmark scores every test row, with a set of copies as one unit of its intervals.
-        sample = scored = sample.with_gains(fitter.own_units.gains)
+        sample = scored = sample.with_gains(task.trained.gains)
         if not ordinary.all():
             scored = sample.relabelled(
                 sample.codes, groups=np.unique_inverse(screening.original_of)[1]
             )
         distinct = screening.without_copies.with_gains(sample.gains)
         ordinary[screening.wild] = False
-        whole = [Task(fitter, tasks[0].test & ordinary)]
+        whole = [Task(task.trained, validation, task.test & ordinary)]
     else:
         return note("The repair is left out, as the split's rows do not have every label")
 
-    parts.append(benchmark_tables(scored, pair, tasks, inflation, seed, text_embeddings))
+    parts.append(
+        benchmark_tables(
+            scored, pair, tasks, inflation, seed, space.targets(targets), text_embeddings
+        )
+    )
     parts.append(measure_held_out_values(distinct.balanced, space.targets(targets), seed))
     for task in whole:
-        fitter, rows = task.fitter, _known_rows(sample, task, seed)
-        codes, given_rows = fitter.codes(rows), np.searchsorted(places, sample.places[rows])
+        trained, rows = task.trained, _known_rows(sample, task, seed)
+        compact, tuning = trained.balanced.compact, validation_of(sample, trained, task.validation)
+        readout = fit_readout(compact, seed, tuning, partial(tune, compact, seed, tuning, ()))
+        readout, points = (
+            in_own_units(trained, from_compact(trained, readout)),
+            sample.reader.raw(rows),
+        )
+        codes, given_rows = (
+            recoded(sample, trained, rows),
+            np.searchsorted(places, sample.places[rows]),
+        )
         units = np.unique_inverse(sample.canonical.units[rows])[1]
         groups = None if sample.groups is None else units
+        parts.append(measure_editing(trained, readout, points, codes, groups, given_rows, seed))
         parts.append(
-            measure_editing(fitter, sample.reader.raw(rows), codes, groups, given_rows, seed)
+            measure_erasure(trained.balanced, trained.to_balanced(points), codes, groups, seed)
         )
-        parts.append(measure_erasure(fitter.sample, fitter.balanced(rows), codes, groups, seed))
     if not whole:
         parts.append(note("Editing and erasure are left out, as there are too few rows"))
     return combine([*parts, rows_used("benchmark", sample.count)])
+
+
+def _task(sample: Sample, fold: Fold, validation: Mask | None = None) -> Task:
+    trained = screen(sample.alone(np.flatnonzero(fold.train))).without_copies
+    return Task(trained, np.zeros_like(fold.test) if validation is None else validation, fold.test)
 
 
 def _tasks_from_folds(sample: Sample, pair: tuple[int, int], seed: int) -> tuple[list[Task], float]:
@@ -234,7 +260,7 @@ def _tasks_from_folds(sample: Sample, pair: tuple[int, int], seed: int) -> tuple
     for fold in held_out_folds(sample.canonical, pair, seed):
         unseen = fold.test & (np.bincount(table.cell_of, fold.train) == 0)[table.cell_of]
         if unseen.any() and fold.train.sum() > 1:
-            tasks.append(Task(Fitter(sample, fold.train, seed), fold.test))
+            tasks.append(_task(sample, fold))
             leverages.append(
                 leverage(table.cells, table.sizes, table.cell_of, Fold(fold.train, unseen))
             )
@@ -246,13 +272,15 @@ def _known_rows(sample: Sample, task: Task, seed: int) -> Integers:
     user's."""
     rows = np.random.default_rng([seed, 13]).permutation(sample.canonical.order)
     rows = rows[task.test[rows]]
-    return np.asarray(rows[(task.fitter.codes(rows) != BLANK).all(axis=1)][:MOST_SAMPLED])
+    return np.asarray(
+        rows[(recoded(sample, task.trained, rows) != BLANK).all(axis=1)][:MOST_SAMPLED]
+    )
 
 
-def _untrained(sample: Sample, fitter: Fitter) -> Results:
+def _untrained(sample: Sample, trained: Sample) -> Results:
     """The values that the user's split never trains on."""
     space, records, warnings = sample.space, [], []
-    for name, value in untrained_values(space, fitter.sample.space):
+    for name, value in untrained_values(space, trained.space):
         concept = space.concept_index(name)
         has_it = sample.codes[:, concept] == space.values[concept].index(value)
         records.append((name, value, int((has_it & (sample.split == TEST)).sum())))

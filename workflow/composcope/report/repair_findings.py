@@ -11,6 +11,9 @@ from composcope.report.diagnosis import Diagnosis
 from composcope.report.tables import joined, number
 
 _MEASURES = {
+    "target_harmonic_mean": "the harmonic mean of the target's seen and unseen accuracy",
+    "target_unseen": "the target's accuracy on unseen pairs",
+    "target_worst_group": "the target's worst-group accuracy",
     "harmonic_mean": "the harmonic mean of seen and unseen accuracy",
     "unseen": "accuracy on unseen pairs",
     "worst_group": "worst-group accuracy",

@@ -1,0 +1,89 @@
+"""All that a `ConceptModel` has learnt, and its files."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from composcope.core.arrays import Floats
+from composcope.core.probe import Probe
+from composcope.io.formats import create_hdf5, open_hdf5
+from composcope.repair.erasure import Eraser
+from composcope.repair.gates import Gate, GatedReadout
+from composcope.repair.readout import Joint, Readout
+
+_FITTED_WITH = ("seed", "columns", "settings", "rows")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """An embedding is about `mean` plus one row of `factors` per concept.
+
+    `columns` name the dimensions, and `settings` say how the labels were binned, tagged and so on.
+    """
+
+    names: list[Any]
+    values: list[list[Any]]
+    mean: Floats
+    factors: Floats
+    readout: Readout | GatedReadout
+    eraser: Eraser
+    seed: int = 0
+    columns: list[str] | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    rows: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [len(values) for values in self.values]
+
+    @property
+    def targets(self) -> list[int]:
+        names = [*map(str, self.names)]
+        return [*map(names.index, self.settings.get("targets", names))]
+
+    def save(self, path: Path) -> None:
+        with create_hdf5(path, "concept-model") as file:
+            file["concepts"] = json.dumps({"names": self.names, "values": self.values}, default=str)
+            file["fitted_with"] = json.dumps(
+                {name: getattr(self, name) for name in _FITTED_WITH}, default=str
+            )
+            file.update(mean=self.mean, factors=self.factors, **vars(self.eraser))
+            if isinstance(self.readout, Readout):
+                for index, joint in enumerate(self.readout.joints):
+                    file.create_group(f"joints/{index}").update(vars(joint))
+                return
+            file["weights"], file["bias"] = self.readout.probe.weights, self.readout.probe.bias
+            for index, gate in enumerate(self.readout.gates):
+                file[f"gates/{index}"], file[f"gate_biases/{index}"] = gate.margins, gate.bias
+                file[f"gates/{index}"].attrs.update(pair=gate.pair, threshold=gate.threshold)
+
+    @classmethod
+    def load(cls, path: Path) -> "Fitted":
+        with open_hdf5(path, "concept-model") as file:
+            concepts = json.loads(file["concepts"][()])
+            concepts |= json.loads(file["fitted_with"][()]) if "fitted_with" in file else {}
+            return cls(
+                **concepts,
+                mean=file["mean"][()],
+                factors=file["factors"][()],
+                readout=_readout(file, tuple(map(len, concepts["values"]))),
+                eraser=Eraser(*(file[name][()] for name in ("centre", "readers", "writers"))),
+            )
+
+
+def _readout(file: h5py.File, sizes: tuple[int, ...]) -> Readout | GatedReadout:
+    if "joints" in file:
+        groups = (file[f"joints/{index}"] for index in range(len(file["joints"])))
+        stored = ({name: array[()] for name, array in group.items()} for group in groups)
+        return Readout([Joint(tuple(each.pop("concepts").tolist()), **each) for each in stored])
+    gates = []
+    for index in range(len(file.get("gates", ()))):
+        margins = file[f"gates/{index}"]
+        bias = file.get(f"gate_biases/{index}", np.zeros(margins.shape))[()]
+        pair, threshold = margins.attrs["pair"].tolist(), float(margins.attrs["threshold"])
+        gates.append(Gate(tuple(pair), margins[()], threshold, bias))
+    return GatedReadout(Probe(file["weights"][()], file["bias"][()], sizes), gates)
