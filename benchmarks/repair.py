@@ -1,95 +1,109 @@
-"""ConceptModel against the other readouts on real embeddings. It prints docs/repair.md's tables.
+"""ConceptModel beside its rivals on real embeddings. It prints the tables of docs/repair.md.
 
-It takes files from results/embeddings/. Each is run as it is, and in a harder form: with noise, and
-with a random share of each cell left out.
+It takes files from results/embeddings/, and uses only the public interface, so that it can measure
+an earlier release too. Each file is run with the two concepts of its weakest pair, and with a third
+that has gaps of its own.
 """
 
 import argparse
+import time
 import warnings
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 
-from composcope import headline
-from composcope.core.folds import two_halves
-from composcope.core.results import Results
-from composcope.core.roles import group_codes
-from composcope.core.sample import Sample
-from composcope.io.archive import open_embeddings
-from composcope.repair.study import measure_repair
+from composcope import ConceptModel, audit, headline
 
-METHODS = ["composcope", "crm", "additive", "logistic", "geodesic", "ideal_words"]
-TIED_SHARE = 0.95
-HARD_ACCURACY = 0.75
+METHODS = ["composcope", "crm", "additive", "logistic", "geodesic"]
+DRAWS = 3
+THRESHOLDS = (0, 0.5, 0.7, 0.9)
 
 
-def figures(sample, pair):
-    names = [sample.space.names[concept] for concept in pair]
-    table = measure_repair(sample, Results({"pairs": pd.DataFrame()}), 0, names).tables["benchmark"]
-    return table.query("world == 'open'").pivot(index="method", columns="metric", values="value")
+def read(path):
+    """The embeddings, the labels and the groups."""
+    with h5py.File(path) as file:
+        labels = pd.DataFrame(file["labels"][:], columns=file["concepts"].asstr()[:])
+        groups = np.unique_inverse(file["groups"][:])[1] if "groups" in file else None
+        return file["embeddings"][:], labels, groups
 
 
-def weakest_pair(points, space, codes, groups):
-    entries = headline(points, space.decode(codes), groups=groups, details=True)["pairs"]
-    row = entries.query("metric == 'pair_transfer'").sort_values("value").iloc[0]
-    return tuple(sorted(map(space.concept_index, row[["concept", "other"]])))
+def with_gaps(labels, groups, rng):
+    """Half of the rows or groups train, less a diagonal of each concept's table with the next."""
+    units = np.arange(len(labels)) if groups is None else groups
+    half, codes = (rng.permutation(units.max() + 1) % 2 == 0)[units], labels.to_numpy()
+    unseen = np.zeros(len(labels), bool)
+    for first, second in zip(codes.T, codes.T[1:], strict=False):
+        one, other = (rng.permutation(column.max() + 1)[column] for column in (first, second))
+        size = min(max(first.max(), second.max()) + 1, 4)
+        unseen |= ((one - other) % size == 0) & ((size > 2) | (one == 0))
+    return half & ~unseen, ~half, unseen
 
 
-def harder(points, space, codes, groups, pair, rng):
-    """With the least noise, in steps of √2, at which the two concepts are read at 75%."""
-    shares = rng.uniform(0.2, 1, [space.sizes[concept] for concept in pair])
-    kept = rng.random(len(codes)) < shares[tuple(codes[:, pair].T)]
-    groups = None if groups is None else np.unique_inverse(groups[kept])[1]
-    noise, labels = rng.normal(size=points[kept].shape) * points.std(axis=0).mean(), codes[kept]
-    for scale in 2 ** np.arange(-2, 6, 0.5):
-        noisy = points[kept] + scale * noise
-        found = headline(noisy, labels[:, pair], groups=groups, details=True)["concepts"]
-        kappas = found.query("metric == 'pair_transfer_seen'")["value"].to_numpy()
-        if np.prod(kappas + (1 - kappas) / np.take(space.sizes, pair)) < HARD_ACCURACY:
-            break
-    return Sample(noisy, space, labels, groups=groups)
+def harmonic(right, unseen):
+    sides = right[unseen].mean(), right[~unseen].mean()
+    return 2 * np.prod(sides) / max(sum(sides), 1e-9)
 
 
-def with_split(points, space, codes, groups, pair, rng, tied):
-    """Half of the groups or images train. If `tied`, most of those lie on the table's diagonal."""
-    train = two_halves(Sample(points, space, codes, groups=groups).canonical, 0)[0].train
-    kept = np.ones(len(codes), bool)
-    if tied:
-        common = (codes[:, pair[0]] - codes[:, pair[1]]) % min(np.take(space.sizes, pair)) == 0
-        few = round((train & common).sum() * (1 / TIED_SHARE - 1))
-        kept = ~train | common
-        kept[rng.choice(np.flatnonzero(~kept), few, replace=False)] = True
-    groups = None if groups is None else np.unique_inverse(groups[kept])[1]
-    return figures(Sample(points[kept], space, codes[kept], None, groups, 2 * ~train[kept]), pair)
+def rivals(points, labels, groups, train, test):
+    kept, split = train | test, np.where(train, "train", "test")
+    options = {"split": split[kept], "repair": [*labels][:2], "shuffles": 0, "experiments": []}
+    own = None if groups is None else groups[kept]
+    table = audit(points[kept], labels[kept], "additive", groups=own, **options).tables["benchmark"]
+    rows = table.query("world == 'open' and metric == 'harmonic_mean'")
+    return rows.set_index("method")["value"].reindex(METHODS).to_dict()
+
+
+def deployed(points, labels, groups, train, test, unseen, rng):
+    """The test rows are halved into a pool without labels and the rows that are scored."""
+    units = np.arange(len(labels)) if groups is None else groups
+    pool = test & (rng.random(units.max() + 1) < 0.5)[units]
+    scored, own = test & ~pool, None if groups is None else groups[train]
+    truth, new = labels[scored].to_numpy(), unseen[scored]
+
+    def merit(model):
+        return harmonic((model.predict(points[scored]).to_numpy() == truth).all(axis=1), new)
+
+    start = time.process_time()
+    model = ConceptModel().fit(points[train], labels[train], own)
+    found = {"seconds": time.process_time() - start, "alone": merit(model)}
+    if not hasattr(model, "predict_proba"):
+        return found
+    both = np.vstack([points[train], points[pool]])
+    for name, guessed in (("self-training", model.predict(points[pool])), ("oracle", labels[pool])):
+        found[name] = merit(ConceptModel().fit(both, pd.concat([labels[train], guessed])))
+    adapted = ConceptModel().fit(points[train], labels[train], own, unlabelled=points[pool])
+    found["unlabelled"] = merit(adapted) if "unlabelled" in adapted.rows_ else np.nan
+    chances, right = model.predict_proba(points[scored]), model.predict(points[scored]) == truth
+    sure = np.column_stack([chances[name].max(axis=1) for name in labels])
+    for name, side in (("seen", ~new), ("unseen", new)):
+        found[f"overconfidence, {name}"] = (sure - right.to_numpy())[side].mean()
+    for threshold in THRESHOLDS:
+        found[f"answered at {threshold}"] = (sure >= threshold).mean()
+        found[f"right at {threshold}"] = right.to_numpy()[sure >= threshold].mean()
+    return found
 
 
 def main(paths):
-    rows, tied, balanced = {}, {}, {}
+    rows = {}
     for path in paths:
-        with open_embeddings(path) as file:
-            labels = file.labels
-            data = (
-                file.vectors[:].astype(float),
-                labels.space,
-                labels.codes,
-                group_codes(labels.roles),
-            )
-        pair, rng = weakest_pair(*data), np.random.default_rng(0)
-        name = f"{path.parent.name}, {path.stem}", " with ".join(np.take(labels.space.names, pair))
-        samples = {"": Sample(*data[:3], groups=data[3]), "harder": harder(*data, pair, rng)}
-        for kind, sample in samples.items():
-            found = figures(sample, pair)
-            rows[*name, kind] = {
-                **found["harmonic_mean"][METHODS],
-                "seen": found["seen"]["composcope"],
-                "seen, logistic": found["seen"]["logistic"],
-            }
-        tied[name] = with_split(*data, pair, rng, True)["worst_group"][METHODS]
-        balanced[name] = with_split(*data, pair, rng, False)["seen"][METHODS]
-    titles = "Harmonic mean", "Worst group, with tied concepts", "Accuracy with every pair seen"
-    for title, table in zip(titles, (rows, tied, balanced), strict=True):
-        print(title, pd.DataFrame(table).T.round(3).to_string(), sep="\n")
+        points, labels, groups = read(path)
+        entries = headline(points, labels, groups=groups, details=True)["pairs"]
+        weakest = entries.query("metric == 'pair_transfer'").sort_values("value").iloc[0]
+        pair = [*weakest[["concept", "other"]]]
+        third = labels.drop(columns=pair).nunique().idxmax()
+        for names in (pair, [*pair, third]):
+            rng, found = np.random.default_rng(0), []
+            for _ in range(DRAWS):
+                train, test, unseen = with_gaps(labels[names], groups, rng)
+                given = points, labels[names], groups, train, test
+                found.append(rivals(*given) | deployed(*given, unseen, rng))
+            rows[path.parent.name, path.stem, len(names)] = pd.DataFrame(found).mean()
+    table = pd.DataFrame(rows).T
+    table.loc[("mean", "", ""), :] = table.mean()
+    for pattern in ("|".join(METHODS) + "|seconds", "alone|unlab|self|oracle|over", " at "):
+        print(table.filter(regex=pattern).round(2).to_string(), end="\n\n")
 
 
 if __name__ == "__main__":
