@@ -185,7 +185,7 @@ def test_an_unidentified_design_says_what_to_collect():
     labels = grid(3, 4).assign(c=lambda table: table["a"])
     with pytest.warns(AuditWarning) as caught:
         result = audit(additive(labels), labels, shuffles=0, supports=[], repair=False)
-    assert len(result.tables["to_collect"]) == 2
+    assert np.isinf(result.tables["to_collect"]["variance_removed"]).sum() == 2
     assert any("collect 2 more" in str(warning.message) for warning in caught)
 
 

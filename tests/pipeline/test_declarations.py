@@ -69,8 +69,9 @@ def test_every_metric_and_table_is_declared():
         "datasets",
         "counts",
         "to_collect",
+        "gaps",
     }
-    assert set(result.tables) - {"notes"} == (declared | common) - {"untrained_values"}
+    assert set(result.tables) - {"notes"} == (declared | common) - {"untrained_values", "forecast"}
 
 
 @cache

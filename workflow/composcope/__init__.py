@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from composcope.api import Audit, audit, headline
+    from composcope.api import Audit, audit, headline, plan
     from composcope.encoders.own_module import embed as embed
     from composcope.model import ConceptModel
     from composcope.util.messages import AuditWarning
 
-__all__ = ["Audit", "AuditWarning", "ConceptModel", "audit", "headline"]
+__all__ = ["Audit", "AuditWarning", "ConceptModel", "audit", "headline", "plan"]
 __version__ = "0.3.0"
 # `embed` needs torch, so `from composcope import *` leaves it out.
 _MODULES = {

@@ -1,12 +1,14 @@
 """`audit`: every metric for embeddings in memory, by the same functions as the workflow's."""
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
@@ -19,13 +21,17 @@ from composcope.analyses.running import (
     of_one_model,
     sample_for,
 )
+from composcope.core.design import MOST_CELLS
 from composcope.core.matrices import as_matrix, rows_view
 from composcope.core.probe import Protocol, by_value
 from composcope.core.results import Results
 from composcope.core.splits import DEFAULT_SUPPORTS, make_rules
 from composcope.core.training import run_trials
+from composcope.data.checks import separating_cells
 from composcope.data.describe import describe_labels
-from composcope.data.inputs import Inputs, check_inputs, in_memory
+from composcope.data.gaps import collection_plan, widest_gaps
+from composcope.data.inputs import Inputs, check_inputs, check_labels, in_memory, labels_in_memory
+from composcope.data.source import Source
 from composcope.registry.analyses import BY_NAME, EXPERIMENTS_ON_DATA, Analysis, chosen
 from composcope.registry.settings import DatasetSettings, ModelFacts, Support
 from composcope.report.findings import findings
@@ -286,6 +292,57 @@ def headline(
     return scores | ({"concepts": concepts, "pairs": results.tables["pairs"]} if details else {})
 
 
+def plan(
+    labels: Any,
+    budget: int | None = None,
+    *,
+    groups: Any = None,
+    targets: Sequence[str] | None = None,
+    drop: Mapping[str, Any] | None = None,
+    bin: Mapping[str, int | Sequence[float]] | None = None,
+    tags: Mapping[str, str] | None = None,
+    missing: str = "refuse",
+    literal: Sequence[Any] | None = None,
+) -> pd.DataFrame:
+    """Which pairs of values to collect next, from the labels alone.
+
+    It has a row for each missing or thin cell of the two concepts with the most gaps, best first.
+    Any other concept may have any value, and is left empty. The `budget` of rows is spread evenly,
+    and is by default 5 a cell. Warnings name the concepts that are confounded or nested.
+    """
+    source, settings = labels_in_memory(
+        labels,
+        groups=groups,
+        targets=targets,
+        drop=drop,
+        bin=bin,
+        tags=tags,
+        missing=missing,
+        literal=literal,
+    )
+    table, remarks = plan_for(source, settings, budget)
+    warn(remarks)
+    return table
+
+
+def plan_for(
+    source: Source, settings: DatasetSettings, budget: int | None
+) -> tuple[pd.DataFrame, list[str]]:
+    given = check_labels(source, settings)
+    space, codes = given.space, given.codes
+    if (count := math.prod(sorted(space.sizes)[-2:])) > MOST_CELLS:
+        raise ValueError(
+            f"Two concepts have {count:,} pairs of values. The limit is {MOST_CELLS:,}."
+        )
+    gaps = widest_gaps(space, codes, space.targets(settings.get("targets")))
+    cells, table = collection_plan(gaps, budget)
+    columns: dict[str, Any] = dict.fromkeys(space.names, np.full(len(cells), None))
+    for concept, wanted in zip(gaps.pair if gaps else (), cells.T, strict=False):
+        columns[space.names[concept]] = pd.Series(given.originals(concept)).to_numpy()[wanted]
+    table = pd.concat([pd.DataFrame(columns), table], axis=1)
+    return table, given.warnings + separating_cells(space, codes)
+
+
 def audit_inputs(
     given: Inputs,
     data: DatasetSettings,
@@ -306,7 +363,7 @@ def audit_inputs(
         make_rules(supports, complete.space, complete.combinations)
     if text_embeddings is not None:
         text_embeddings = by_value(text_embeddings, sample.space, sample.dimension)
-    described = describe_labels(sample.space, sample.codes, sample.groups)
+    described = describe_labels(sample.space, sample.codes, sample.groups, data.get("targets"))
     facts = {**given.facts, "evaluation": asdict(protocol)}
     settings = asdict(protocol) | {"supports": supports, "circular": None, "targets": None, **data}
     inputs: dict[str, Any] = {

@@ -151,11 +151,8 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
         # Give the names and values back as the caller has them, and not as text.
         given_names = labels.keys() if hasattr(labels, "keys") else range(len(fitted.names))
-        as_given, values = {str(name): name for name in given_names}, []
-        for name, texts in zip(fitted.names, fitted.values, strict=True):
-            distinct = given.labels.selection.table[name].dropna().drop_duplicates().tolist()
-            originals = {meaning(value): value for value in reversed(distinct)}
-            values.append([originals[meaning(text)] for text in texts])
+        as_given = {str(name): name for name in given_names}
+        values = [given.labels.originals(*each) for each in enumerate(fitted.values)]
         names = [as_given.get(name, name) for name in fitted.names]
         return self._use(replace(fitted, names=names, values=values))
 

@@ -55,4 +55,4 @@ use rule stage as describe with:
         runtime=minutes(10),
         local_threads=own_threads,
     params:
-        command=job("data_stages", "describe"),
+        command=job("data_stages", "describe", targets=dataset_key("targets")),

@@ -16,6 +16,7 @@ _COMMANDS = {
     "audit": "cli.audit:run_audit",
     "fit": "cli.readout:run_fit",
     "predict": "cli.readout:run_predict",
+    "plan": "cli.plan:run_plan",
     "init": "cli.run:run_init",
     "run": "cli.run:run_workflow",
     "store": "cli.store:run_store",
@@ -54,13 +55,8 @@ def _bins(text: str) -> tuple[str, int | list[float]]:
     raise argparse.ArgumentTypeError(f"{text!r} should look like age=4 or age=0,18,65,120")
 
 
-def _add_inputs(parser: argparse.ArgumentParser) -> None:
+def _add_columns(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--labels",
-        type=_path,
-        help="CSV, TSV, JSON Lines, Parquet or xlsx (default: those in the embeddings' file)",
-    )
     add("--encoding", help="of the labels, such as cp1250 (default: detected)")
     add(
         "--drop",
@@ -103,6 +99,16 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
     )
     add("--groups", metavar="COLUMN", help="the object, person or scene: no split divides one")
     add("--image-column", metavar="COLUMN", help="the column that names the images")
+    add("--split", metavar="COLUMN", help="your own train, val and test rows")
+
+
+def _add_inputs(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--labels",
+        type=_path,
+        help="CSV, TSV, JSON Lines, Parquet or xlsx (default: those in the embeddings' file)",
+    )
     add(
         "--features",
         nargs="+",
@@ -111,7 +117,16 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
         "the numeric ones that have no other role)",
     )
     add("--seed", type=int, default=0, help="default: 0")
-    add("--split", metavar="COLUMN", help="your own train, val and test rows")
+    _add_columns(parser)
+
+
+def _add_plan(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("labels", type=_path, help="a table of labels, or a file that holds them")
+    _add_columns(parser)
+    add("--budget", type=int, metavar="ROWS", help="to spread over the cells (default: 5 a cell)")
+    add("--out", type=_path, help="the CSV file to write (default: print it)")
+    add("--force", action="store_true", help="replace a file that exists")
 
 
 def _add_fit(parser: argparse.ArgumentParser) -> None:
@@ -237,6 +252,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_audit(command("audit", "audit embeddings that you have, and write a report"))
     _add_fit(command("fit", "fit a readout that is tuned for unseen pairs of values"))
     _add_predict(command("predict", "read the concepts of new embeddings with a fitted readout"))
+    _add_plan(command("plan", "rank the pairs of values that are worth collecting next"))
     command("init", "write a commented composcope.yaml")
     run = command(
         "run", "run the workflow here, with composcope.yaml; other options go to Snakemake"

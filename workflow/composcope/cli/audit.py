@@ -1,6 +1,7 @@
 """`composcope audit`."""
 
 import json
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -100,6 +101,8 @@ def _audit_file(
         captions = arguments.caption_embeddings
         captions = captions and stack.enter_context(open_vectors(captions, None)).matrix
         given.facts.update(file=path.name, file_sha256=file_digest(path))
+        if layer is None:
+            given.facts["fit_command"] = _fit_command(path, key, arguments)
         text = _text_embeddings(arguments.text_embeddings, given.labels.space.names)
         return audit_inputs(
             given,
@@ -110,6 +113,21 @@ def _audit_file(
             () if inner else EXPERIMENTS_ON_DATA,
             captions,
         )
+
+
+def _fit_command(path: Path, key: str | None, arguments: Namespace) -> str:
+    """The command that fits a readout to the same rows and columns."""
+    given, words = vars(arguments) | {"key": key}, ["composcope", "fit", str(path)]
+    for name in ("labels", "key", "encoding", "image_column", "groups", "split", "missing"):
+        words += [f"--{name.replace('_', '-')}={given[name]}"] * bool(given[name])
+    words += [f"--literal={word}" for word in arguments.literal or ()]
+    for name in ("drop", "bin", "tags"):
+        for column, value in given[name]:
+            text = ",".join(map(str, value)) if isinstance(value, list) else value
+            words.append(f"--{name}={column}={text}")
+    for name in ("concepts", "targets", "features"):
+        words += [f"--{name}", *given[name]] if given[name] else []
+    return shlex.join(words)
 
 
 def _text_embeddings(path: Path | None, concepts: Sequence[str]) -> dict[str, Any] | None:
@@ -153,9 +171,9 @@ def _summary(results: Results, report: Path) -> str:
         float_format="{:.3f}".format, na_rep="-"
     )
     concepts = f"Concepts: {listing(results.tables['counts']['concept'].unique(), 12)}"
-    return "\n".join(
-        [concepts, "", text, "", *findings(results.tables).sentences, "", f"Report: {report}"]
-    )
+    found = findings(results.tables)
+    lines = [*found.sentences, *filter(None, [found.command])]
+    return "\n".join([concepts, "", text, "", *lines, "", f"Report: {report}"])
 
 
 def _as_json(results: Results, failures: list[str], report: Path) -> str:

@@ -17,6 +17,8 @@ from composcope.core.arrays import Floats, Integers, Mask
 
 # Gram matrices of counts are exact, so anything this small is round-off.
 GRAM_TOLERANCE = 1e-10
+# A row is scored against every cell of two concepts, so time and memory grow with their number.
+MOST_CELLS = 500_000
 _DENSE_UP_TO, _MOST_DENSE = 8, 2**22
 
 

@@ -145,6 +145,20 @@ def _unidentified(space: ConceptSpace, combinations: Integers) -> list[str]:
     if further := [*map(space.describe, combinations_to_collect(combinations, space.sizes))]:
         warning += (
             f" Drop one of these concepts, or collect {len(further)} more combinations: "
-            f"{listing(further, 4)} (see tables/to_collect.csv)."
+            f"{listing(further)}."
         )
     return [warning]
+
+
+def separating_cells(space: ConceptSpace, codes: Integers) -> list[str]:
+    """For a design that can still change: what would undo each nesting."""
+    combinations, remarks = codes[(codes != BLANK).all(axis=1)], []
+    for pair in nested_pairs(combinations, space.sizes) if len(combinations) else ():
+        own = ConceptSpace(*(tuple(each[i] for i in pair) for each in (space.names, space.values)))
+        if own.sizes[0] > own.sizes[1]:
+            cells = map(own.describe, completing_combinations(combinations[:, pair], own.sizes))
+            remarks.append(
+                f"{own.names[0]!r} is nested in {own.names[1]!r}, so no cell of theirs counts as "
+                f"missing. If they can be crossed, these would separate them: {listing(cells)}."
+            )
+    return remarks

@@ -15,7 +15,7 @@ from composcope.core.design import PairTable, design_rank, distinct_combinations
 from composcope.core.results import Results, combine
 from composcope.core.roles import group_codes
 from composcope.core.space import BLANK, ConceptSpace
-from composcope.data.checks import combinations_to_collect
+from composcope.data.gaps import collection_plan, widest_gaps
 from composcope.io.archive import Archive
 from composcope.io.disk import data_digest
 from composcope.registry.datasets import PLURALS
@@ -24,7 +24,9 @@ _THUMBNAIL = (96, 96)
 _VALUES_SHOWN = 80
 
 
-def describe_labels(space: ConceptSpace, codes: Integers, groups: Integers | None) -> Results:
+def describe_labels(
+    space: ConceptSpace, codes: Integers, groups: Integers | None, targets: Sequence[str] | None
+) -> Results:
     """Combinations are counted over the rows that have every label."""
     known = codes != BLANK
     complete = codes[known.all(axis=1)]
@@ -56,7 +58,6 @@ def describe_labels(space: ConceptSpace, codes: Integers, groups: Integers | Non
             strict=True,
         )
     ]
-    to_collect = combinations_to_collect(combinations, space.sizes) if len(complete) else complete
     associations = []
     for i, j in itertools.combinations(range(len(space.names)), 2):
         both = codes[:, [i, j]][known[:, i] & known[:, j]]
@@ -65,7 +66,7 @@ def describe_labels(space: ConceptSpace, codes: Integers, groups: Integers | Non
         associations.append((space.names[i], space.names[j], value, len(both)))
     tables = {
         "datasets": pd.DataFrame([overview]),
-        "to_collect": pd.DataFrame({"combination": [*map(space.describe, to_collect)]}),
+        **_gap_tables(space, codes, targets),
         "counts": pd.DataFrame(counts, columns=["concept", "label", "images", "combinations"]),
         "associations": pd.DataFrame(
             associations, columns=["concept", "other", "cramers_v", "images"]
@@ -74,10 +75,26 @@ def describe_labels(space: ConceptSpace, codes: Integers, groups: Integers | Non
     return Results(tables)
 
 
-def describe_archive(archive: Archive) -> Results:
+def _gap_tables(
+    space: ConceptSpace, codes: Integers, targets: Sequence[str] | None
+) -> dict[str, pd.DataFrame]:
+    gaps = widest_gaps(space, codes, space.targets(targets))
+    (cells, table), texts, records = collection_plan(gaps), [], []
+    if gaps:
+        names = [space.names[concept] for concept in gaps.pair]
+        first, second = (space.values[concept] for concept in gaps.pair)
+        texts = [f"{names[0]}={first[a]}, {names[1]}={second[b]}" for a, b in cells.tolist()]
+        counts = [int(mask.sum()) for mask in (gaps.missing, gaps.thin, gaps.unlinked)]
+        records.append((*names, gaps.shares.size, *counts))
+    table.insert(0, "combination", texts)
+    columns = ["concept", "other", "cells", "missing", "thin", "unlinked"]
+    return {"to_collect": table, "gaps": pd.DataFrame(records, columns=columns)}
+
+
+def describe_archive(archive: Archive, targets: Sequence[str] | None) -> Results:
     parts = [
         describe_labels(
-            archive.labels.space, archive.labels.codes, group_codes(archive.labels.roles)
+            archive.labels.space, archive.labels.codes, group_codes(archive.labels.roles), targets
         ),
         Results({}, archive.warnings),
     ]

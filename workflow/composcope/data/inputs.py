@@ -55,9 +55,7 @@ from composcope.util.messages import listing, unknown
 _EXAMPLES = {"drop": {"colour": ["NA"]}, "bin": {"age": 4}, "tags": {"wears": "|"}}
 
 
-def in_memory(
-    embeddings: Any, labels: Any, features: Sequence[str] = (), **arguments: Any
-) -> tuple[Vectors, Source, DatasetSettings]:
+def labels_in_memory(labels: Any, **arguments: Any) -> tuple[Source, DatasetSettings]:
     """The arguments are a data set's settings, or None. But `groups` and `split` may also be one
     value per row, and where a list is meant, one value will do."""
     labels = _aligned(labels)
@@ -94,8 +92,16 @@ def in_memory(
         keys=keys.rename(columns=str).reset_index(drop=True),
         roles=roles,
     )
+    return source, settings
+
+
+def in_memory(
+    embeddings: Any, labels: Any, features: Sequence[str] = (), **arguments: Any
+) -> tuple[Vectors, Source, DatasetSettings]:
+    source, settings = labels_in_memory(labels := _aligned(labels), **arguments)
     # The columns of a plain array are numbered, as those of the embeddings may be too.
-    vectors = vectors_of(embeddings, [name for name in concepts if not name.isdigit()], features)
+    concepts = [name for name in source.labels.columns if not name.isdigit()]
+    vectors = vectors_of(embeddings, concepts, features)
     indexes = [getattr(each, "index", None) for each in (embeddings, labels)]
     if (
         all(isinstance(index, pd.Index) for index in indexes)
@@ -187,6 +193,12 @@ class CheckedLabels:
     roles: dict[str, list[str]]
     selection: Selection
     warnings: list[str]
+
+    def originals(self, concept: int, texts: Sequence[str] | None = None) -> list[Any]:
+        """A concept's values as the user has them, and not as text."""
+        distinct = self.selection.table[self.space.names[concept]].dropna().drop_duplicates()
+        found = {meaning(value): value for value in reversed(distinct.tolist())}
+        return [found[meaning(text)] for text in texts or self.space.values[concept]]
 
 
 @dataclass(frozen=True)

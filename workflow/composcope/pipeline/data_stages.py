@@ -125,14 +125,15 @@ def _digest(path: Path) -> str | None:
     return None
 
 
-def run_describe(job: Job) -> None:
+def run_describe(job: Job, targets: list[str] | None) -> None:
     with open_archive(job.path("dataset")) as archive:
 
         def build(folder: Path) -> None:
-            write_results(folder / "output", describe_archive(archive))
+            write_results(folder / "output", describe_archive(archive, targets))
 
         job.cached(
-            build, content=[archive.labels.digest(), archive.images_digest(), archive.warnings]
+            build,
+            content=[archive.labels.digest(), archive.images_digest(), archive.warnings, targets],
         )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from composcope.core.arrays import Floats
+from composcope.core.design import MOST_CELLS
 from composcope.core.roles import split_codes
 from composcope.core.scenes import captions_of
 from composcope.data.prompts import pair_prompts, prompts
@@ -21,7 +22,6 @@ from composcope.pipeline.encoder_stages import loaded, read_record
 from composcope.pipeline.job import Job
 from composcope.registry.settings import Prompts
 from composcope.repair.choice import chosen_pair
-from composcope.repair.linking import MOST_CELLS
 
 _BATCH = 256
 

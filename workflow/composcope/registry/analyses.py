@@ -225,6 +225,7 @@ ANALYSES = (
             "editing",
             "edit_examples",
             "erasure",
+            "forecast",
             "held_out_values",
             "untrained_values",
         ),

@@ -9,22 +9,12 @@ from itertools import combinations
 import numpy as np
 
 from composcope.core.arrays import Floats, Integers
-from composcope.core.design import cell_counts, full_grid, nested_pairs
+from composcope.core.design import MOST_CELLS, cell_counts, full_grid, nested_pairs
 from composcope.core.labels import LabelTable
-from composcope.core.screening import rare_codes
+from composcope.data.gaps import Gaps
 
-# Every row is scored against every combination, so time and memory grow with their number.
-MOST_CELLS = 500_000
 # Beyond two concepts, most combinations tend to occur, and fitting takes time for each of those.
 MOST_COMBINATIONS = 1_000
-
-
-def _counts(labels: LabelTable, codes: Integers, pair: tuple[int, int]) -> Floats:
-    """In units of the typical count, which is the seen cells' median. A slip, such as a misspelt
-    value, leaves no gap: its cells count as typical."""
-    counts = cell_counts(codes, labels.space.sizes, pair)
-    first, second = (rare_codes(labels.codes[:, i], labels.space.sizes[i]) for i in pair)
-    return np.where(first[:, None] | second, 1, counts / np.median(counts[counts > 0]))
 
 
 @dataclass(frozen=True)
@@ -71,7 +61,7 @@ class Link:
         result = np.ones(len(wanted))
         for pair in self.pairs:
             cells = tuple(wanted[:, self.concepts.index(concept)] for concept in pair)
-            shares = _counts(self.labels, trained, pair)[cells]
+            shares = Gaps.of(trained, self.labels.space.sizes, pair).shares[cells]
             result = np.minimum(result, shares / (shares + 0.1))
         return result
 
@@ -91,7 +81,7 @@ def links(labels: LabelTable) -> list[Link]:
     sizes = labels.space.sizes
     nested = nested_pairs(labels.combinations, sizes)
     gaps = {
-        pair: float((_counts(labels, labels.codes, pair) < 0.5).mean())
+        pair: float((Gaps.of(labels.codes, sizes, pair).shares < 0.5).mean())
         for pair in combinations(range(len(sizes)), 2)
         if pair not in nested and pair[::-1] not in nested
     }

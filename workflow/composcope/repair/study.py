@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from composcope.core.arrays import Floats, Integers, Mask
-from composcope.core.design import PairTable, concept_slices, distinct_combinations
+from composcope.core.arrays import Integers, Mask
+from composcope.core.design import MOST_CELLS, PairTable
 from composcope.core.folds import (
     MOST_SAMPLED,
     Fold,
-    group_folds,
     held_out_folds,
-    image_folds,
     leverage,
     sampled_rows,
     two_halves,
@@ -23,12 +21,12 @@ from composcope.core.folds import (
 from composcope.core.results import Results, combine, note, rows_used
 from composcope.core.roles import TEST, TRAIN
 from composcope.core.sample import Sample
-from composcope.core.screening import screen
+from composcope.core.screening import Screening, screen
 from composcope.core.space import BLANK
-from composcope.core.training import additive_predictions
-from composcope.core.uncertainty import Estimate, mean_of, training_inflation
+from composcope.core.uncertainty import training_inflation
 from composcope.repair.benchmark import Task, benchmark_tables
 from composcope.repair.choice import chosen_pair
+from composcope.repair.editing import measure_editing
 from composcope.repair.erasure import measure_erasure
 from composcope.repair.fitting import (
     fit_readout,
@@ -39,138 +37,9 @@ from composcope.repair.fitting import (
     untrained_values,
     validation_of,
 )
-from composcope.repair.linking import MOST_CELLS
-from composcope.repair.readout import Readout
+from composcope.repair.forecast import measure_forecast
+from composcope.repair.held_out import measure_held_out_values
 from composcope.repair.tuning import tune
-
-# With more values than this, several are held out together.
-_MOST_FOLDS = 24
-_COLUMNS = ["concept", "other", "held_out", "n", "accuracy_seen", "accuracy", "low", "high"]
-
-
-def measure_held_out_values(sample: Sample, targets: Sequence[int], seed: int) -> Results:
-    """With the additive probe. A value that the user's split holds out is tested by that split."""
-    space, records = sample.space, []
-    seen = _right(sample, image_folds(sample.canonical, seed), targets)
-    by_split = None
-    for other, column in enumerate(sample.codes.T):
-        if not set(targets) - {other}:
-            continue
-        fold_of = sample.canonical.codes[:, other] % _MOST_FOLDS
-        folds = [
-            Fold(side.train & (fold_of != fold), side.test & (fold_of == fold))
-            for fold in np.unique(fold_of)
-            for side in group_folds(sample.canonical, column, seed)
-        ]
-        unseen = _right(sample, folds, targets)
-        if sample.split is not None:
-            split = Fold(sample.split == TRAIN, sample.split == TEST)
-            if (
-                untrained := np.isin(column, np.setdiff1d(column[split.test], column[split.train]))
-            ).any():
-                by_split = _right(sample, [split], targets) if by_split is None else by_split
-                unseen[untrained] = by_split[untrained]
-        for code, value in enumerate(space.values[other]):
-            rows = np.flatnonzero((column == code) & ~np.isnan(unseen[:, 0]))
-            for place, target in enumerate(targets):
-                if target != other and len(rows):
-                    estimate = Estimate.of_mean(unseen[rows, place], sample.units[rows], 0 * rows)
-                    figures = estimate.widened(training_inflation()).row((0, 1))
-                    names = space.names[target], space.names[other], value
-                    records.append((target, *names, len(rows), seen[rows, place].mean(), *figures))
-    records.sort(key=lambda record: record[0])
-    table = pd.DataFrame([record[1:] for record in records], columns=_COLUMNS)
-    return Results({"held_out_values": table})
-
-
-def _right(sample: Sample, folds: list[Fold], concepts: Sequence[int]) -> Floats:
-    """For each row and concept, 1 or 0; or NaN if no fold tests the row."""
-    right = np.full((sample.count, len(concepts)), np.nan)
-    if folds := [fold for fold in folds if fold.train.any() and fold.test.any()]:
-        for fold, codes in zip(folds, additive_predictions(sample, folds, concepts), strict=True):
-            right[fold.test] = codes == sample.codes[fold.test][:, concepts]
-    return right
-
-
-# A share among so many edits is good to 0.03.
-_MOST_QUERIES = 300
-_MOST_EXAMPLES = 6
-
-
-def measure_editing(
-    trained: Sample,
-    readout: Readout,
-    points: Floats,
-    codes: Integers,
-    groups: Integers | None,
-    row_numbers: Integers,
-    seed: int,
-) -> Results:
-    """Edit one concept of a held-out row, and search the held-out rows of other groups. Only edits
-    whose intended combination is among those are tried."""
-    if len(points) < 2:
-        return note("Editing is left out, as too few held-out rows have trained values")
-    rng, space = np.random.default_rng([seed, 13]), trained.space
-    names, heads, fit = space.names, concept_slices(space.sizes), trained.fit_factors()
-    units = np.arange(len(points)) if groups is None else groups
-    estimates: dict[tuple[str, str], Estimate] = {}
-    examples, balance = [], trained.to_balanced
-    for concept, name in enumerate(names):
-        queries, partners = _partners(codes, units, concept, rng)
-        if not len(queries):
-            continue
-        now = readout.predict(points[queries])[:, concept]
-        factors = fit.factors[heads[concept]]
-        edited = points[queries] - factors[now] + factors[codes[partners, concept]]
-        nearest = {}
-        for metric, vectors in (("edited", edited), ("unedited", points[queries])):
-            barred = units[queries][:, None] == units
-            nearest[metric] = _nearest(balance(vectors), balance(points), barred)
-            right = (codes[nearest[metric]] == codes[partners]).all(axis=1)
-            scores = np.full(len(points), np.nan)
-            scores[queries] = right
-            estimates[name, metric] = Estimate.of_mean(scores, units, np.zeros_like(units))
-        if concept < _MOST_EXAMPLES:
-            wanted = space.values[concept][codes[partners[0], concept]]
-            for role, row in (("original", queries[0]), ("nearest", nearest["edited"][0])):
-                right = bool((codes[row] == codes[partners[0]]).all())
-                examples.append((name, wanted, role, right, int(row_numbers[row])))
-
-    overall = {
-        ("", metric): mean_of(
-            [estimate for (_, own), estimate in estimates.items() if own == metric]
-        )
-        for metric in ("edited", "unedited")
-        if estimates
-    }
-    records = [(*key, *estimate.row((0, 1))) for key, estimate in (overall | estimates).items()]
-    return Results(
-        {
-            "editing": pd.DataFrame(records, columns=["concept", "metric", "value", "low", "high"]),
-            "edit_examples": pd.DataFrame(
-                examples, columns=["concept", "label", "role", "as_intended", "row"]
-            ),
-        }
-    )
-
-
-def _partners(
-    codes: Integers, units: Integers, concept: int, rng: np.random.Generator
-) -> tuple[Integers, Integers]:
-    """Random rows, each with a row of another group that differs from it in this concept alone."""
-    rest = distinct_combinations(np.delete(codes, concept, axis=1))[1]
-    found = []
-    for query in rng.permutation(len(codes))[:_MOST_QUERIES]:
-        fits = (rest == rest[query]) & (codes[:, concept] != codes[query, concept])
-        if len(options := np.flatnonzero(fits & (units != units[query]))):
-            found.append((query, rng.choice(options)))
-    queries, partners = np.array(found, dtype=np.intp).reshape(-1, 2).T
-    return queries, partners
-
-
-def _nearest(queries: Floats, points: Floats, barred: Mask) -> Integers:
-    distances = np.einsum("ij,ij->i", points, points) - 2 * queries @ points.T
-    return np.asarray(np.where(barred, np.inf, distances).argmin(axis=1))
 
 
 def measure_repair(
@@ -183,7 +52,22 @@ def measure_repair(
 ) -> Results:
     if not repair:
         return Results()
-    space = sample.space
+    screening = screen(sample)
+    forecast = measure_forecast(screening.evidence, sample.space.targets(targets), seed)
+    rest = _study(sample, screening, verdict, seed, repair, targets, text_embeddings)
+    return combine([rest, forecast])
+
+
+def _study(
+    sample: Sample,
+    screening: Screening,
+    verdict: Results,
+    seed: int,
+    repair: bool | Sequence[str],
+    targets: Sequence[str] | None,
+    text_embeddings: Mapping[Any, Any] | None,
+) -> Results:
+    space, places = sample.space, sample.places
     pair = chosen_pair(space, sample.codes, sample.split, verdict, repair)
     if pair is None:
         return note("The repair is left out, as each pair has a concept that is not encoded")
@@ -194,7 +78,6 @@ def measure_repair(
         )
         return Results({}, [warning])
 
-    screening, places = screen(sample), sample.places
     if sample.split is None:
         evidence = screening.evidence.canonical
         cell_of = PairTable.of(evidence.codes, evidence.space.sizes, pair).cell_of

@@ -122,6 +122,10 @@ class Training:
         # A margin over values that training lacks is endless.
         return float(usual) if usual < 1e20 else 0.0
 
+    def usual(self) -> Joint:
+        """Our readout, with nothing tuned."""
+        return self.mixed(self.from_sums()[1], next(self.crm([_USUAL_PENALTY])), WEIGHTS[0])
+
     def mixed(self, gaussian: Joint, of_crm: Joint, weight: float) -> Joint:
         heads = concept_slices(self.link.sizes)
         first, second = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,14 @@ CARRIES_OVER = 0.9
 SIGNIFICANCE = 0.05
 TRANSFER_GOAL = 0.95
 _NOTABLE_SHARE = 0.001
+
+
+def rows_of(
+    tables: Mapping[str, pd.DataFrame], name: str, model: str | None = None
+) -> list[dict[Any, Any]]:
+    """None if the table was not made."""
+    table = tables.get(name, pd.DataFrame({"model": []}))
+    return (table if model is None else table[table["model"] == model]).to_dict("records")
 
 
 class Scores:
@@ -118,6 +126,16 @@ class Entry(NamedTuple):
     @property
     def fails_to_compose(self) -> bool:
         return is_clear(self.excess, self.excess_low)
+
+    @property
+    def closable(self) -> float:
+        """The part of the gap that the twins show too, and that more rows would close."""
+        return round(self.gap, 2) - round(min(max(self.excess, 0), self.gap), 2)
+
+    @property
+    def is_hard(self) -> bool:
+        """Even in seen pairs."""
+        return self.seen < CARRIES_OVER
 
 
 class Example(NamedTuple):

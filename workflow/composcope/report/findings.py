@@ -13,9 +13,10 @@ import pandas as pd
 from composcope.analyses.twins import NOTABLE_GAP
 from composcope.core.results import has_scenes
 from composcope.registry.analyses import METRICS
+from composcope.report.advice import forecast_findings, next_step, worst_batch
 from composcope.report.binding_findings import binding_answers
 from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Entry, Scores, diagnose
-from composcope.report.repair_findings import repair_answer, repair_findings
+from composcope.report.repair_findings import repair_answer, repair_details
 from composcope.report.tables import joined, number
 
 
@@ -57,7 +58,8 @@ def answers(tables: Mapping[str, pd.DataFrame], scores: Scores, best: Diagnosis)
     return {
         "Does it compose?": _composes(scores, best) + better_layer(tables, best.model),
         "Where does it break?": _where_it_breaks(best),
-        "Does the repair help?": repair_answer(tables, best),
+        "Does the repair help?": repair_answer(tables, best.model),
+        "What next?": next_step(tables, scores, best)[0],
     }
 
 
@@ -139,6 +141,7 @@ class Findings:
     sections: dict[str, list[str]]
     models: list[Diagnosis]
     ranking: list[str]
+    command: str = ""
 
     @property
     def sentences(self) -> list[str]:
@@ -178,9 +181,17 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
             *_disagreements(models, scores),
         ],
     }
-    if repair := [*repair_findings(tables, best)]:
-        sections[QUESTIONS["repair"]] = repair
-    return Findings(answers(tables, scores, best), sections, models, scores.ranking())
+    sections[QUESTIONS["repair"]] = [
+        repair_answer(tables, best.model),
+        *repair_details(tables, best),
+    ]
+    step, command = next_step(tables, scores, best)
+    sections["What next?"] = [
+        *worst_batch(tables, best.model, scores.targets),
+        *forecast_findings(tables, best.model),
+        step,
+    ]
+    return Findings(answers(tables, scores, best), sections, models, scores.ranking(), command)
 
 
 def _of_scenes(tables: Mapping[str, pd.DataFrame], scores: Scores) -> Findings:

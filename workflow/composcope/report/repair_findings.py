@@ -1,13 +1,13 @@
 """What the repair did for one model, in plain words. All of it is read off the tables."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from composcope.registry.analyses import READOUT_LABELS
-from composcope.report.diagnosis import Diagnosis
+from composcope.report.diagnosis import Diagnosis, rows_of
 from composcope.report.tables import joined, number
 
 _MEASURES = {
@@ -25,82 +25,112 @@ _NAMED = 3
 Rows = list[dict[Any, Any]]
 
 
-def _rows(tables: Mapping[str, pd.DataFrame], model: str, name: str) -> Rows:
-    table = tables.get(name, pd.DataFrame({"model": []}))
-    return table[table["model"] == model].to_dict("records")
+@dataclass(frozen=True)
+class Repair:
+    """Each method's `figures`, and our `gains` over it, by (method, metric). They are those of the
+    target alone, if the pair has only one. `metric` is the one to judge by."""
+
+    figures: dict[Any, float]
+    gains: dict[Any, Any]
+    metric: str
+    measure: str
+
+    @classmethod
+    def of(cls, tables: Mapping[str, pd.DataFrame], model: str) -> "Repair | None":
+        gains = [row for row in rows_of(tables, "benchmark_gains", model) if pd.notna(row["value"])]
+        figures = [row for row in rows_of(tables, "benchmark", model) if row["world"] == "open"]
+        metric = next((name for name in _MEASURES if any(r["metric"] == name for r in gains)), None)
+        if metric is None:
+            return None
+
+        def by(key: str, rows: Rows) -> dict[Any, Any]:
+            # The target's figures come last, and so take the others' place.
+            rows = sorted(rows, key=lambda row: row["metric"].startswith("target_"))
+            return {(row[key], row["metric"].removeprefix("target_")): row for row in rows}
+
+        values = {key: row["value"] for key, row in by("method", figures).items()}
+        return cls(values, by("over", gains), metric.removeprefix("target_"), _MEASURES[metric])
+
+    @property
+    def gain(self) -> dict[str, Any]:
+        return dict(self.gains["logistic", self.metric])
+
+    @property
+    def helps(self) -> bool:
+        return bool(self.gain["low"] > 0)
+
+    @property
+    def is_repaired(self) -> bool:
+        seen, unseen = (self.figures["composcope", side] for side in ("seen", "unseen"))
+        return not unseen < _REPAIRED_SHARE * (seen if pd.notna(seen) else 1)
+
+    def better_rivals(self) -> list[str]:
+        """Those that are significantly better than the repair, from the best down."""
+        better = {
+            method: self.figures[method, name]
+            for (method, name), gain in self.gains.items()
+            if name == self.metric and gain["high"] < 0 and method != "logistic"
+        }
+        return [
+            f"{READOUT_LABELS[m]} ({better[m]:.2f})"
+            for m in sorted(better, key=lambda m: -better[m])
+        ]
 
 
-def _benchmark(rows: Callable[[str], Rows]) -> tuple[dict[Any, float], dict[Any, Any], str | None]:
-    """Each method's figures, our gains over it, and the metric to judge by."""
-    figures = {
-        (row["method"], row["metric"]): row["value"]
-        for row in rows("benchmark")
-        if row["world"] == "open"
-    }
-    gains = {
-        (row["over"], row["metric"]): row
-        for row in rows("benchmark_gains")
-        if pd.notna(row["value"])
-    }
-    return figures, gains, next((name for name in _MEASURES if ("logistic", name) in gains), None)
-
-
-def _is_repaired(figures: dict[Any, float]) -> bool:
-    seen, unseen = (figures["composcope", side] for side in ("seen", "unseen"))
-    return not unseen < _REPAIRED_SHARE * (seen if pd.notna(seen) else 1)
-
-
-def _better_rivals(figures: dict[Any, float], gains: dict[Any, Any], metric: str) -> list[str]:
-    """Those that are significantly better than the repair, from the best down."""
-    better = [
-        method
-        for (method, name), gain in gains.items()
-        if name == metric and gain["high"] < 0 and method != "logistic"
-    ]
-    better.sort(key=lambda method: -figures[method, metric])
-    return [f"{READOUT_LABELS[method]} ({figures[method, metric]:.2f})" for method in better]
-
-
-def repair_answer(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> str:
-    figures, gains, metric = _benchmark(partial(_rows, tables, best.model))
-    if metric is None:
+def repair_answer(tables: Mapping[str, pd.DataFrame], model: str) -> str:
+    if not (repair := Repair.of(tables, model)):
         return "The repair was not measured."
-    gain = gains["logistic", metric]
-    if gain["low"] > 0:
-        answer = "Yes" if _is_repaired(figures) else "A little, but the pair is not repaired"
+    gain = repair.gain
+    plain, ours = (repair.figures[method, repair.metric] for method in ("logistic", "composcope"))
+    if repair.helps:
+        verdict = f"gains {gain['value']:.2f}"
     elif gain["high"] < 0:
-        answer = "No, it does harm"
+        verdict = "does harm"
     else:
-        answer = (
-            "It is not needed"
-            if round(figures["logistic", metric], 2) == 1
-            else "Not significantly"
-        )
-    better = _better_rivals(figures, gains, metric)
-    ending = f", but is higher with {better[0]}." if better else "."
+        verdict = "is not needed" if round(plain, 2) == 1 else "gains nothing significant"
+    ending = ", so that pair is not repaired" * (not repair.is_repaired)
+    if better := repair.better_rivals():
+        ending += f"; it is higher with {joined(better)}"
     return (
-        f"{answer}: for {gain['concept']} with {gain['other']}, {_MEASURES[metric]} goes from "
-        f"{figures['logistic', metric]:.2f} with a plain probe to "
-        f"{figures['composcope', metric]:.2f}{ending}"
+        f"For {gain['concept']} with {gain['other']}, the repaired readout {verdict}: "
+        f"{repair.measure} goes from {plain:.2f} with a plain probe to {ours:.2f}{ending}."
     )
 
 
-def repair_findings(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> Iterator[str]:
-    rows = partial(_rows, tables, best.model)
-    yield from _untrained(rows("untrained_values"), rows("held_out_values"))
-    figures, gains, metric = _benchmark(rows)
-    if metric:
-        yield from _before_and_after(best.model, figures, gains, metric)
-        yield from _cell(best, rows("benchmark_cells"))
-        yield from _rivals(figures, gains, metric)
-    editing = {row["metric"]: row["value"] for row in rows("editing") if row["concept"] == ""}
-    if editing:
+def repair_details(tables: Mapping[str, pd.DataFrame], best: Diagnosis) -> Iterator[str]:
+    untrained, held_out, cells, edits, erasure = (
+        rows_of(tables, name, best.model)
+        for name in ("untrained_values", "held_out_values", "benchmark_cells", "editing", "erasure")
+    )
+    yield from _untrained(untrained, held_out)
+    if repair := Repair.of(tables, best.model):
+        yield from _costs(repair)
+        yield from _cell(best, cells)
+    if editing := {row["metric"]: row["value"] for row in edits if row["concept"] == ""}:
         yield (
             f"When ConceptModel.edit changes one concept, the nearest held-out {best.items[:-1]} "
             f"has the intended labels {editing['edited']:.0%} of the time, against "
             f"{editing['unedited']:.0%} without the edit."
         )
-    yield from _erasure(rows("erasure"))
+    yield from _erasure(erasure)
+
+
+def _costs(repair: Repair) -> Iterator[str]:
+    figures, gain = repair.figures, repair.gain
+    yield f"The interval of the repair's gain is {number(gain['low'])} to {number(gain['high'])}."
+    if (cost := repair.gains.get(("logistic", "seen"))) and round(cost["value"], 2) < 0:
+        yield (
+            f"The repair lowers accuracy on seen pairs from {figures['logistic', 'seen']:.2f} to "
+            f"{figures['composcope', 'seen']:.2f}"
+            f"{', which is not significant' * (not cost['high'] < 0)}."
+        )
+    worst = {method: value for (method, name), value in figures.items() if name == "worst_group"}
+    ours = worst.pop("composcope")
+    rival = max(worst, key=worst.__getitem__)
+    yield (
+        f"On its worst pair of values, the repaired readout has {ours:.2f}, and its best rival, "
+        f"{READOUT_LABELS[rival]}, {worst[rival]:.2f}."
+    )
 
 
 def _untrained(values: Rows, held_out: Rows) -> Iterator[str]:
@@ -112,7 +142,7 @@ def _untrained(values: Rows, held_out: Rows) -> Iterator[str]:
         found = [
             row
             for row in held_out
-            if (row["other"], row["held_out"]) == (value["concept"], value["label"])
+            if (row["other"], row["held_out"]) == (value["concept"], value["label"]) and row["n"]
         ]
         if not found:
             yield f"{opening}."
@@ -123,32 +153,6 @@ def _untrained(values: Rows, held_out: Rows) -> Iterator[str]:
             "accuracy "
             f"of {row['accuracy']:.2f}, against {row['accuracy_seen']:.2f} when training has such "
             "rows."
-        )
-
-
-def _before_and_after(
-    model: str, figures: dict[Any, float], gains: dict[Any, Any], metric: str
-) -> Iterator[str]:
-    gain = gains["logistic", metric]
-    plain, ours = (figures[method, metric] for method in ("logistic", "composcope"))
-    if gain["low"] > 0:
-        verdict = f"gains {gain['value']:.2f} over"
-    else:
-        verdict = "is worse than" if gain["high"] < 0 else "gains nothing significant over"
-    pair = f"{gain['concept']} with {gain['other']}"
-    yield (
-        f"For {pair} in {model}, the repaired readout {verdict} a plain logistic probe: "
-        f"{_MEASURES[metric]} goes from {plain:.2f} to {ours:.2f}, and the change's interval is "
-        f"{number(gain['low'])} to {number(gain['high'])}."
-    )
-    seen, unseen = (figures["composcope", side] for side in ("seen", "unseen"))
-    if not _is_repaired(figures):
-        against = f", against {seen:.2f} on seen ones" if pd.notna(seen) else ""
-        yield f"So {pair} is not repaired: its accuracy on unseen pairs is {unseen:.2f}{against}."
-    if (cost := gains.get(("logistic", "seen"))) and round(cost["value"], 2) < 0:
-        yield (
-            f"The repair lowers accuracy on seen pairs from {figures['logistic', 'seen']:.2f} to "
-            f"{seen:.2f}{', which is not significant' * (not cost['high'] < 0)}."
         )
 
 
@@ -171,22 +175,6 @@ def _cell(best: Diagnosis, cells: Rows) -> Iterator[str]:
             f"{before['n']:,} {best.items} before the repair (with the logistic probe), and in "
             f"{after['right']:,} after it{ending}."
         )
-
-
-def _rivals(figures: dict[Any, float], gains: dict[Any, Any], metric: str) -> Iterator[str]:
-    if better := _better_rivals(figures, gains, metric):
-        ours = figures["composcope", metric]
-        yield f"The repaired readout ({ours:.2f}) is worse than {joined(better)}."
-    worst = {method: value for (method, name), value in figures.items() if name == "worst_group"}
-    ours = worst.pop("composcope")
-    rival = max(worst, key=worst.__getitem__)
-    other = f"its best rival, {READOUT_LABELS[rival]} ({worst[rival]:.2f})"
-    if round(ours, 2) == round(worst[rival], 2):
-        yield f"On its worst pair of values, the repaired readout ties with {other}."
-    elif ours > worst[rival]:
-        yield f"On its worst pair of values, the repaired readout ({ours:.2f}) leads {other}."
-    else:
-        yield f"On its worst pair of values, the repaired readout ({ours:.2f}) trails {other}."
 
 
 def _erasure(rows: Rows) -> Iterator[str]:

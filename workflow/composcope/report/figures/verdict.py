@@ -89,15 +89,32 @@ def _cells(tables: Tables, model: str) -> Iterator[Chart]:
     for column, label in (("concept_value", "label"), ("other_value", "other_label")):
         worst = pd.unique(np.array([named[label], *shown[column]], dtype=object))
         shown = shown[shown[column].isin(worst[:_MOST_VALUES])]
-    shown = shown.sort_index()
-    counts = wide(shown, "concept_value", "other_value", "n")
+
+    def table_of(column: str) -> pd.DataFrame:
+        """In the values' own order, which the first rows do not show where cells are missing."""
+        labels = tables["counts"].groupby("concept")["label"]
+        table = shown.pivot(index="concept_value", columns="other_value", values=column)
+        rows, columns = (
+            [label for label in labels.get_group(name) if label in axis]
+            for name, axis in zip((concept, other), table.axes, strict=True)
+        )
+        return table.loc[rows, columns].astype(float)
+
+    counts, wanted = table_of("n"), {*tables["to_collect"]["combination"]}
     size = 1.0 + 0.62 * counts.shape[1], 0.9 + 0.36 * len(counts)
     figure, axes = panels(2, 2, size)
     titles = {"recall_seen": "with the cell in training", "recall_unseen": "with it held out"}
     for panel, (column, title) in zip(axes, titles.items(), strict=True):
-        recalls = wide(shown, "concept_value", "other_value", column).astype(float)
+        recalls = table_of(column)
         texts = np.vectorize("{:.0f}/{:.0f}".format)((recalls * counts).round(), counts)
         heat_map(panel, recalls, text=texts)
+        for row, place in np.ndindex(counts.shape):
+            parts = f"{concept}={counts.index[row]}", f"{other}={counts.columns[place]}"
+            if np.isnan(recalls.iloc[row, place]):
+                hatch = "////" if np.isnan(counts.iloc[row, place]) else None
+                panel.add_patch(Rectangle((place, row), 1, 1, fc="0.9", ec="w", hatch=hatch))
+            if wanted & {", ".join(parts), ", ".join(parts[::-1])}:
+                panel.plot(place + 0.87, row + 0.24, "P", color="tab:orange", mew=0, ms=7)
         panel.set(title=title, xlabel=short(other), ylabel=short(concept))
     if named["named"]:
         corner = (
@@ -111,6 +128,8 @@ def _cells(tables: Tables, model: str) -> Iterator[Chart]:
         f"In which pairs with {other} does {model} misread {concept}?",
         f"How many of each cell's {item_name(tables)} get the right {concept}, "
         "from the additive probe."
+        + " Hatched cells have no rows." * bool(counts.isna().any(axis=None))
+        + " A plus marks one to collect." * bool(axes[0].lines)
         + (" The frame marks the cell that falls most clearly." if named["named"] else "")
         + (" Only the values that are read worst are drawn." if len(shown) < len(data) else ""),
         data,
