@@ -21,7 +21,7 @@ def test_a_run_shows_its_stages_and_ends_with_the_findings(tmp_path):
     first = run(tmp_path)
     stages = [line.split()[-1] for line in first.stderr.splitlines() if line[3:4] == "%"]
     assert stages.index("encode") < stages.index("pairs") < stages.index("report")
-    assert first.stderr.split()[0] == "0%"
+    assert "\n  0%  " in first.stderr
     assert "jobid" not in first.stderr and len(first.stderr.splitlines()) < 30
     assert "Can each concept be read?" in first.stdout
     assert first.stdout.endswith(f"Report: {tmp_path / 'results/report.html'}\n")

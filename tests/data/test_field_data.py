@@ -46,13 +46,13 @@ def test_cards_by_download_archive_and_folder_are_the_same_data(tmp_path):
         project = Project(tmp_path, run={"datasets": list(datasets)}, datasets=datasets)
         output = project.run(*(f"results/data/{name}.h5" for name in datasets)).output
         assert "Tom White" in output
+        found = set()
+        for name in ("archive", "folder"):
+            with open_archive(tmp_path / f"results/data/{name}.h5") as archive:
+                found.add((archive.labels.digest(), archive.images_digest()))
+        assert len(found) == 1
         project.change(datasets={"cards": {"sha256": "0" * 64}})
         assert "set `sha256: null`" in project.run("fetch", succeed=False).output
-    found = set()
-    for name in ("archive", "folder"):
-        with open_archive(tmp_path / f"results/data/{name}.h5") as archive:
-            found.add((archive.labels.digest(), archive.images_digest()))
-    assert len(found) == 1
 
 
 def test_cards_have_singular_shapes_and_boards_as_groups(tmp_path):

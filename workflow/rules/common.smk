@@ -230,7 +230,7 @@ def guarding(folder, resource):
     catches a file that was put there while the run was going on."""
 
     def checked(wildcards, input, attempt):
-        if workflow.is_main_process:
+        if workflow.is_main_process and not workflow.dryrun:
             with explaining("composcope error:"):
                 LEDGER.clear_the_way([Path(folder)])
         return resource(wildcards, input, attempt)
