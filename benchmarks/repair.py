@@ -1,8 +1,7 @@
 """ConceptModel beside its rivals on real embeddings. It prints the tables of docs/repair.md.
 
 It takes files from results/embeddings/, and uses only the public interface, so that it can measure
-an earlier release too. Each file is run with the two concepts of its weakest pair, and with a third
-that has gaps of its own.
+an earlier release too. Each file is run with random concepts, two and then three at a time.
 """
 
 import argparse
@@ -14,10 +13,10 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from composcope import ConceptModel, audit, headline
+from composcope import ConceptModel, audit
 
 METHODS = ["composcope", "crm", "additive", "logistic", "geodesic"]
-DRAWS = 3
+DRAWS = 4
 THRESHOLDS = (0, 0.5, 0.7, 0.9)
 
 
@@ -36,8 +35,7 @@ def with_gaps(labels, groups, rng):
     unseen = np.zeros(len(labels), bool)
     for first, second in zip(codes.T, codes.T[1:], strict=False):
         one, other = (rng.permutation(column.max() + 1)[column] for column in (first, second))
-        size = min(max(first.max(), second.max()) + 1, 4)
-        unseen |= ((one - other) % size == 0) & ((size > 2) | (one == 0))
+        unseen |= (one - other) % min(max(first.max(), second.max()) + 1, 4) == 0
     return half & ~unseen, ~half, unseen
 
 
@@ -89,17 +87,14 @@ def main(paths):
     rows = {}
     for path in paths:
         points, labels, groups = read(path)
-        entries = headline(points, labels, groups=groups, details=True)["pairs"]
-        weakest = entries.query("metric == 'pair_transfer'").sort_values("value").iloc[0]
-        pair = [*weakest[["concept", "other"]]]
-        third = labels.drop(columns=pair).nunique().idxmax()
-        for names in (pair, [*pair, third]):
+        for count in (2, 3):
             rng, found = np.random.default_rng(0), []
             for _ in range(DRAWS):
+                names = [*rng.permutation(labels.columns[labels.nunique() > 2])[:count]]
                 train, test, unseen = with_gaps(labels[names], groups, rng)
                 given = points, labels[names], groups, train, test
-                found.append(rivals(*given) | deployed(*given, unseen, rng))
-            rows[path.parent.name, path.stem, len(names)] = pd.DataFrame(found).mean()
+                found.append(rivals(*given) | deployed(*given, unseen, np.random.default_rng(0)))
+            rows[path.parent.name, path.stem, count] = pd.DataFrame(found).mean()
     table = pd.DataFrame(rows).T
     table.loc[("mean", "", ""), :] = table.mean()
     for pattern in ("|".join(METHODS) + "|seconds", "alone|unlab|self|oracle|over", " at "):
