@@ -12,7 +12,8 @@ from composcope.analyses import desiderata as divisibility
 from composcope.analyses import entries, retrieval
 from composcope.analyses.retrieval import auroc
 from composcope.api import named_results
-from composcope.core import sample, training
+from composcope.core import blocks, sample, training
+from composcope.core.crossval import additive_predictions
 from composcope.core.design import (
     PairTable,
     design_gram,
@@ -21,7 +22,7 @@ from composcope.core.design import (
     gram_inverse,
     one_hot,
 )
-from composcope.core.folds import pair_folds
+from composcope.core.folds import Fold, pair_folds
 from composcope.core.space import encode_labels
 from composcope.repair import study as repair
 from composcope.report.latex import methods_paragraph
@@ -98,18 +99,23 @@ def test_the_advice_at_the_limits_works(monkeypatch):
     assert result.value("pair_transfer") == 1
 
 
-@pytest.mark.parametrize("repeats", [2, 60])
-def test_the_folds_sums_are_those_of_their_training_rows(repeats):
-    labels = grid(3, 4, repeats=repeats)
-    data = sample.Sample(additive(labels, 6, noise=1), *encode_labels(labels))
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize(("repeats", "dimension"), [(1, 50), (2, 6), (60, 6), (60, 40)])
+def test_each_folds_answers_are_those_of_a_probe_on_its_rows(
+    repeats, dimension, on_disk, monkeypatch
+):
+    """With variances over twelve decades, which float32 could not sum as they are."""
+    monkeypatch.setattr(blocks, "_PAGE_ELEMENTS", 100 if on_disk else 10**6)
+    labels, rng = grid(3, 4, 2, repeats=repeats), np.random.default_rng(0)
+    mixing = (
+        np.logspace(0, -6, dimension)[:, None] * np.linalg.qr(rng.normal(size=[dimension] * 2))[0]
+    )
+    data = sample.Sample(additive(labels, dimension, noise=2) @ mixing, *encode_labels(labels))
     folds = pair_folds(data, PairTable.of(data.codes, (3, 4), (0, 1)), 0)
-    predictions = training.additive_predictions(data, folds, [1, 0])
-    found = zip(folds, training.training_moments(data, folds), predictions, strict=True)
-    for fold, moments, predicted in found:
-        points = data.reader.take(np.flatnonzero(fold.train))
-        assert np.allclose(moments.scatter, points.T @ points)
+    folds.append(Fold(data.codes[:, 0] > 0, data.codes[:, 0] == 0))
+    for fold, predicted in zip(folds, additive_predictions(data, folds, [1, 0]), strict=True):
         probe = training.train(data, "additive", fold.train, [1, 0])
-        assert np.array_equal(predicted, data.predict(probe, np.flatnonzero(fold.test)))
+        assert np.array_equal(predicted, data.reader.predict(probe, np.flatnonzero(fold.test)))
 
 
 def test_few_combinations_of_many_rows_are_retrieved_and_samples_are_stated(monkeypatch):

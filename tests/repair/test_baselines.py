@@ -15,7 +15,7 @@ from scipy.special import logsumexp
 from composcope.core.additive import AdditiveFit
 from composcope.core.design import full_grid
 from composcope.core.discriminants import noise_root
-from composcope.core.probe import Probe
+from composcope.core.probe import Probe, Spread
 from composcope.core.sample import Sample
 from composcope.core.space import encode_labels
 from composcope.repair import baselines, tuning
@@ -99,7 +99,13 @@ def test_crm_agrees_with_its_definition_in_torch():
     expected = scores - logsumexp(scores - denominators, axis=0)
     ours = next(
         baselines.crm(
-            points, codes, partial(Joint.of, (0, 1), full_grid((4, 4))), (4, 4), 16, [1e-4]
+            points,
+            codes,
+            partial(Joint.of, (0, 1), full_grid((4, 4))),
+            (4, 4),
+            16,
+            Spread.from_rows(points),
+            [1e-4],
         )
     ).scores(points)
     assert (ours.argmax(axis=1) == expected.argmax(axis=1)).mean() > 0.95

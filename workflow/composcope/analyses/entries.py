@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from composcope.analyses.parallelism import Residuals, TwoWay, damping
+from composcope.analyses.parallelism import two_way
 from composcope.analyses.transfer import Cells, Reading, in_trained_cells
 from composcope.core.arrays import Integers
+from composcope.core.crossval import additive_predictions
 from composcope.core.design import PairTable
 from composcope.core.folds import (
     MOST_SAMPLED,
@@ -19,7 +20,7 @@ from composcope.core.folds import (
     sampled_rows,
 )
 from composcope.core.sample import Sample
-from composcope.core.training import DECISIONS_ONLY, additive_predictions, train
+from composcope.core.training import DECISIONS_ONLY, train
 from composcope.core.uncertainty import Estimate, freedom_of, training_inflation
 
 # With every cell in training, the training rows add less variance than to pair transfer.
@@ -49,7 +50,7 @@ class PairStudy:
 
     def __init__(self, sample: Sample, concepts: Sequence[int], seed: int, quick: bool) -> None:
         self.sample, self._seed, self._quick = sample, seed, quick
-        self._concepts, self._residuals = concepts, Residuals(sample)
+        self._concepts = concepts
         # One probe per fold serves all pairs of concepts, as every cell is in training.
         self._folds = image_folds(sample, seed)
         self._seen = np.zeros(sample.codes.shape, dtype=np.int16)
@@ -101,12 +102,11 @@ class PairStudy:
         return found
 
     def _parallelism(self, table: PairTable) -> Iterator[Entry]:
-        residuals, grouped = self._residuals, self.sample.groups is not None
-        visits, (means, within) = residuals.visits(table), residuals.within_cells(table.cell_of)
-        means = visits.means_by(visits.cell_of) if grouped else means
-        damp = damping(within, residuals.fit.total)
-        analysis = TwoWay(table, visits, means, residuals.fitted(table), damp)
-        negligible = 1e-10 * residuals.fit.raw_total / self.sample.count
+        analysis, grouped = two_way(self.sample, table), self.sample.groups is not None
+        visits, negligible = (
+            analysis.visits,
+            1e-10 * self.sample.residuals.fit.raw_total / self.sample.count,
+        )
         found = analysis.both(negligible)
         warning = (
             f"No pair of values has two {'groups' if grouped else 'rows'}, so noise "

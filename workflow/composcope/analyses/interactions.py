@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.special import gammaincc, ndtr
 
 from composcope.analyses.geometry import is_identified
-from composcope.analyses.parallelism import Residuals
+from composcope.analyses.parallelism import visits_of
 from composcope.core.additive import AdditiveFit, Moments
 from composcope.core.arrays import Floats, Integers
 from composcope.core.design import PairTable, gram_inverse, one_hot, sums_by_value
@@ -162,10 +162,10 @@ def _p_values(sample: Sample, pairs: list[tuple[int, int]], of_means: Interactio
         return of_means.p_values()
 
     # Otherwise the points are the visits, which with two concepts and no groups are the images.
-    residuals, results = Residuals(sample), []
+    results = []
     for pair in pairs:
         table = PairTable.of(sample.codes, sizes, pair)
-        visits = residuals.visits(table)
+        visits = visits_of(sample, table)
         codes, weights = table.cells[visits.cell_of], np.ones(len(visits.cell_of))
         results += Interactions(visits.blocks, codes, table.sizes, [(0, 1)], weights).p_values()
     return results

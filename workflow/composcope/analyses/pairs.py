@@ -22,7 +22,6 @@ from composcope.core.space import BLANK, ConceptSpace
 from composcope.core.uncertainty import Estimate, Key, estimate_results, lowest_of, mean_of
 from composcope.util.messages import listing
 
-MOST_PAIRS_FOR_LOGISTIC = 28
 _GAPS_ALWAYS_TESTED = 3
 _GAPS = ("pair_transfer_gap", "pair_transfer_gap_additive", "pair_transfer_excess")
 _METRICS = ("pair_transfer", "pair_transfer_seen", "pair_transfer_logistic", "parallelism")
@@ -47,8 +46,7 @@ def measure_pairs(
     chosen = _test_against_twins(sample, scores, seed)
     weakest = {i: lowest[0].pair for i, lowest in scores.lowest["pair_transfer"].items()}
     weakest |= {chosen[0]: chosen} if chosen else {}
-    if len(pairs) > MOST_PAIRS_FOR_LOGISTIC:
-        pairs = sorted({(min(pair), max(pair)) for pair in weakest.values()})
+    pairs = sorted({(min(pair), max(pair)) for pair in weakest.values()})
     scores.add(_for_pairs(sample, pairs, partial(logistic_entries, seed=seed), "Logistic"))
     scores.add(_cosines(sample, seed))
     transfer = {pair: scores.rows["pair_transfer"][pair][0] for pair in weakest.values()}

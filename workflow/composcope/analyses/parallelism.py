@@ -17,7 +17,6 @@ from typing import Any
 
 import numpy as np
 
-from composcope.core.additive import AdditiveFit
 from composcope.core.arrays import Floats, Integers
 from composcope.core.design import (
     PairTable,
@@ -27,12 +26,13 @@ from composcope.core.design import (
     means_by,
     one_hot,
 )
-from composcope.core.matrices import LazyMatrix
 from composcope.core.sample import Sample
 
 # A share of the variance below this is float64 round-off.
 _ROUND_OFF = 1e-10
 _BLOCK_ELEMENTS = 2**22
+# With fewer rows in a cell, one product for each cell is slower than copying its vectors to them.
+_ROWS_PER_CALL = 10
 
 Damping = Callable[[Floats], Floats]
 
@@ -52,6 +52,22 @@ class Visits:
         count, step = len(self.cell_of), 1 + _BLOCK_ELEMENTS // self.residuals.shape[1]
         for start in range(0, count, step):
             yield self.residuals[start : start + step], np.arange(start, min(start + step, count))
+
+    def dots(self, vectors: Floats) -> Floats:
+        """Each visit's products with its cell's (K, p, d) `vectors`."""
+        result, vectors = (
+            np.empty((len(self.cell_of), vectors.shape[1])),
+            vectors.astype(np.float32),
+        )
+        for block, rows in self.blocks():
+            order = np.argsort(cells := self.cell_of[rows], kind="stable")
+            starts = np.flatnonzero(np.diff(cells[order], prepend=-1))
+            if len(starts) * _ROWS_PER_CALL > len(rows):
+                result[rows] = np.vecdot(vectors[cells], block[:, None])
+                continue
+            for own in np.split(order, starts[1:]):
+                result[rows[own]] = block[own] @ vectors[cells[own[0]]].T
+        return result
 
     def means_by(self, index: Integers) -> Floats:
         counts = np.bincount(index)
@@ -86,14 +102,20 @@ def damping(within: Floats, total: Floats) -> Damping:
 
 class TwoWay:
     """The analysis of one table. `fitted` is the two concepts' part of the fit, in each cell, and
-    `means` is the rest of the mean of the cell's visits."""
+    `means` is the rest of the mean of the cell's visits. `squares` sums their damped deviations."""
 
     def __init__(
-        self, table: PairTable, visits: Visits, means: Floats, fitted: Floats, damp: Damping
+        self,
+        table: PairTable,
+        visits: Visits,
+        means: Floats,
+        fitted: Floats,
+        damp: Damping,
+        squares: float,
     ) -> None:
-        self._table, self._visits, self._damp = table, visits, damp
+        self._table, self.visits, self._damp = table, visits, damp
         self._residual_means, self._means = means, damp(means + fitted)
-        self._counts = np.bincount(visits.cell_of)
+        self._counts, self._squares = np.bincount(visits.cell_of), max(squares, 0)
         self._inverse, self._rank = gram_inverse(design_gram(table.cells, table.sizes))
         self.has_repeats = len(visits.cell_of) > len(table.cells)
 
@@ -139,15 +161,11 @@ class TwoWay:
     def _errors(self, parts: list[Floats]) -> tuple[list[float], list[Floats]]:
         """For the sums of squares of `rest` and of each `main`: what image noise adds on average,
         and what each unit adds to their errors, to first order."""
-        cell_of, unit_of, counts = self._visits.cell_of, self._visits.unit_of, self._counts
-        squares, dots = 0.0, np.zeros((len(parts), len(cell_of)))
-        means, singles = self._residual_means.astype(np.float32), np.array(parts, np.float32)
-        for block, rows in self._visits.blocks():
-            errors = self._damp(block - means[cell_of[rows]])
-            squares += float(np.einsum("ij,ij->i", errors, errors).sum(dtype=np.float64))
-            dots[:, rows] = [np.einsum("ij,ij->i", errors, part[cell_of[rows]]) for part in singles]
+        cell_of, unit_of, counts = self.visits.cell_of, self.visits.unit_of, self._counts
+        means, damped = self._residual_means, np.stack([*map(self._damp, parts)], axis=1)
+        dots = (self.visits.dots(damped) - np.vecdot(damped, means[:, None])[cell_of]).T
         cells: Integers = np.arange(len(counts))
-        variance = squares / max(len(cell_of) - len(counts), 1)
+        variance = self._squares / max(len(cell_of) - len(counts), 1)
         noises = variance * (self._projections(cells, cells) / counts).sum(axis=1)
 
         # Turns a visit's distance from its cell's mean into its part in that mean's error.
@@ -156,9 +174,7 @@ class TwoWay:
         if len(cell_of) > unit_of.max() + 1:
             for rows in np.split(np.arange(len(cell_of)), np.flatnonzero(np.diff(unit_of)) + 1):
                 cells, (first, second) = cell_of[rows], np.triu_indices(len(rows), 1)
-                errors = (
-                    self._damp(self._visits.residuals[rows] - means[cells]) * scale[cells, None]
-                )
+                errors = self._damp(self.visits.residuals[rows] - means[cells]) * scale[cells, None]
                 shared = (errors @ errors.T)[first, second]
                 noises += 2 * self._projections(cells[first], cells[second]) @ shared
 
@@ -183,40 +199,31 @@ class TwoWay:
         return np.array([(first == second) - additive, additive - alone[0], additive - alone[1]])
 
 
-class Residuals:
-    """A sample's rows minus their `fit`. They are kept in memory only if the sample is."""
+def visits_of(sample: Sample, table: PairTable) -> Visits:
+    """Without groups they are the rows themselves."""
+    rows = Visits(sample.residuals.matrix, table.cell_of, sample.units)
+    if sample.groups is None:
+        return rows
+    keys, visit_of = np.unique_inverse(rows.unit_of * len(table.cells) + table.cell_of)
+    unit_of, cell_of = np.divmod(keys, len(table.cells))
+    return Visits(rows.means_by(visit_of).astype(np.float32), cell_of, unit_of)
 
-    def __init__(self, sample: Sample) -> None:
-        self._sample, self.fit = sample, AdditiveFit(sample.total)
-        self.scatter = self.fit.residual()
-        shape = sample.count, sample.dimension
-        self.matrix: Floats | LazyMatrix = LazyMatrix(shape, np.float32, self._compute)
-        if sample.reader.fits_in_memory:
-            self.matrix = self.matrix[:]
 
-    def _compute(self, rows: slice) -> Floats:
-        numbers = np.arange(*rows.indices(self._sample.count))
-        result = np.empty((len(numbers), self._sample.dimension), np.float32)
-        for block, found in self._sample.reader.blocks(numbers):
-            result[found - numbers[0]] = block - self.fit.predict(self._sample.codes[found])
-        return result
+def within_cells(sample: Sample, cell_of: Integers) -> tuple[Floats, Floats]:
+    """Each cell's mean residual, and the rows' scatter about those means."""
+    means = Visits(sample.residuals.matrix, cell_of, sample.units).means_by(cell_of)
+    return means, sample.residuals.scatter - (means.T * np.bincount(cell_of)) @ means
 
-    def visits(self, table: PairTable) -> Visits:
-        """Without groups they are the rows themselves."""
-        rows = Visits(self.matrix, table.cell_of, self._sample.units)
-        if self._sample.groups is None:
-            return rows
-        keys, visit_of = np.unique_inverse(rows.unit_of * len(table.cells) + table.cell_of)
-        unit_of, cell_of = np.divmod(keys, len(table.cells))
-        return Visits(rows.means_by(visit_of).astype(np.float32), cell_of, unit_of)
 
-    def fitted(self, table: PairTable) -> Floats:
-        """The two concepts' part of the fit, in each cell."""
-        heads = concept_slices(self.fit.sizes)
-        factors = np.vstack([self.fit.factors[heads[concept]] for concept in table.pair])
-        return np.asarray(one_hot(table.cells, table.sizes) @ factors)
-
-    def within_cells(self, cell_of: Integers) -> tuple[Floats, Floats]:
-        """Each cell's mean residual, and the rows' scatter about those means."""
-        means = Visits(self.matrix, cell_of, self._sample.units).means_by(cell_of)
-        return means, self.scatter - (means.T * np.bincount(cell_of)) @ means
+def two_way(sample: Sample, table: PairTable) -> "TwoWay":
+    fit, visits = sample.residuals.fit, visits_of(sample, table)
+    means, within = within_cells(sample, table.cell_of)
+    damp = damping(within, fit.total)
+    if sample.groups is None:
+        squares = np.trace(damp(damp(within).T))
+    else:
+        means = visits.means_by(visits.cell_of)
+        errors = (damp(block - means[visits.cell_of[rows]]) for block, rows in visits.blocks())
+        squares = sum(np.vdot(each, each) for each in errors)
+    factors = np.vstack([fit.factors[concept_slices(fit.sizes)[concept]] for concept in table.pair])
+    return TwoWay(table, visits, means, one_hot(table.cells, table.sizes) @ factors, damp, squares)

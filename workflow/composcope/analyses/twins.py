@@ -14,15 +14,15 @@ import pandas as pd
 from scipy.linalg import solve_triangular
 
 from composcope.analyses.entries import Entry, Pair
-from composcope.analyses.parallelism import Residuals
+from composcope.analyses.parallelism import within_cells
 from composcope.analyses.transfer import Reading, in_trained_cells
 from composcope.core.additive import AdditiveFit
 from composcope.core.arrays import Floats, Integers
+from composcope.core.crossval import additive_predictions
 from composcope.core.design import PairTable, concept_slices, one_hot
 from composcope.core.discriminants import noise_covariance
 from composcope.core.folds import Fold, image_folds, pair_folds
 from composcope.core.sample import Sample
-from composcope.core.training import additive_predictions
 from composcope.core.uncertainty import Estimate, units_in
 
 # A smaller gap is not worth a repair, however certain it is.
@@ -73,9 +73,10 @@ def _twin_gaps(sample: Sample, pair: Pair, seed: int) -> Iterator[float]:
 
 
 def additive_twins(sample: Sample, table: PairTable, rng: np.random.Generator) -> Iterator[Sample]:
-    """Without end. A twin's row is the sum of its factors, plus its noise with a random sign."""
-    residuals, cell_of = Residuals(sample), table.cell_of
-    means, within = residuals.within_cells(cell_of)
+    """Without end. A twin's row is the sum of its factors, plus its noise with a random sign.
+    It has the axes and the scale of the sample's residuals."""
+    residuals, cell_of = sample.residuals, table.cell_of
+    means, within = within_cells(sample, cell_of)
     # A cell with one unit has no mean to deviate from, so its whole residual counts as noise.
     units = units_in(cell_of, sample.units)
     means[units == 1] = 0
@@ -114,7 +115,7 @@ def additive_twins(sample: Sample, table: PairTable, rng: np.random.Generator) -
     factors = fit.factors * np.repeat(kept, fit.sizes)[:, None]
 
     def twin(signs: Floats) -> Sample:
-        return sample.mapped(
+        return sample.turned(
             lambda _, rows: one_hot(sample.codes[rows], fit.sizes) @ factors + noise(rows, signs)
         )
 

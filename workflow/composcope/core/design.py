@@ -19,7 +19,7 @@ from composcope.core.arrays import Floats, Integers, Mask
 GRAM_TOLERANCE = 1e-10
 # A row is scored against every cell of two concepts, so time and memory grow with their number.
 MOST_CELLS = 500_000
-_DENSE_UP_TO, _MOST_DENSE = 8, 2**22
+_DENSE_UP_TO, _MOST_DENSE, _FEW_VALUES = 8, 2**22, 50
 
 
 def concept_slices(sizes: Sequence[int]) -> list[slice]:
@@ -60,7 +60,7 @@ def design_matrix(codes: Integers, sizes: Sequence[int]) -> Any:
     if (codes < 0).any():
         return one_hot(codes, sizes).toarray()
     design = np.zeros((len(codes), sum(sizes)))
-    np.put_along_axis(design, codes + np.cumsum([0, *sizes[:-1]]), 1, axis=1)
+    design[np.arange(len(codes))[:, None], codes + np.cumsum([0, *sizes[:-1]])] = 1
     return design
 
 
@@ -93,10 +93,14 @@ def gram_rank(gram: Floats) -> int:
 
 
 def gram_inverse(gram: Floats, scale: float | None = None) -> tuple[Floats, int]:
-    """The pseudo-inverse and the rank, several times faster than from the eigenvectors.
+    """The pseudo-inverse and the rank. For many values, Cholesky is faster than eigenvectors.
 
     Round-off is judged against `scale`, which is by default the largest entry.
     """
+    if len(gram) <= _FEW_VALUES:
+        strengths, axes = np.linalg.eigh(gram)
+        kept = strengths > GRAM_TOLERANCE * (gram.max(initial=0) if scale is None else scale)
+        return axes[:, kept] / strengths[kept] @ axes[:, kept].T, int(kept.sum())
     factor, order, rank = _pivoted_cholesky(gram, scale)
     if not rank:
         return np.zeros_like(gram), 0
@@ -219,6 +223,11 @@ class PairTable:
         Two values must be linked through training cells, or nothing says how they add up. So the
         fewest wanted cells that link all that can be linked stay in training.
         """
+        table = np.zeros(self.sizes, np.float32)
+        table[*self.cells[available & ~wanted].T] = 1
+        # Most often one value of the first concept reaches all others in a few steps.
+        if (table @ (table.T @ (table @ table[0])) > 0).all() and table.any(axis=0).all():
+            return wanted
         nodes, count = self.cells + np.array([0, self.sizes[0]]), sum(self.sizes)
         trained = nodes[available & ~wanted]
         graph = csr_array((np.ones(len(trained)), tuple(trained.T)), shape=(count, count))

@@ -14,12 +14,19 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from composcope.core.additive import AdditiveFit
-from composcope.core.arrays import Floats
+from composcope.core.arrays import Floats, Mask
 from composcope.core.design import concept_slices
 from composcope.core.probe import NEVER, Probe, Spread
 
 # In units of the mean variance. It keeps S invertible for data without noise.
-_RIDGE = 1e-9
+RIDGE = 1e-9
+
+
+def shrinkage(trace: float, squares: float, freedom: float, dimension: int) -> float:
+    """The identity's share in the OAS estimate, from a covariance's trace and sum of squares."""
+    level, mean_square = trace / dimension, squares / dimension**2
+    spread = (freedom + 1) * (mean_square - level**2 / dimension)
+    return min((mean_square + level**2) / spread, 1.0) if spread > 0 else 1.0
 
 
 def shrunk(covariance: Floats, freedom: float, dimension: int) -> Floats:
@@ -28,9 +35,7 @@ def shrunk(covariance: Floats, freedom: float, dimension: int) -> Floats:
     The matrix may be given in a subspace of the `dimension` features that holds all of it.
     """
     level = np.trace(covariance) / dimension
-    mean_square = np.vdot(covariance, covariance) / dimension**2
-    spread = (freedom + 1) * (mean_square - level**2 / dimension)
-    share = min((mean_square + level**2) / spread, 1.0) if spread > 0 else 1.0
+    share = shrinkage(np.trace(covariance), np.vdot(covariance, covariance), freedom, dimension)
     result = (1 - share) * covariance
     result[np.diag_indices_from(result)] += share * level
     return np.asarray(result)
@@ -40,7 +45,7 @@ def noise_covariance(residual: Floats, freedom: int, variance: float, dimension:
     """S, from the residuals' scatter matrix and the rows' total variance."""
     covariance = shrunk(residual / max(freedom, 1), freedom, dimension)
     level = variance / dimension if variance > 0 else 1.0
-    covariance[np.diag_indices_from(covariance)] += _RIDGE * level
+    covariance[np.diag_indices_from(covariance)] += RIDGE * level
     return covariance
 
 
@@ -59,25 +64,36 @@ def additive_probe(
 
     If they are to be read `jointly`, none of them counts as noise to the others.
     """
-    # Whiten by S, and work in the span of the factors, where each Cᵢ is small.
     root = noise_root(fit, dimension)
-    basis, coordinates = np.linalg.qr(
-        solve_triangular(root, fit.factors.T, lower=True, check_finite=False)
-    )
-    heads = concept_slices(fit.sizes)
-    values_present = np.add.reduceat(fit.present, [head.start for head in heads], dtype=int)
-    weighted = coordinates / np.sqrt(np.repeat(values_present, fit.sizes))
-    solved, biases = [], []
-    for head in (heads[concept] for concept in concepts):
-        read = np.r_[tuple(heads[concept] for concept in concepts)] if jointly else head
-        means, others = coordinates[:, head], np.delete(weighted, read, axis=1)
-        solved.append(np.linalg.solve(np.eye(len(means)) + others @ others.T, means))
-        biases.append(np.where(fit.present[head], -(solved[-1] * means).sum(axis=0) / 2, NEVER))
-    weights = solve_triangular(
-        root, basis @ np.hstack(solved), lower=True, trans="T", check_finite=False
-    ).T
+    whitened = solve_triangular(root, fit.factors.T, lower=True, check_finite=False)
+    heads, bias = additive_heads(whitened, fit.present, fit.sizes, concepts, jointly)
+    weights = solve_triangular(root, heads, lower=True, trans="T", check_finite=False).T
     sizes = tuple(fit.sizes[concept] for concept in concepts)
-    return Probe(weights, np.concatenate(biases), sizes).shifted(fit.intercept)
+    return Probe(weights, bias, sizes).shifted(fit.intercept)
+
+
+def additive_heads(
+    factors: Floats,
+    present: Mask,
+    sizes: Sequence[int],
+    concepts: Sequence[int],
+    jointly: bool = False,
+) -> tuple[Floats, Floats]:
+    """The (d, k) weights and the biases, from (d, Σnᵢ) factors in a space where S is the identity.
+    By Woodbury's identity, only a matrix of the other concepts' values is inverted."""
+    concept_of, inner = np.repeat(np.arange(len(sizes)), sizes), factors.T @ factors
+    values = np.bincount(concept_of, present)[concept_of]
+    weights, biases = [], []
+    for concept in concepts:
+        own = concept_of == concept
+        others = ~(np.isin(concept_of, concepts) if jointly else own)
+        rows = inner[others]
+        mix = np.linalg.solve(rows[:, others] + np.diag(values[others]), rows[:, own])
+        weights.append(factors[:, own] - factors[:, others] @ mix)
+        biases.append(
+            np.where(present[own], -(weights[-1] * factors[:, own]).sum(axis=0) / 2, NEVER)
+        )
+    return np.hstack(weights), np.concatenate(biases)
 
 
 # Shrinkage LDA, from sums over rows alone.

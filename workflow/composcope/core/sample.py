@@ -15,6 +15,7 @@ from composcope.core.design import one_hot
 from composcope.core.labels import LabelTable, complete_labels
 from composcope.core.matrices import as_matrix
 from composcope.core.probe import Spread
+from composcope.core.residuals import Residuals
 from composcope.core.space import BLANK, ConceptSpace
 
 # A covariance matrix of this side takes 3 GB.
@@ -195,6 +196,14 @@ class Sample(LabelTable):
     @cached_property
     def total(self) -> Moments:
         return self.moments_of(self.reader.blocks())
+
+    @cached_property
+    def residuals(self) -> Residuals:
+        return Residuals(self.reader, self.codes, self.total, not self._shared.get("turned"))
+
+    def turned(self, change: Callable[[Any, Integers], Any]) -> "Sample":
+        """`mapped` to rows that lie along the axes of the `residuals` already."""
+        return self.mapped(change)._changed(_shared={"turned": True})
 
     def moments(self, chosen: Mask) -> Moments:
         """Of the chosen rows. If they are most, the others are subtracted from the total."""

@@ -1,14 +1,13 @@
 """Fit any probe on some of a sample's rows, or one for each split of a protocol."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from composcope.core.adam import fit_adam
-from composcope.core.additive import AdditiveFit, Moments
+from composcope.core.additive import AdditiveFit
 from composcope.core.arrays import Integers, Mask, in_parallel
 from composcope.core.design import concept_slices, full_rank, renumbered
 from composcope.core.discriminants import additive_probe, fit_lda
@@ -26,9 +25,6 @@ from composcope.util.messages import unknown
 MOST_LOGITS = 500_000_000
 DECISIONS_ONLY = 1e-3
 """A tolerance for logistic probes of which only the decisions are used."""
-
-# Adding one piece's sums to several folds' costs about as much as summing this many rows.
-_ROWS_PER_PIECE = 50
 
 
 @dataclass(frozen=True)
@@ -117,60 +113,6 @@ def train_lda(given: TrainingSet) -> Probe:
 def train_additive(given: TrainingSet) -> Probe:
     fit = AdditiveFit(given.sample.compact.moments(given.rows))
     return given.from_compact(additive_probe(fit, given.sample.features, given.concepts))
-
-
-def additive_predictions(
-    sample: Sample, folds: Sequence[Fold], concepts: Sequence[int]
-) -> list[Integers]:
-    """For each fold, the codes that its additive probe gives its test rows."""
-    sample = sample.compact
-    probes = [
-        additive_probe(AdditiveFit(moments), sample.features, concepts)
-        for moments in training_moments(sample, folds)
-    ]
-    predicted = np.zeros((len(folds), sample.count, len(concepts)), dtype=np.int16)
-    pieces, users = _pieces([fold.test for fold in folds]) or (
-        [np.flatnonzero(fold.test) for fold in folds],
-        [[index] for index in range(len(folds))],
-    )
-    for piece, block, rows in sample.reader.blocks_of(pieces):
-        together = Probe.stacked([probes[index] for index in users[piece]]).predict(block)
-        for index, codes in zip(users[piece], np.hsplit(together, len(users[piece])), strict=True):
-            predicted[index, rows] = codes
-    return [codes[fold.test] for codes, fold in zip(predicted, folds, strict=True)]
-
-
-def training_moments(sample: Sample, folds: Sequence[Fold]) -> Iterator[Moments]:
-    """Each fold's. A row is left out of several folds, so where it can be it is summed only once.
-
-    That holds all folds' sums at once, which is worth it only if the rows are larger still.
-    """
-    total = sample.total
-    small = (
-        len(folds) * (total.scatter.size + total.gram.size) <= 8 * sample.count * sample.dimension
-    )
-    if not (small and (found := _pieces([~fold.train for fold in folds]))):
-        yield from (sample.moments(fold.train) for fold in folds)
-        return
-    (pieces, users), moments = found, [deepcopy(total) for _ in folds]
-    for piece, block, rows in sample.reader.blocks_of(pieces):
-        left_out = sample.moments_of(iter([(block, rows)]))
-        for index in users[piece]:
-            moments[index] -= left_out
-    yield from moments
-
-
-def _pieces(masks: Sequence[Mask]) -> tuple[list[Integers], list[list[int]]] | None:
-    """The sets of rows that lie in the same masks, each with those masks' indices; or None if the
-    sets are too small to be worth a call each."""
-    patterns = sum(mask * np.int64(1 << index) for index, mask in enumerate(masks))
-    distinct, counts = np.unique_counts(patterns)
-    if counts.mean() < _ROWS_PER_PIECE:
-        return None
-    order = np.argsort(patterns, kind="stable")
-    pieces: list[Integers] = [*np.split(order, np.cumsum(counts)[:-1])]
-    users = [[index for index in range(len(masks)) if bits >> index & 1] for bits in distinct]
-    return pieces[int(distinct[0] == 0) :], users[int(distinct[0] == 0) :]
 
 
 def combinations_needed(space: ConceptSpace) -> int:

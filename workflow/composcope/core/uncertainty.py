@@ -162,6 +162,8 @@ def freedom_of(weights: Floats, units: Integers) -> int:
 
 def units_in(strata: Integers, units: Integers) -> Integers:
     """How many different units each stratum has."""
+    if (np.diff(units) > 0).all():
+        return np.bincount(strata)
     count = int(strata.max()) + 1
     return np.bincount(np.unique(units.astype(np.int64) * count + strata) % count)
 

@@ -78,10 +78,12 @@ def crm(
     joint_of: Callable[[Probe], Joint],
     sizes: tuple[int, ...],
     dimension: int,
+    spread: Spread,
     penalties: Sequence[float],
 ) -> Iterator[Joint]:
     """Compositional risk minimization, by Mahajan et al., for each of the logistic probe's
     `penalties`. Each fit starts from the one before, so give the strongest first.
+    The `spread` of similar rows only speeds it up.
 
     A softmax over the seen combinations has the logits: sum of heads + a free bias. Then every
     combination, seen or not, gets the bias −log mean over training rows of exp(sum of heads) / the
@@ -89,14 +91,14 @@ def crm(
     """
     cells, cell_of = distinct_combinations(codes)
     design, count = one_hot(cells, sizes).astype(np.float32), len(points)
-    spread = Spread.from_rows(points)
-    unit = np.sqrt(spread.variances.sum() / dimension or 1.0)
-    axes, variances = spread.axes / unit, spread.variances / unit**2
-    inputs = np.ascontiguousarray(((points - spread.mean) @ axes).T, dtype=np.float32)
+    mean = points.mean(axis=0, dtype=np.float64)
+    inputs = (points - mean).astype(np.float32, copy=False).T
+    unit = np.sqrt(np.vdot(inputs.T, inputs.T) / count / dimension or 1.0)
+    axes, variances = (spread.axes / unit).astype(np.float32), spread.variances / unit**2
     absent = _marginal_means(points[:, :1], codes, sizes).bias
 
     def forward(free: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        heads = weights.astype(np.float32) @ inputs
+        heads = weights.astype(np.float32) @ axes.T @ inputs
         return heads, design @ heads + free[:, None].astype(np.float32)
 
     def loss(flat: Floats, penalty: float, scales: Floats) -> tuple[float, Floats]:
@@ -108,7 +110,7 @@ def crm(
         totals = errors.sum(axis=0)
         errors /= totals
         errors[cell_of, np.arange(count)] -= 1
-        slopes = (design.T @ errors) @ inputs.T / count + penalty * weights
+        slopes = (design.T @ errors) @ inputs.T @ axes / count + penalty * weights
         value = np.log(totals).mean(dtype=np.float64) - right + penalty * (weights**2).sum() / 2
         return float(value), np.r_[errors.mean(axis=1), (slopes * scales).ravel()]
 
@@ -126,7 +128,7 @@ def crm(
         free, weights = best[: len(cells)], best[len(cells) :].reshape(sum(sizes), -1) * scales
         heads, logits = forward(free, weights)
         raw = weights @ axes.T
-        joint = joint_of(Probe(raw, absent - raw @ spread.mean, sizes))
+        joint = joint_of(Probe(raw, absent - raw @ mean, sizes))
         # The sum over rows is one product: of the first concept's terms with those of the rest.
         rests, rest_of = np.unique(joint.uses[:, 1:], axis=0, return_inverse=True)
         first = heads[: sizes[0]].astype(np.float64)

@@ -7,12 +7,12 @@ import pandas as pd
 
 from composcope.core.arrays import Floats, Integers
 from composcope.core.blocks import CollapsedEmbeddings
+from composcope.core.crossval import additive_predictions
 from composcope.core.design import concept_slices
 from composcope.core.discriminants import shrunk
 from composcope.core.folds import two_halves
 from composcope.core.results import Results, note
 from composcope.core.sample import Sample
-from composcope.core.training import additive_predictions
 from composcope.core.uncertainty import Estimate, training_inflation
 
 # With fewer rows per dimension, the covariance that erasing whitens by is shrunk.

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from composcope.core.arrays import Floats
+from composcope.core.crossval import additive_predictions
 from composcope.core.folds import (
     Fold,
     group_folds,
@@ -14,7 +15,6 @@ from composcope.core.folds import (
 from composcope.core.results import Results
 from composcope.core.roles import TEST, TRAIN
 from composcope.core.sample import Sample
-from composcope.core.training import additive_predictions
 from composcope.core.uncertainty import Estimate, training_inflation
 from composcope.util.messages import listing
 

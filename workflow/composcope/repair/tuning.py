@@ -20,7 +20,7 @@ from composcope.core.arrays import Floats, Integers, Mask
 from composcope.core.design import concept_slices, distinct_combinations, renumbered
 from composcope.core.discriminants import additive_probe
 from composcope.core.folds import held_out_folds, image_folds, sampled_rows, two_halves
-from composcope.core.logistic import fit_logistic, principal_axes
+from composcope.core.logistic import fit_logistic
 from composcope.core.probe import Probe
 from composcope.core.sample import Sample
 from composcope.core.training import DECISIONS_ONLY
@@ -79,13 +79,15 @@ class Training:
 
     def crm(self, penalties: Sequence[float]) -> Iterator[Joint]:
         sizes, features = self.link.sizes, self.sample.features
-        return crm(self.points, self.codes, self.joint, sizes, features, penalties)
+        return crm(
+            self.points, self.codes, self.joint, sizes, features, self.sample.spread, penalties
+        )
 
     def logistic(self, penalties: Sequence[float]) -> Iterator[Joint]:
         return map(self.joint, self.logistic_heads(penalties))
 
     def logistic_heads(self, penalties: Sequence[float]) -> Iterator[Probe]:
-        (present, codes), axes = renumbered(self.codes), principal_axes(self.points)
+        (present, codes), axes = renumbered(self.codes), self.sample.spread
         fit = partial(fit_logistic, self.points, codes, [*map(len, present)], self.sample.features)
         for penalty in penalties:
             probe = fit(DECISIONS_ONLY, axes, penalty)
