@@ -14,4 +14,4 @@ settings.load_profile("seeded")
 @pytest.fixture
 def without_figures(monkeypatch):
     """For tests that read only an audit's tables: drawing is most of the time that saving takes."""
-    monkeypatch.setattr("composcope.report.folder.render_all", lambda *_: [])
+    monkeypatch.setattr("composcope.report.figures.gallery.render_all", lambda *_: [])

@@ -5,6 +5,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from composcope.api import named_results
+from composcope.report.findings import findings
+
 
 def grid(*sizes, repeats=1):
     codes = np.repeat(list(product(*map(range, sizes))), repeats, axis=0)
@@ -35,3 +38,13 @@ def entangled(repeats=40):
     )
     split = np.where((labels["a"] == labels["b"]) | (np.arange(len(labels)) % 2), "test", "train")
     return points, labels, split
+
+
+def sentences(result):
+    """An audit's findings, with the details that its page folds away."""
+    found = findings(named_results({"this model": result}, "data").tables)
+    return found.sentences + found.further
+
+
+def said(result):
+    return " ".join(sentences(result))

@@ -217,3 +217,13 @@ def test_save_writes_each_figure_with_its_table(tmp_path):
     assert all(path.with_suffix(kind).exists() for path in pictures for kind in (".pdf", ".csv"))
     with pytest.raises(ValueError, match="pass concept="):
         result.value("rank95")
+
+
+def test_a_table_that_was_not_made_names_its_step():
+    labels = grid(4, 4, repeats=5)
+    tables = audit(additive(labels, noise=1), labels, "additive", shuffles=0).tables
+    assert {"benchmark", "interactions", "to_collect"} <= {*tables} and tables.get("shapes") is None
+    for name, step in {"supports": "desiderata", "edit_examples": "editing"}.items():
+        with pytest.raises(KeyError, match=rf"experiments=\['{step}'\]"):
+            tables[name]
+    assert "desiderata" in audit(additive(labels), labels, "lda", supports=["cross"]).tables

@@ -9,6 +9,7 @@ import safetensors.numpy
 
 from composcope import audit, cli
 from composcope.data.source import read_source
+from planted import said
 from workflows import Project
 
 OBJECTS = {"colour": ["colour_1", "colour_2"], "shape": ["shape_1", "shape_2"]}
@@ -47,7 +48,7 @@ def test_planted_codes(code, binding, unseen, words):
     for metric, known in (("binding", binding), ("binding_unseen", unseen)):
         low, high = interval(result, metric)
         assert low <= known <= high and high - low < 0.6
-    assert words in " ".join(result.findings)
+    assert words in said(result)
 
 
 def test_r2_equals_least_squares():

@@ -9,7 +9,7 @@ from composcope.analyses.shapes import measure_shapes
 from composcope.cli import main
 from composcope.core.sample import Sample
 from composcope.core.space import encode_labels
-from planted import grid
+from planted import grid, sentences
 
 BRIEF = {"probe": "additive", "shuffles": 2, "repair": False}
 
@@ -39,7 +39,7 @@ def test_a_line_a_circle_and_random_factors_are_named(seed, circular):
     assert shapes["shape"].to_dict() == {"a": "conic", "b": "line", "c": "none"}
     assert (shapes.loc[["a", "b"], "shuffled"] > 0.8).all()
     assert shapes.loc["a", "equation"].startswith("x²")
-    assert any("a lies on a conic" in sentence for sentence in result.findings)
+    assert any("a lies on a conic" in sentence for sentence in sentences(result))
 
 
 def test_random_factors_in_a_plane_have_no_shape():
@@ -62,7 +62,7 @@ def test_the_error_of_360_angles_lies_between_the_noise_and_chance():
     assert 4.5 < row["value"] < row["chance"] / 5 and row["low"] < row["value"] < row["high"]
     assert row["chance"] == pytest.approx(90, abs=8)
     assert result.value("accuracy", "a") < 0.1
-    assert any("Read as a number, a is off by" in sentence for sentence in result.findings)
+    assert any("Read as a number, a is off by" in sentence for sentence in sentences(result))
     assert audit(points, labels, experiments=[], **BRIEF).value("error", "a") > row["value"] + 1
 
 

@@ -8,7 +8,7 @@ from composcope.analyses.twins import additive_twins
 from composcope.core.design import PairTable
 from composcope.core.sample import Sample
 from composcope.core.space import encode_labels
-from planted import additive, grid
+from planted import additive, grid, said
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
 
@@ -35,10 +35,11 @@ def test_a_twin_has_the_planted_factors_and_noise_but_no_interaction():
     sample = Sample(points, *encode_labels(labels))
     table = PairTable.of(sample.codes, (3, 3), (0, 1))
     twins = additive_twins(sample, table, np.random.default_rng(0))
-    mean = np.mean([next(twins).reader.take(np.arange(540)) for _ in range(2000)], axis=0)
+    rows, unit = np.arange(540), np.sqrt(points.var(axis=0).sum())
+    mean = unit * np.mean([next(twins).reader.take(rows) for _ in range(1000)], axis=0)
     # The estimated factors are half as long again, in squares.
     assert mean.var(axis=0).sum() == pytest.approx(clean.var(axis=0).sum(), rel=0.15)
-    assert (next(twins).reader.take(np.arange(540)) - mean).std() == pytest.approx(8, rel=0.02)
+    assert (unit * next(twins).reader.take(rows) - mean).std() == pytest.approx(8, rel=0.02)
 
 
 @pytest.mark.parametrize("counts", [[50] * 4, [700, 40, 12, 210]])
@@ -47,9 +48,9 @@ def test_noise_is_told_from_an_interaction(counts):
     sums = [additive(labels, 128, noise=5, seed=seed) for seed in range(6)]
     results = [audited(points, labels) for points in sums]
     assert np.mean([figures(each, "pair_transfer_gap")["value"].max() for each in results]) > 0.1
-    assert sum("is the embedding's" in " ".join(each.findings) for each in results) <= 1
+    assert sum("is the embedding's" in said(each) for each in results) <= 1
     broken = [audited(with_interaction(points, labels, 1), labels) for points in sums]
-    assert sum("is the embedding's" in " ".join(each.findings) for each in broken) >= 5
+    assert sum("is the embedding's" in said(each) for each in broken) >= 5
 
 
 def test_a_faint_concept_does_not_hide_a_break():

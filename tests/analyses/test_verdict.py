@@ -24,7 +24,7 @@ from composcope.core.space import encode_labels
 from composcope.core.training import train
 from composcope.report.diagnosis import Diagnosis, Entry, Example
 from composcope.report.findings import _cause, findings
-from planted import additive, grid
+from planted import additive, grid, said, sentences
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
 HEADLINES = ("pair_transfer", "parallelism")
@@ -103,7 +103,7 @@ def test_a_lookup_table_fails_and_ranks_below_a_noisy_additive_model():
     assert max(*headlines(audits["table"], "a"), *headlines(audits["table"], "b")) < 0.1
     found = findings(named_results(audits, "data").tables)
     assert found.ranking == ["sum", "table"]
-    assert any("disagree: by whitened R², table" in each for each in found.sentences)
+    assert any("disagree: by whitened R², table" in each for each in found.further)
     assert any("is the embedding's" in each for each in audits["table"].findings)
 
 
@@ -111,9 +111,9 @@ def test_a_concept_that_is_not_encoded_is_named():
     labels = grid(4, 4, 3, repeats=20)
     result = composcope.audit(additive(labels[["a", "b"]], noise=0.5), labels, "additive")
     assert max(headlines(result, "c")) < 0.1
-    assert "In this model, c is not encoded" in result.findings[1]
+    assert "In this model, c is not encoded" in result.findings[2]
     assert len([each for each in result.findings if re.search(r"\bc\b", each)]) == 1
-    assert any("is additive: its parallelism is 1.00 for the" in each for each in result.findings)
+    assert any("is additive: its parallelism is 1.00 for the" in each for each in sentences(result))
     assert result.value("pair_transfer") == pytest.approx(2 / 3, abs=0.03)
     assert "c" not in result.tables["benchmark"][["concept", "other"]].to_numpy()
 
@@ -124,7 +124,7 @@ def test_a_failing_cell_is_named_even_if_an_unreadable_concept_scores_lower():
     points[(labels["a"] == 2) & (labels["b"] == 1)] += [0, 0, -0.7, 0.7, 0, 0, 0, 0, 3]
     result = audit(points + 0.03 * noise(320, 9), labels, "lda", experiments=[], repair=False)
     answer = findings(named_results({"m": result}, "data").tables).answers["Where does it break?"]
-    assert "a = 2 with b = 1, 0 of 20 such items" in answer
+    assert "a = 2 with b = 1, 0 of 20 such items" in answer[0]
     assert result.tables["weakest_pairs"].query("chosen")["concept"].tolist() == ["a"]
 
 
@@ -136,7 +136,7 @@ def test_the_logistic_probes_shortcut_is_blamed_on_the_probe():
         1,
         True,
     )
-    assert any("so use the additive one" in each for each in result.findings)
+    assert any("It learns which values occur together" in each for each in sentences(result))
 
 
 def test_parallelism_removes_image_noise_and_is_the_planted_share():
@@ -245,7 +245,7 @@ def test_a_weak_concept_is_called_hard_to_read_and_not_blamed_on_composition():
     result = audit(points, labels)
     scores = [result.value(metric, "a") for metric in ("pair_transfer", "pair_transfer_seen")]
     assert scores == pytest.approx([bayes] * 2, abs=0.02)
-    text = " ".join(result.findings)
+    text = said(result)
     assert "a is hard to read even on seen pairs" in text
     assert "embedding's" not in text and "For example" not in text
 
@@ -254,15 +254,14 @@ def test_a_wide_but_uncertain_gap_is_not_called_hard_to_read():
     uncertain = Entry(
         "a", "b", additive=0.13, logistic=0.1, seen=0.87, gap=0.74, excess=0.5, excess_low=-0.5
     )
-    assert "would close 0.24 of that gap of 0.74" in _cause(uncertain)
-    assert "The other 0.50 could be chance" in _cause(uncertain)
-    assert "hard to read" in _cause(uncertain._replace(additive=0.86, gap=0.01))
+    assert "would close 0.24 of that gap; 0.50 could be chance" in next(_cause(uncertain))
+    assert "hard to read" in next(_cause(uncertain._replace(additive=0.86, gap=0.01)))
 
 
 def test_a_count_that_is_a_mean_over_folds_says_about():
     entry = Entry("a", "b", additive=0.1, logistic=0.1, seen=1, gap=0.9, excess=0.8, excess_low=0.5)
     cell = Example("x", "y", n=18, recall=1.5 / 18, recall_seen=1)
-    found = Diagnosis("m", "images", False, None, [], entry, None, entry, cell, False, None, None)
+    found = Diagnosis("m", "images", False, None, [], entry, None, cell, False, None, None)
     assert "about 2 of 18 such images get the right a, against 18 of 18" in found.example_in_words
 
 
@@ -300,7 +299,7 @@ def test_noisy_dimensions_do_not_hide_parallelism(count, scale):
     noisy = np.hstack([points, scale * noise(640, count, seed=3)])
     clean, result = audit(points, labels), audit(noisy, labels)
     assert result.value("parallelism") == pytest.approx(clean.value("parallelism"), abs=0.07)
-    assert "not encoded" not in " ".join(result.findings)
+    assert "not encoded" not in said(result)
 
 
 @pytest.mark.parametrize("sizes", [(2, 2), (2, 3), (3, 3)])
@@ -334,7 +333,7 @@ def test_correlated_concepts_are_named_and_chance_keeps_the_image_counts():
     result = audit(noise(len(labels), 4), labels)
     expected = association([[1900, 100], [100, 1900]])
     assert result.tables["associations"]["cramers_v"].item() == pytest.approx(expected, abs=0.001)
-    assert any("strongly correlated in these data: a with b" in each for each in result.findings)
+    assert any("strongly correlated in these data: a with b" in each for each in sentences(result))
 
     labels = grid(2, 5, 5)
     labels = labels.loc[labels.index.repeat(np.where(labels["a"], 2, 18))]
@@ -350,7 +349,7 @@ def test_the_weakest_concept_is_chosen_relative_to_chance():
     points = np.column_stack([0.6 * labels["a"], 2 * np.eye(20)[labels["b"]]]) + noise(800, 21)
     result = audit(points, labels)
     assert result.value("accuracy", "b") < 0.55
-    assert "weakest concept is a" in result.findings[0]
+    assert "weakest concept of this model is a" in said(result)
 
 
 def test_paper_scoring_alone_gives_no_verdict():
@@ -390,7 +389,7 @@ def test_only_a_significant_interaction_is_named():
     for seed in range(12):
         result = audit(additive(labels, noise=2, seed=seed), labels, experiments=["interactions"])
         significant = result.tables["interactions"]["p"].min() < 0.05
-        assert ("interact most" in result.findings[-1]) == significant
+        assert ("interact most" in said(result)) == significant
         named += significant
     assert named <= 2
     planted = audit(
@@ -409,4 +408,4 @@ def test_a_tiny_additive_grid_without_repeats_is_parallel(sizes):
         result = composcope.audit(embeddings, labels, shuffles=1, repair=False, experiments=[])
     # Planted: a variance of 1 for each concept against 0.09 of noise.
     assert result.value("parallelism") > 0.8
-    assert "not encoded" not in " ".join(result.findings)
+    assert "not encoded" not in said(result)

@@ -94,3 +94,13 @@ def test_init_writes_a_valid_config_and_never_overwrites(tmp_path):
     )
     assert config["run"]["datasets"] == ["sprites"]
     assert cli.main(["init"]) == 2
+
+
+@pytest.mark.slow
+def test_without_out_no_plotting_library_is_loaded():
+    script = (
+        "import sys; from composcope.cli import main; "
+        "sys.exit(main(sys.argv[1:]) or 'matplotlib' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, "audit", "good.npy", *QUICK])
+    assert printed.endswith(b"audit/report.html (add --out for pictures)\n")

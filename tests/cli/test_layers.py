@@ -21,9 +21,9 @@ def test_the_best_layer_is_named_with_those_that_match_it(tmp_path, capsys):
     assert cli.main([*words, "--layers", "--no-supports", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     assert (
-        "In net, layer 2 has the highest pair transfer, 1.00. It does not differ clearly from "
+        "In net, layer 2 has the highest pair transfer, 1.00, and does not differ clearly from "
         "layer 3 (1.00)."
     ) in printed["findings"]
     assert any(each.startswith("net@layer0: It is left out") for each in printed["warnings"])
-    assert "Its layer 2 does better, with 1.00" in (tmp_path / "out/report.html").read_text()
+    assert "Take layer 2 of net, which scores 1.00" in (tmp_path / "out/report.html").read_text()
     assert {*pd.read_csv(tmp_path / "out/figures/labels--by_layer.csv")["layer"]} == {1, 2, 3}

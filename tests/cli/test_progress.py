@@ -23,7 +23,7 @@ def test_a_run_shows_its_stages_and_ends_with_the_findings(tmp_path):
     assert stages.index("encode") < stages.index("pairs") < stages.index("report")
     assert "\n  0%  " in first.stderr
     assert "jobid" not in first.stderr and len(first.stderr.splitlines()) < 30
-    assert "Can each concept be read?" in first.stdout
+    assert "What next?" in first.stdout
     assert first.stdout.endswith(f"Report: {tmp_path / 'results/report.html'}\n")
     assert run(tmp_path).stdout == first.stdout
     assert run(tmp_path, "embeddings").stdout == ""

@@ -123,7 +123,12 @@ def test_few_combinations_of_many_rows_are_retrieved_and_samples_are_stated(monk
     monkeypatch.setattr(entries, "MOST_SAMPLED", 200)
     labels = grid(4, 4, 3, repeats=100)
     result = audit(
-        additive(labels, noise=0.2), labels, "lda", shuffles=0, supports=[], repair=False
+        additive(labels, noise=0.2),
+        labels,
+        "lda",
+        shuffles=0,
+        experiments=["retrieval"],
+        repair=False,
     )
     assert result.tables["retrieval"].query("method == 'linear probe'")["auroc"].min() > 0.99
     used = result.tables["evaluations"].iloc[0]
@@ -137,7 +142,7 @@ def test_few_combinations_of_many_rows_are_retrieved_and_samples_are_stated(monk
 
 def test_an_analysis_that_cannot_run_says_why():
     with pytest.warns(UserWarning):
-        result = audit(additive(grid(2, 2)), grid(2, 2), "lda", shuffles=0, supports=[])
+        result = audit(additive(grid(2, 2)), grid(2, 2), "lda", shuffles=0, experiments="all")
     assert any(
         note.startswith("Retrieval is left out, as") for note in result.tables["notes"]["note"]
     )

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from composcope import AuditWarning, ConceptModel, audit, cli, embed, headline
 from composcope.core.design import one_hot
 from composcope.io.vectors import open_vectors
-from planted import additive, grid
+from planted import additive, grid, said
 from workflows import Project
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
@@ -246,7 +246,7 @@ def test_targets_decide_the_overall_figures_and_the_findings():
         assert aimed.value(metric) == pytest.approx(expected)
     assert set(aimed.tables["pairs"]["concept"]) == {"b", "c"}
     assert set(aimed.tables["pairs"]["other"]) == set("abcd")
-    assert ["a is not encoded" in " ".join(r.findings) for r in (everything, aimed)] == [
+    assert ["a is not encoded" in said(r) for r in (everything, aimed)] == [
         True,
         False,
     ]

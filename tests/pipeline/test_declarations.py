@@ -54,7 +54,9 @@ def test_the_manuals_new_analysis_reaches_the_tables_the_report_and_audit(tmp_pa
 
 def test_every_metric_and_table_is_declared():
     labels = grid(4, 4, 3, repeats=2)
-    result = audit(additive(labels, noise=1), labels, "lda", shuffles=0, supports=["cross"])
+    result = audit(
+        additive(labels, noise=1), labels, "lda", shuffles=0, supports=["cross"], experiments="all"
+    )
     made = [each for each in ANALYSES if each.needs != "nothing" and not each.scenes]
     assert set(result.metrics["metric"]) == {
         metric.name for each in made for metric in each.metrics

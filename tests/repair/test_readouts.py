@@ -9,13 +9,15 @@ import pytest
 from composcope import ConceptModel, audit
 from composcope.repair import benchmark as benchmark_module
 from composcope.repair import tuning
-from planted import additive, entangled, grid
+from planted import additive, entangled, grid, said, sentences
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
 
 
 def benchmark(points, labels, **options):
-    result = audit(points, labels, "additive", shuffles=0, experiments=[], **options)
+    result = audit(
+        points, labels, "additive", shuffles=0, experiments=["editing", "erasure"], **options
+    )
     return result, result.tables["benchmark"].set_index(["method", "world", "metric"])["value"]
 
 
@@ -36,7 +38,7 @@ def test_the_table_is_that_of_the_model_and_the_repair_beats_a_plain_probe():
         values["composcope", "open", "harmonic_mean"]
         > values["logistic", "open", "harmonic_mean"] + 0.1
     )
-    assert any("the repaired readout gains 0." in sentence for sentence in result.findings)
+    assert any("the repaired readout gains 0." in sentence for sentence in sentences(result))
 
 
 def test_no_method_sees_a_test_row(monkeypatch):
@@ -68,7 +70,7 @@ def test_without_a_split_additive_data_needs_no_repair_and_noise_gets_none():
     labels = grid(3, 3, 2, repeats=8)
     result, values = benchmark(additive(labels, 64, noise=0.05), labels)
     assert values["composcope", "open", "harmonic_mean"] == 1
-    assert any("gains nothing" in sentence for sentence in result.findings)
+    assert any("is not needed" in sentence for sentence in sentences(result))
     editing = result.tables["editing"].set_index(["concept", "metric"])["value"]
     assert (editing["", "edited"], editing["", "unedited"]) == (1, 0)
 
@@ -104,10 +106,10 @@ def test_the_repair_is_for_the_broken_pair_and_admits_a_lookup_table():
     assert {*map(tuple, result.tables["benchmark"][["concept", "other"]].to_numpy())} == {
         ("b", "d")
     }
-    text = " ".join(result.findings)
-    assert "So b with d is not repaired" in text and "of 45 items before the repair" in text
+    text = said(result)
+    assert "so that pair is not repaired" in text and "of 45 items before the repair" in text
     asked, values = benchmark(points, labels, repair=("c", "a"))
-    assert "For a with c in" in " ".join(asked.findings)
+    assert "For a with c in" in said(asked)
     assert values["composcope", "open", "harmonic_mean"] > 0.95
     with pytest.raises(ValueError, match="true, false or two concepts"):
         audit(points, labels, repair=("a", "a"))
@@ -154,7 +156,7 @@ def test_a_domain_that_the_split_holds_out_is_named_and_measured():
     table = result.tables["held_out_values"].query("concept == 'kind'")
     assert table[["n", "accuracy"]].to_numpy().tolist() == [[60, 1]] * 4
     assert any("no training row with style = '3'" in warning for warning in result.warnings)
-    text = " ".join(result.findings)
+    text = said(result)
     assert "kind is read with an accuracy of 1.00" in text and "0.00 to 0.00" not in text
 
     points[:60, 4:] = np.roll(points[:60, 4:], 1, axis=1)  # One style shows its kinds differently.
@@ -175,7 +177,9 @@ def test_erasure_is_measured_by_a_new_probe_on_held_out_rows():
     groups = np.arange(1200) % 2
     points = additive(labels, 12, noise=0.5) + groups[:, None] * additive(labels[["a"]], 12, seed=1)
     result = benchmark(points, labels, split=2 * groups)[0]
-    assert any(sentence.startswith("Erasing a does not remove it") for sentence in result.findings)
+    assert any(
+        sentence.startswith("Erasing a does not remove it") for sentence in sentences(result)
+    )
 
 
 def test_wide_embeddings_need_no_square_matrix():

@@ -11,7 +11,7 @@ from composcope.api import named_results
 from composcope.report.findings import findings
 from composcope.report.folder import write_folder
 from composcope.report.latex import escaped, methods_paragraph, write_latex
-from planted import additive, grid, random_factors, summed
+from planted import additive, grid, random_factors, said, summed
 
 BROWSER = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
@@ -46,12 +46,12 @@ def results(audits):
 
 def test_the_findings_say_what_was_planted(results):
     found = findings(results.tables)
-    (weakest, *_), (ranking, *rest, coverage), (_, pair, *_) = found.sections.values()
-    assert "weakest concept is c" in weakest
-    assert ranking.startswith(f"By pair transfer, {found.ranking[0]} ranks first")
+    (weakest, *_), (*rest, coverage), (_, pair, *_), _ = found.details.values()
+    assert "weakest concept of best is c" in weakest and len(found.sentences) <= 7
+    assert found.sentences[1].startswith(f"By pair transfer, {found.ranking[0]} (")
     assert found.ranking[2:] == ["weak control", SCRIPT]
     assert any(f"{SCRIPT} do" in each and "not clearly beat both controls" in each for each in rest)
-    assert any("In best, c carries over worst" in each for each in rest)
+    assert "for c with" in found.answers["Where does it break?"][0]
     assert "a and b interact most" in pair
     assert coverage.startswith("Even training on a random 90% of the combinations did not")
 
@@ -61,22 +61,21 @@ def test_the_first_screen_tells_a_sum_from_a_lookup_table_and_from_noise():
     noise = 0.3 * rng.normal(size=(len(labels), 24))
     lookup = rng.normal(size=(4, 4, 24))[labels["a"], labels["b"]]
     for points, expected in (
-        (additive(labels), ["Yes:", "No break", "It is not needed"]),
-        (lookup, ["No:", "On ", ""]),
-        (0, ["Unclear", "No pair", "The repair was not"]),
+        (additive(labels), ["It composes", "No break", "is not needed", "nothing to mend"]),
+        (lookup, ["It does not compose", "It breaks on", "not repaired", "Train on every pair"]),
+        (0, ["It is unclear", "No pair", "was not measured", "Try another model"]),
     ):
         result = audit(points + noise, labels, "lda", shuffles=0, experiments=[])
         answers = findings(named_results({"m": result}, "d").tables).answers.values()
         assert [
-            each[: len(start)] for each, start in zip(answers, expected, strict=True)
-        ] == expected
-        assert not any(each.startswith("Yes: for") for each in answers)
+            part for part, each in zip(expected, answers, strict=True) if part not in each[0]
+        ] == []
 
 
 def test_the_first_screen_says_if_a_control_does_as_well(audits):
     def first_answer(model, control):
         tables = named_results({"m": audits[model], "c": audits[control]}, "d", ["c"]).tables
-        return findings(tables).answers["Does it compose?"]
+        return findings(tables).answers["Does it compose?"][0]
 
     assert "does not clearly beat the control c (" in first_answer("control", "control")
     assert "control" not in first_answer("control", SCRIPT)
@@ -110,8 +109,8 @@ def test_the_page_in_a_browser(results, tmp_path):
         def models():
             return page.locator(".geometry tbody td:first-child").all_inner_texts()
 
-        assert page.locator(".answers p").count() == 3
-        assert page.locator("img:visible").count() == 1
+        assert page.locator(".answers p").count() == 4
+        assert page.locator("img:visible").count() == 2
         assert page.evaluate("document.body.scrollHeight") < 900
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
         page.locator("#data-1 .facts").wait_for()
@@ -217,4 +216,4 @@ def test_guessing_is_the_commonest_value_where_the_grid_is_lopsided():
     faint = 3 * labels["a"] + np.random.default_rng(0).normal(size=len(labels))
     points = np.c_[additive(labels[["b", "c"]], noise=0.1), faint / 10]
     result = audit(points, labels, "lda", shuffles=0, experiments=[], repair=False)
-    assert re.search("weakest concept is a: .* guessing gets 75%", result.findings[0])
+    assert re.search("is a: .* guessing gets 50%, and .* commonest value 75%", said(result))

@@ -32,11 +32,30 @@ from composcope.data.describe import describe_labels
 from composcope.data.gaps import collection_plan, widest_gaps
 from composcope.data.inputs import Inputs, check_inputs, check_labels, in_memory, labels_in_memory
 from composcope.data.source import Source
-from composcope.registry.analyses import BY_NAME, EXPERIMENTS_ON_DATA, Analysis, chosen
+from composcope.registry.analyses import BY_DEFAULT, BY_NAME, ON_REQUEST, Analysis, chosen
 from composcope.registry.settings import DatasetSettings, ModelFacts, Support
 from composcope.report.findings import findings
 from composcope.util.loading import load
 from composcope.util.messages import unknown, warn
+
+
+class NotMade(KeyError, ValueError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class _Tables(dict[str, pd.DataFrame]):
+    def __missing__(self, name: str) -> pd.DataFrame:
+        for experiment in (each for each, tables in ON_REQUEST.items() if name in tables):
+            raise NotMade(
+                f"The table {name!r} was not made. Ask for it with experiments=[{experiment!r}], "
+                'or with experiments="all". If you did, the table `notes` says why it is left out.'
+            )
+        if name in BY_NAME["benchmark"].tables:
+            raise NotMade(
+                f"The table {name!r} was not made. It comes with `repair`, if the data allow."
+            )
+        raise NotMade(unknown("table", name, self))
 
 
 class Audit:
@@ -54,7 +73,7 @@ class Audit:
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every table, by the name of its CSV file."""
         tables = self._data.tables | self._measured.tables
-        return {name: table for name, table in tables.items() if name != "caption_maps"}
+        return _Tables({name: table for name, table in tables.items() if name != "caption_maps"})
 
     @property
     def warnings(self) -> list[str]:
@@ -62,7 +81,7 @@ class Audit:
 
     @property
     def findings(self) -> list[str]:
-        """The report's sentences."""
+        """The report's answers, in seven sentences at most."""
         return findings(named_results({"this model": self}, "data").tables).sentences
 
     def value(self, metric: str, concept: str | None = None) -> float:
@@ -84,7 +103,6 @@ class Audit:
         self, folder: str | PathLike[str], *, dataset: str = "data", model: str = "embeddings"
     ) -> None:
         """Write metrics.csv, tables/, figures/ and report.html, under these two names."""
-        # Imported here, since plotting libraries take a second to load.
         from composcope.report.folder import write_folder
 
         write_folder(Path(folder).expanduser(), named_results({model: self}, dataset))
@@ -142,8 +160,8 @@ def audit(
     split: Any = None,
     circular: Mapping[str, float] | None = None,
     repair: bool | Sequence[str] = True,
-    supports: Sequence[Support] = DEFAULT_SUPPORTS,
-    experiments: Sequence[str] = EXPERIMENTS_ON_DATA,
+    supports: Sequence[Support] | None = None,
+    experiments: str | Sequence[str] = BY_DEFAULT,
     drop: Mapping[str, Any] | None = None,
     bin: Mapping[str, int | Sequence[float]] | None = None,
     tags: Mapping[str, str] | None = None,
@@ -190,13 +208,14 @@ def audit(
         Such as {"angle": 360}. Its `error` is then measured around the circle.
     repair : bool, or two concepts
         The pair of concepts for the benchmark of readouts. True takes the one that the verdict
-        names. False skips the benchmark, editing, erasure and the held-out values.
+        names. False skips the benchmark, the forecast and the held-out values.
     supports : list
         The training supports on which transfer, stability and divisibility are measured: "cross",
         "binary", {"diagonal": k}, {"fraction": f}, {"size": n} or {"combinations": [...]}.
-        An empty list skips them.
-    experiments : list
-        The optional analyses to run, among "desiderata", "interactions", "shapes" and "retrieval".
+        Giving some asks for the "desiderata", which otherwise have supports of their own.
+    experiments : list, or "all"
+        The optional analyses to run: "interactions", which is the default, "desiderata", "shapes",
+        "retrieval", "editing" and "erasure".
     drop : mapping from a concept to a list of values
         Rows with these labels are left out, as with {"colour": ["NA", None], "size": [-1]}.
     bin : mapping from a column to a number of bins of equal counts, or to their edges
@@ -348,18 +367,22 @@ def audit_inputs(
     data: DatasetSettings,
     protocol: Protocol,
     text_embeddings: Mapping[Any, Any] | None,
-    supports: Sequence[Support],
-    experiments: Sequence[str],
+    supports: Sequence[Support] | None,
+    experiments: str | Sequence[str],
     caption_embeddings: Any = None,
 ) -> Audit:
-    for name in set(experiments) - set(EXPERIMENTS_ON_DATA):
-        raise unknown("experiment", name, EXPERIMENTS_ON_DATA)
+    asked = [experiments] if isinstance(experiments, str) else [*experiments]
+    for name in {*asked} - {*ON_REQUEST, "all"}:
+        raise unknown("experiment", name, [*ON_REQUEST, "all"])
+    experiments = [*ON_REQUEST] if "all" in asked else asked + ["desiderata"] * bool(supports)
+    supports = DEFAULT_SUPPORTS if supports is None else supports
     sample = given.sample
     assert sample
     scenes = "objects" in data
     if caption_embeddings is not None:
         caption_embeddings = _captions(as_matrix(caption_embeddings), given, scenes)
-    if not scenes and (complete := sample.complete):  # Refuses a bad support before the long work.
+    # This refuses a bad support before the long work.
+    if not scenes and "desiderata" in experiments and (complete := sample.complete):
         make_rules(supports, complete.space, complete.combinations)
     if text_embeddings is not None:
         text_embeddings = by_value(text_embeddings, sample.space, sample.dimension)
@@ -367,6 +390,7 @@ def audit_inputs(
     facts = {**given.facts, "evaluation": asdict(protocol)}
     settings = asdict(protocol) | {"supports": supports, "circular": None, "targets": None, **data}
     inputs: dict[str, Any] = {
+        "experiments": experiments,
         "text_embeddings": text_embeddings,
         "caption_embeddings": caption_embeddings,
     }

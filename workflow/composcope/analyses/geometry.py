@@ -11,7 +11,7 @@ from composcope.core.additive import RANK_TOLERANCE, AdditiveFit, probe_span
 from composcope.core.arrays import Floats, Integers, in_parallel
 from composcope.core.design import concept_slices, design_rank, full_rank, means_by
 from composcope.core.probe import Trial
-from composcope.core.results import Results
+from composcope.core.results import Results, combine, note
 from composcope.core.sample import Sample
 from composcope.core.splits import Split, testable
 from composcope.core.training import as_fold, combinations_needed, geometry_folds
@@ -75,8 +75,8 @@ def measure_factorization(
         if sample.has_repeats:
             found["variance_within", ""] = _variance_within(sample, view)
         scores.append([(metric, concept, value) for (metric, concept), value in found.items()])
-    tables = metric_results([view.split for view in views], scores).tables
-    return Results(tables, [_too_small_warning(sample)] if too_small else [])
+    results = metric_results([view.split for view in views], scores)
+    return combine([results, note(_too_small_note(sample))]) if too_small else results
 
 
 def _r2_scores(sample: Sample, view: View, concepts: list[int]) -> dict[tuple[str, str], float]:
@@ -100,14 +100,14 @@ def _variance_within(sample: Sample, view: View) -> float:
     return float((within**2).sum() / len(rows) / variance) if variance > 0 else np.nan
 
 
-def _too_small_warning(sample: Sample) -> str:
+def _too_small_note(sample: Sample) -> str:
     needed = combinations_needed(sample.space)
     remedy = "" if needed <= sample.space.grid_size else ": more than these values can form"
     return (
         f"{testable(sample.combinations).sum()} combinations are too few for the paper's R² and "
         f"cosines, which need {needed}{remedy}. Held-out scoring gives only r2_raw, over all "
-        "combinations. Accuracy, pair transfer and parallelism do not need a large grid."
-    ) + ("" if sample.has_repeats else " With so few rows, the chance levels are rough.")
+        "combinations. Accuracy, pair transfer and parallelism do not need a large grid"
+    ) + ("" if sample.has_repeats else ". With so few rows, the chance levels are rough")
 
 
 def principal_components(centred: Floats) -> tuple[Floats, Floats]:

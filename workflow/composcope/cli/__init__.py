@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from composcope import __version__
-from composcope.registry.analyses import PROBES, SCORINGS
+from composcope.registry.analyses import BY_DEFAULT, ON_REQUEST, PROBES, SCORINGS
 from composcope.util.loading import load
 from composcope.util.messages import missing_extra
 
@@ -170,7 +170,16 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="the array to use, in a file that holds several; repeat it to compare them",
     )
-    add("--out", type=_path, default=Path("audit"), help="the folder to write (default: audit)")
+    add("--out", type=_path, help="the folder to write (default: audit, and without pictures)")
+    add(
+        "--experiments",
+        nargs="+",
+        choices=[*ON_REQUEST],
+        default=BY_DEFAULT,
+        metavar="NAME",
+        help=f"among {', '.join(ON_REQUEST)} (default: interactions)",
+    )
+    add("--all", dest="experiments", action="store_const", const="all", help="all of those")
     add(
         "--layers",
         action="store_true",
@@ -217,8 +226,8 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
     )
     add("--ordered", action="store_true", help="the two objects' columns mean left and right, say")
     add("--caption-embeddings", type=_path, metavar="FILE", help="each scene's own caption")
-    add("--no-repair", action="store_true", help="skip the benchmark, editing and erasure")
-    add("--no-supports", action="store_true", help="skip transfer, stability and divisibility")
+    add("--no-repair", action="store_true", help="skip the benchmark of readouts and the forecast")
+    add("--no-supports", action="store_true", help="with --all, skip the desiderata")
     add(
         "--control",
         action="append",

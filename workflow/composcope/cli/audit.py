@@ -17,11 +17,10 @@ from composcope.cli.reading import labels_of, opened, selection_of
 from composcope.core.blocks import CollapsedEmbeddings
 from composcope.core.probe import Protocol
 from composcope.core.results import Results
-from composcope.core.splits import DEFAULT_SUPPORTS
 from composcope.data.source import Source
 from composcope.io.disk import file_digest
 from composcope.io.vectors import count_layers, open_arrays, open_vectors
-from composcope.registry.analyses import EXPERIMENTS_ON_DATA, HEADLINES
+from composcope.registry.analyses import HEADLINES
 from composcope.registry.datasets import with_keys
 from composcope.registry.settings import DatasetSettings
 from composcope.report.findings import findings
@@ -40,7 +39,7 @@ def run_audit(arguments: Namespace) -> int:
                 f"--{kind}-embeddings belong to one model, so give one embeddings file."
             )
     dataset = arguments.labels.stem if arguments.labels else "data"
-    check_folder(arguments.out)
+    check_folder(folder := arguments.out or Path("audit"))
     selection = selection_of(arguments)
     selection["repair"] = not arguments.no_repair and (arguments.repair or True)
     source = labels_of(arguments.embeddings, selection)
@@ -59,13 +58,15 @@ def run_audit(arguments: Namespace) -> int:
                 warnings.append(f"{own_name}: It is left out, as every row has the same vector.")
     results = named_results(audits | inner, dataset, arguments.control, layers)
     results.warnings.extend(warnings)
-    others = arguments.labels, arguments.text_embeddings, arguments.caption_embeddings
-    write_folder(arguments.out, results, [*paths.values(), *filter(None, others)])
     failures = _failures(audits, arguments)
     for warning in once_each(results.warnings):
         print(f"Warning: {warning}", file=sys.stderr)
-    report = arguments.out / "report.html"
-    print(_as_json(results, failures, report) if arguments.json else _summary(results, report))
+    if not arguments.json:
+        print(_summary(results), flush=True)
+    others = arguments.labels, arguments.text_embeddings, arguments.caption_embeddings
+    write_folder(folder, results, [*paths.values(), *filter(None, others)], bool(arguments.out))
+    report, hint = folder / "report.html", "" if arguments.out else " (add --out for pictures)"
+    print(_as_json(results, failures, report) if arguments.json else f"\nReport: {report}{hint}")
     for failure in failures:
         print(f"Failed: {failure}", file=sys.stderr)
     return int(bool(failures))
@@ -96,7 +97,7 @@ def _audit_file(
     protocol = Protocol(
         **{field.name: getattr(arguments, field.name) for field in fields(Protocol)}
     )
-    supports = () if arguments.no_supports else DEFAULT_SUPPORTS
+    supports = () if arguments.no_supports else None
     with opened(path, key, source, selection, layer=layer) as given, ExitStack() as stack:
         captions = arguments.caption_embeddings
         captions = captions and stack.enter_context(open_vectors(captions, None)).matrix
@@ -110,7 +111,7 @@ def _audit_file(
             protocol,
             text,
             supports,
-            () if inner else EXPERIMENTS_ON_DATA,
+            () if inner else arguments.experiments,
             captions,
         )
 
@@ -160,9 +161,9 @@ def _failures(audits: dict[str, Audit], arguments: Namespace) -> list[str]:
     return failures
 
 
-def _summary(results: Results, report: Path) -> str:
+def _summary(results: Results) -> str:
     metrics = results.tables["metrics"]
-    overall = metrics[metrics["concept"] == ""]
+    overall = metrics[metrics["concept"] == ""].dropna(subset="value")
     table = overall.pivot(index="model", columns="metric", values="value").reindex(
         index=overall["model"].unique(),
         columns=[name for name in HEADLINES if name in {*overall["metric"]}],
@@ -171,9 +172,7 @@ def _summary(results: Results, report: Path) -> str:
         float_format="{:.3f}".format, na_rep="-"
     )
     concepts = f"Concepts: {listing(results.tables['counts']['concept'].unique(), 12)}"
-    found = findings(results.tables)
-    lines = [*found.sentences, *filter(None, [found.command])]
-    return "\n".join([concepts, "", text, "", *lines, "", f"Report: {report}"])
+    return "\n".join([concepts, "", text, findings(results.tables).as_text()])
 
 
 def _as_json(results: Results, failures: list[str], report: Path) -> str:
@@ -187,6 +186,7 @@ def _as_json(results: Results, failures: list[str], report: Path) -> str:
             "failures": failures,
             "ranking": found.ranking,
             "findings": found.sentences,
+            "details": found.further,
             "warnings": results.warnings,
             "metrics": records("metrics"),
             "differences": records("differences"),

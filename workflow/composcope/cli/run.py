@@ -3,7 +3,6 @@
 import logging
 import re
 import sys
-import textwrap
 from argparse import Namespace
 from pathlib import Path
 
@@ -162,16 +161,5 @@ def _print_findings(results: Path) -> None:
     tables = read_results(results / ".state" / "summary.json").tables
     for dataset in tables["datasets"]["dataset"]:
         print(f"\nThe verdict on {dataset}")
-        for question, sentences in findings(of_dataset(tables, dataset)).sections.items():
-            print(f"\n{question}")
-            for sentence in sentences:
-                print(
-                    textwrap.fill(
-                        sentence,
-                        100,
-                        initial_indent="- ",
-                        subsequent_indent="  ",
-                        break_on_hyphens=False,
-                    )
-                )
+        print(findings(of_dataset(tables, dataset)).as_text())
     print(f"\nReport: {results / 'report.html'}")

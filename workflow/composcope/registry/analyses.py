@@ -354,6 +354,10 @@ METRICS = {metric.name: metric for analysis in ANALYSES for metric in analysis.m
 HEADLINES = tuple(name for name, metric in METRICS.items() if metric.headline)
 EXPERIMENTS = tuple(analysis.name for analysis in ANALYSES if analysis.optional)
 EXPERIMENTS_ON_DATA = tuple(name for name in EXPERIMENTS if BY_NAME[name].needs != "nothing")
+# The workflow makes these with the repair, and `audit` only on request.
+WITH_THE_REPAIR = {"editing": ("editing", "edit_examples"), "erasure": ("erasure",)}
+ON_REQUEST = {name: BY_NAME[name].tables for name in EXPERIMENTS_ON_DATA} | WITH_THE_REPAIR
+BY_DEFAULT = ("interactions",)
 
 
 def chosen(

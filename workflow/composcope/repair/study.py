@@ -1,7 +1,7 @@
 """The repair's analyses: the benchmark of readouts, editing, erasure, and whole values held out."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from composcope.core.sample import Sample
 from composcope.core.screening import Screening, screen
 from composcope.core.space import BLANK
 from composcope.core.uncertainty import training_inflation
+from composcope.registry.analyses import WITH_THE_REPAIR
 from composcope.repair.benchmark import Task, benchmark_tables
 from composcope.repair.choice import chosen_pair
 from composcope.repair.editing import measure_editing
@@ -49,12 +50,13 @@ def measure_repair(
     repair: bool | Sequence[str] = True,
     targets: Sequence[str] | None = None,
     text_embeddings: Mapping[Any, Any] | None = None,
+    experiments: Collection[str] = tuple(WITH_THE_REPAIR),
 ) -> Results:
     if not repair:
         return Results()
     screening = screen(sample)
     forecast = measure_forecast(screening.evidence, sample.space.targets(targets), seed)
-    rest = _study(sample, screening, verdict, seed, repair, targets, text_embeddings)
+    rest = _study(sample, screening, verdict, seed, repair, targets, text_embeddings, experiments)
     return combine([rest, forecast])
 
 
@@ -66,6 +68,7 @@ def _study(
     repair: bool | Sequence[str],
     targets: Sequence[str] | None,
     text_embeddings: Mapping[Any, Any] | None,
+    experiments: Collection[str],
 ) -> Results:
     space, places = sample.space, sample.places
     pair = chosen_pair(space, sample.codes, sample.split, verdict, repair)
@@ -84,8 +87,8 @@ def _study(
         rows = sampled_rows(evidence, cell_of, MOST_SAMPLED, seed)
         sample = scored = distinct = screening.evidence.subset(rows)
         tasks, inflation = _tasks_from_folds(sample, pair, seed)
-        halves = [fold for fold in two_halves(sample.canonical, seed) if fold.train.sum() > 3]
-        whole = [_task(sample, fold) for fold in halves[:1]]
+        halves = (fold for fold in two_halves(sample.canonical, seed) if fold.train.sum() > 3)
+        whole: Iterator[Task] = (_task(sample, fold) for fold in halves)
         parts = [] if tasks else [note("The benchmark is left out, as no pair can be held out")]
     elif (sample.split == TRAIN).sum() > 1 and (sample.split == TEST).any():
         (train, validation), ordinary = split_rows(sample), screening.is_original.copy()
@@ -99,7 +102,7 @@ def _study(
             )
         distinct = screening.without_copies.with_gains(sample.gains)
         ordinary[screening.wild] = False
-        whole = [Task(task.trained, validation, task.test & ordinary)]
+        whole = iter([Task(task.trained, validation, task.test & ordinary)])
     else:
         return note("The repair is left out, as the split's rows do not have every label")
 
@@ -109,27 +112,29 @@ def _study(
         )
     )
     parts.append(measure_held_out_values(distinct.balanced, space.targets(targets), seed))
-    for task in whole:
-        trained, rows = task.trained, _known_rows(sample, task, seed)
+    if wanted := WITH_THE_REPAIR.keys() & experiments:
+        if first := next(whole, None):
+            parts += _edited_and_erased(sample, first, places, wanted, seed)
+        else:
+            parts.append(note("Editing and erasure are left out, as there are too few rows"))
+    return combine([*parts, rows_used("benchmark", sample.count)])
+
+
+def _edited_and_erased(
+    sample: Sample, task: Task, places: Integers, wanted: Collection[str], seed: int
+) -> Iterator[Results]:
+    """Examples are numbered by their place among the given rows, whose `places` are known."""
+    trained, rows = task.trained, _known_rows(sample, task, seed)
+    points, codes = sample.reader.raw(rows), recoded(sample, trained, rows)
+    groups = None if sample.groups is None else np.unique_inverse(sample.canonical.units[rows])[1]
+    if "editing" in wanted:
         compact, tuning = trained.balanced.compact, validation_of(sample, trained, task.validation)
         readout = fit_readout(compact, seed, tuning, partial(tune, compact, seed, tuning, ()))
-        readout, points = (
-            in_own_units(trained, from_compact(trained, readout)),
-            sample.reader.raw(rows),
-        )
-        codes, given_rows = (
-            recoded(sample, trained, rows),
-            np.searchsorted(places, sample.places[rows]),
-        )
-        units = np.unique_inverse(sample.canonical.units[rows])[1]
-        groups = None if sample.groups is None else units
-        parts.append(measure_editing(trained, readout, points, codes, groups, given_rows, seed))
-        parts.append(
-            measure_erasure(trained.balanced, trained.to_balanced(points), codes, groups, seed)
-        )
-    if not whole:
-        parts.append(note("Editing and erasure are left out, as there are too few rows"))
-    return combine([*parts, rows_used("benchmark", sample.count)])
+        readout = in_own_units(trained, from_compact(trained, readout))
+        numbers = np.searchsorted(places, sample.places[rows])
+        yield measure_editing(trained, readout, points, codes, groups, numbers, seed)
+    if "erasure" in wanted:
+        yield measure_erasure(trained.balanced, trained.to_balanced(points), codes, groups, seed)
 
 
 def _task(sample: Sample, fold: Fold, validation: Mask | None = None) -> Task:

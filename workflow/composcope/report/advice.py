@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from composcope.analyses.twins import NOTABLE_GAP
-from composcope.report.diagnosis import Diagnosis, Scores, rows_of
+from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Scores, rows_of
 from composcope.report.repair_findings import Repair
 from composcope.report.tables import joined
 from composcope.util.messages import slug
@@ -95,6 +95,10 @@ def next_step(tables: Tables, scores: Scores, best: Diagnosis) -> tuple[str, str
         steps.append(
             f"train on every pair of {pair.concept} with {pair.other}, where the score "
             f"is {pair.seen:.2f}"
+        )
+    if pair and pd.isna(pair.gap) and pair.additive < CARRIES_OVER:
+        steps.append(
+            "add a second row to each pair of values, so that seen pairs can be tested too"
         )
     if not steps and (weak := best.not_encoded or [pair.concept] * bool(pair and pair.is_hard)):
         steps.append(

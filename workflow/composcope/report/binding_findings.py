@@ -44,7 +44,7 @@ def _binding(scores: Scores, model: str) -> Iterator[str]:
         what = (
             "is a bag of concepts, which cannot bind" if knows else "does not even show the values"
         )
-        yield f"No: {model} {what}. It tells a scene from its swap at {shown}, where 0 is chance."
+        yield f"No: {model} {what}, and tells a scene from its swap at {shown}, where 0 is chance."
     else:
         answer = "Yes" if scores.value(model, "binding") >= _BINDS else "Only weakly"
         yield f"{answer}: {model} tells a scene from its swap at {shown}, where 0 is chance."
@@ -60,7 +60,7 @@ def _unseen(scores: Scores, model: str) -> Iterator[str]:
     value, shown = scores.value(model, "binding_unseen"), scores.shown(model, "binding_unseen")
     if pd.isna(value):
         yield (
-            "This was not measured: it takes ordered scenes, as with a left and a right object, "
+            "New objects are untested: it takes ordered scenes, as with a left and a right object, "
             "and two concepts of three or more values."
         )
     elif not _above_chance(scores, model, "binding"):
@@ -68,7 +68,7 @@ def _unseen(scores: Scores, model: str) -> Iterator[str]:
     elif _above_chance(scores, model, "binding_unseen") and value >= _BINDS:
         yield f"Yes: the binding of {model} carries over to new objects, at {shown}."
     elif not scores.interval(model, "binding_unseen")[1] < _BINDS:
-        yield f"It is unclear: on new objects, {model} scores {shown}. More values would tell."
+        yield f"It is unclear: on new objects, {model} scores {shown}."
     else:
         yield f"No: {model} is mostly a bag of memorised objects, and scores {shown} on new ones."
         yield "The test on new objects finds codes that add, and misses those that multiply."
@@ -77,7 +77,7 @@ def _unseen(scores: Scores, model: str) -> Iterator[str]:
 def _text(scores: Scores, model: str) -> Iterator[str]:
     plain, mapped = "binding_text", "binding_text_mapped"
     if pd.isna(scores.value(model, plain)):
-        yield "This was not measured: it takes a text tower, and the scenes' captions."
+        yield "Captions were not tested: that takes a text tower, and the scenes' captions."
         return
     matching = f"its captions tell a scene from its swap at {scores.shown(model, plain)}"
     if _above_chance(scores, model, plain) and scores.value(model, plain) >= _BINDS:

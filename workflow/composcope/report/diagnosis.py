@@ -33,7 +33,7 @@ class Scores:
 
     def __init__(self, tables: Mapping[str, pd.DataFrame]) -> None:
         self.models = tables["models"][tables["models"]["layer"].isna()]
-        self.items = item_name(tables)
+        self.items, self.concepts = item_name(tables), tables["counts"]["concept"].nunique()
         evaluations = tables["evaluations"].sort_values("main", ascending=False, kind="stable")
         main = evaluations.iloc[0]
         usable = evaluations[
@@ -103,10 +103,11 @@ class Reading(NamedTuple):
     concept: str
     accuracy: float
     guessing: float
+    commonest: float
 
     @property
     def above_chance(self) -> float:
-        return (self.accuracy - self.guessing) / (1 - self.guessing)
+        return (self.accuracy - self.commonest) / (1 - self.commonest)
 
 
 class Entry(NamedTuple):
@@ -167,7 +168,7 @@ class Coverage(NamedTuple):
 @dataclass(frozen=True)
 class Diagnosis:
     """`breaks` is the entry that the verdict names, and `example` its worst cell. Of the encoded
-    concepts' entries, `lowest` is the additive probe's lowest and `shortcut` the logistic's."""
+    concepts' entries, `shortcut` is the logistic probe's lowest."""
 
     model: str
     items: str
@@ -176,7 +177,6 @@ class Diagnosis:
     not_encoded: list[str]
     breaks: Entry | None
     shortcut: Entry | None
-    lowest: Entry | None
     example: Example | None
     interactions_tested: bool
     interaction: Interaction | None
@@ -210,11 +210,16 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
 
     weakest = own("weakest_pairs")
     not_encoded = weakest.loc[~weakest["encoded"].astype(bool), "concept"].tolist()
-    # Balanced accuracy counts each combination once, so guessing takes the value in most of them.
+    # Balanced accuracy counts each combination once, so the commonest value is in most of them.
     counts = tables["counts"].groupby("concept", sort=False)["combinations"]
     readings = [
-        Reading(str(concept), scores.value(model, "accuracy_balanced", str(concept)), guessing)
-        for concept, guessing in (counts.max() / counts.sum())[scores.targets].items()
+        Reading(
+            str(concept),
+            scores.value(model, "accuracy_balanced", str(concept)),
+            1 / counts.size()[str(concept)],
+            share,
+        )
+        for concept, share in (counts.max() / counts.sum())[scores.targets].items()
         if concept not in not_encoded
     ]
     # Of concepts that are read equally well, the one that carries over worst is the weakest.
@@ -244,7 +249,6 @@ def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> 
         not_encoded,
         breaks,
         min(with_logistic, key=lambda entry: entry.logistic, default=None),
-        next(iter(entries), None),
         example,
         len(interactions) > 0 and bool(interactions["p"].notna().any()),
         _interaction(interactions),

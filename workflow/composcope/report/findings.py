@@ -1,11 +1,12 @@
 """One data set's results in plain words. All of it is read off the tables.
 
-The findings answer three questions in order. Can each concept be read? Does it carry over to pairs
-of values never seen together? Is the geometry additive beyond noise?
+At most seven sentences answer four questions. The details, which the page folds away, add to those
+and repeat none of them. Only the first answer judges whether a model composes.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -15,73 +16,161 @@ from composcope.core.results import has_scenes
 from composcope.registry.analyses import METRICS
 from composcope.report.advice import forecast_findings, next_step, worst_batch
 from composcope.report.binding_findings import binding_answers
-from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Entry, Scores, diagnose
+from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Entry, Scores, diagnose, rows_of
 from composcope.report.repair_findings import repair_answer, repair_details
 from composcope.report.tables import joined, number
 
+# These choose the words of the report, and change no figure. They are conventions.
+READABLE = 0.8
+# The additive probe's lead over the logistic one from which the probe shares the blame.
+_NOTABLE_LEAD = 0.1
+_STRONG_ASSOCIATION = 0.5
+_NAMED, _MOST_SENTENCES = 4, 7
 
-def layer_findings(tables: Mapping[str, pd.DataFrame], ranking: list[str]) -> Iterator[str]:
-    for model in ranking:
-        if not (rows := _layers_of(tables, model)):
+COMPOSES, BREAKS = "Does it compose?", "Where does it break?"
+REPAIR, NEXT = "Does the repair help?", "What next?"
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`answers` has sentences for each question, and `details` for each folded part of the page.
+    `models` is in the order of the ranking, best first, and is empty without a verdict on single
+    objects. The `command` carries out the advice."""
+
+    answers: dict[str, list[str]]
+    details: dict[str, list[str]]
+    models: list[Diagnosis]
+    ranking: list[str]
+    command: str = ""
+
+    @property
+    def sentences(self) -> list[str]:
+        return [*chain(*self.answers.values())]
+
+    @property
+    def further(self) -> list[str]:
+        return [*chain(*self.details.values())]
+
+    def as_text(self) -> str:
+        """For a terminal."""
+        lines = []
+        for question, sentences in self.answers.items():
+            lines += ["", question, *(f"  {sentence}" for sentence in sentences)]
+        return "\n".join([*lines, *[f"    {self.command}"] * bool(self.command)])
+
+
+def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
+    scores = Scores(tables)
+    if has_scenes(tables):
+        return _of_scenes(tables, scores)
+    if scores.held_out is None:
+        sentence = (
+            "There is no verdict under paper scoring alone, where noise can score 0.5: run with "
+            "held_out scoring."
+        )
+        return Findings({"No verdict": [sentence]}, {}, [], [])
+    ranking = scores.ranking()
+    models = [diagnose(tables, scores, model) for model in ranking]
+    best = next((model for model in models if not model.control), models[0])
+    answers = {
+        COMPOSES: [_composes(scores, best)],
+        BREAKS: [_where_it_breaks(best)],
+        REPAIR: [repair_answer(tables, best.model)],
+        NEXT: [],
+    }
+    # These join the answers in this order, as long as there is room.
+    further = [
+        (question, sentence)
+        for question, sentences in (
+            (NEXT, forecast_findings(tables, best.model)),
+            (COMPOSES, layer_findings(tables, [best.model])),
+            (BREAKS, worst_batch(tables, best.model, scores.targets)),
+            (BREAKS, _not_encoded(best)),
+            (COMPOSES, _ranking(models, scores)),
+            (BREAKS, _cause(best.breaks)),
+        )
+        for sentence in sentences
+    ]
+    room = _MOST_SENTENCES - len(answers)
+    for question, sentence in further[:room]:
+        answers[question].append(sentence)
+    step, command = next_step(tables, scores, best)
+    answers[NEXT].append(step)
+    details = {
+        "read": [
+            *_reading(best),
+            *_errors(tables, best, scores),
+            *_associations(tables["associations"], scores.targets),
+        ],
+        "transfer": [
+            *(sentence for _, sentence in further[room:]),
+            *layer_findings(tables, [model for model in ranking if model != best.model]),
+            *_controls(scores),
+            *_shortcut(best),
+            *_coverage(best),
+        ],
+        "additive": [
+            *_additivity(best, scores),
+            *_zero_parallelism(models, scores),
+            *_shapes(tables.get("shapes", pd.DataFrame()), best.model, scores.targets),
+            *_disagreements(models, scores),
+        ],
+        "repair": [*repair_details(tables, best)],
+    }
+    return Findings(answers, details, models, ranking, command)
+
+
+def _of_scenes(tables: Mapping[str, pd.DataFrame], scores: Scores) -> Findings:
+    ranking = scores.ranking()
+    controls_last = sorted(ranking, key=scores.is_control)
+    answers, best = binding_answers(scores, controls_last), controls_last[0]
+    first = next(iter(answers.values()))
+    first[0] = f"{first[0][:-1]}{control_as_good(scores, best)}."
+    first.extend(layer_findings(tables, [best]))
+    details = [*layer_findings(tables, controls_last[1:]), *_controls(scores)]
+    return Findings(answers, {"transfer": details}, [], ranking)
+
+
+def layer_findings(tables: Mapping[str, pd.DataFrame], models: list[str]) -> Iterator[str]:
+    for model in models:
+        if not (rows := rows_of(tables, "layers", model)):
             continue
         best = next(row for row in rows if row["best"])
         others = [row for row in rows if not row["best"]]
         tied = [f"{_name(row)} ({row['value']:.2f})" for row in others if not row["behind"]]
-        rest = "It is clearly ahead of all the others."
+        rest = "is clearly ahead of all the others"
         if tied:
-            rest = f"It does not differ clearly from {joined(tied, len(tied))}."
+            rest = f"does not differ clearly from {joined(tied, len(tied))}"
         yield (
             f"In {model}, {_name(best)} has the highest {METRICS[best['metric']].label}, "
-            f"{best['value']:.2f}. {rest}"
+            f"{best['value']:.2f}, and {rest}."
         )
-
-
-def better_layer(tables: Mapping[str, pd.DataFrame], model: str) -> str:
-    """A sentence to end an answer with, if some layer is clearly ahead of the model's output."""
-    rows = _layers_of(tables, model)
-    if not any(pd.isna(row["layer"]) and row["behind"] for row in rows):
-        return ""
-    best = next(row for row in rows if row["best"])
-    return f" Its {_name(best)} does better, with {best['value']:.2f}."
-
-
-def _layers_of(tables: Mapping[str, pd.DataFrame], model: str) -> list[dict[Any, Any]]:
-    table = tables.get("layers", pd.DataFrame({"model": []}))
-    return table[table["model"] == model].to_dict("records")
 
 
 def _name(row: Mapping[str, Any]) -> str:
     return "the final output" if pd.isna(row["layer"]) else f"layer {row['layer']:g}"
 
 
-def answers(tables: Mapping[str, pd.DataFrame], scores: Scores, best: Diagnosis) -> dict[str, str]:
-    return {
-        "Does it compose?": _composes(scores, best) + better_layer(tables, best.model),
-        "Where does it break?": _where_it_breaks(best),
-        "Does the repair help?": repair_answer(tables, best.model),
-        "What next?": next_step(tables, scores, best)[0],
-    }
-
-
 def _composes(scores: Scores, best: Diagnosis) -> str:
     model, metric = best.model, scores.ranked_by
     if metric != "pair_transfer":
         return (
-            "These labels cannot tell, as they leave no pair of values to hold out; the "
+            "These labels cannot tell if it composes, as they leave no pair to hold out; the "
             f"{METRICS[metric].label} of {model} is {scores.shown(model, metric)}."
         )
     value, seen = round(scores.value(model, metric), 2), scores.value(model, "pair_transfer_seen")
     if value >= CARRIES_OVER:
-        answer = "Mostly" if best.fails_to_compose else "Yes"
+        answer = "It mostly composes" if best.fails_to_compose else "It composes"
     elif best.fails_to_compose:
-        answer = "Partly" if value >= 0.5 else "No"
+        answer = "It partly composes" if value >= 0.5 else "It does not compose"
     else:
-        answer = "Unclear, as the loss on new pairs is no more than noise explains"
+        answer = "It is unclear whether it composes, as noise could explain its loss on new pairs"
     has_rivals = any(name != model and not scores.is_control(name) for name in scores.ranking())
     subject = f"{model}, the best model," if has_rivals else model
+    scope = f" for {joined(scores.targets)}" * (len(scores.targets) < scores.concepts)
     against = "" if pd.isna(seen) else f" and {seen:.2f} on those that it did"
     return (
-        f"{answer}: {subject} scores {scores.shown(model, metric)} on pairs of values that "
+        f"{answer}: {subject} scores {scores.shown(model, metric)}{scope} on pairs of values that "
         f"training never showed{against}, where 0 is chance and 1 is always right"
         f"{control_as_good(scores, model)}."
     )
@@ -108,126 +197,34 @@ def _where_it_breaks(best: Diagnosis) -> str:
             f"{pair.concept} scores {pair.additive:.2f} in new pairs, against "
             f"{pair.seen:.2f} in seen ones"
         )
-        return f"On {pair.concept} with {pair.other}: {how}."
+        return f"It breaks on {pair.concept} with {pair.other}: {how}."
     return (
         f"No break was found: the lowest score is {pair.additive:.2f}, for {pair.concept} with "
         f"{pair.other}, and no concept loses clearly more in new pairs than an exact sum would."
     )
 
 
-# These choose the words of the report, and change no figure. They are conventions.
-READABLE = 0.8
-ADDITIVE = 0.9
-# The additive probe's lead over the logistic one from which the probe shares the blame.
-_NOTABLE_LEAD = 0.1
-_STRONG_ASSOCIATION = 0.5
-_NAMED = 4
-
-
-QUESTIONS = {
-    "read": "Can each concept be read?",
-    "transfer": "Does it carry over to pairs of values never seen together?",
-    "additive": "Is the geometry additive beyond noise?",
-    "repair": "Can it be repaired?",
-}
-
-
-@dataclass(frozen=True)
-class Findings:
-    """The `answers` are the short form of the `sections`. `models` is in the order of the
-    ranking, best first. Without a verdict on single objects it is empty."""
-
-    answers: dict[str, str]
-    sections: dict[str, list[str]]
-    models: list[Diagnosis]
-    ranking: list[str]
-    command: str = ""
-
-    @property
-    def sentences(self) -> list[str]:
-        return [sentence for section in self.sections.values() for sentence in section]
-
-
-def findings(tables: Mapping[str, pd.DataFrame]) -> Findings:
-    scores = Scores(tables)
-    if has_scenes(tables):
-        return _of_scenes(tables, scores)
-    if scores.held_out is None:
-        sentence = (
-            "There is no verdict under paper scoring alone: it measures the geometry on the "
-            "probes' own training rows, where noise can score 0.5. Run with held_out scoring."
-        )
-        return Findings({"No verdict": sentence}, {"No verdict": [sentence]}, [], [])
-    models = [diagnose(tables, scores, model) for model in scores.ranking()]
-    best = next((model for model in models if not model.control), models[0])
-    sections = {
-        QUESTIONS["read"]: [
-            *_reading(best, scores),
-            *_targets(tables, scores),
-            *_errors(tables, best, scores),
-            *_associations(tables["associations"], scores.targets),
-        ],
-        QUESTIONS["transfer"]: [
-            *_ranking(models, scores),
-            *layer_findings(tables, scores.ranking()),
-            *_controls(scores),
-            *_breaks(best),
-            *_coverage(best),
-        ],
-        QUESTIONS["additive"]: [
-            *_additivity(best, scores),
-            *_zero_parallelism(models, scores),
-            *_shapes(tables.get("shapes", pd.DataFrame()), best.model, scores.targets),
-            *_disagreements(models, scores),
-        ],
-    }
-    sections[QUESTIONS["repair"]] = [
-        repair_answer(tables, best.model),
-        *repair_details(tables, best),
-    ]
-    step, command = next_step(tables, scores, best)
-    sections["What next?"] = [
-        *worst_batch(tables, best.model, scores.targets),
-        *forecast_findings(tables, best.model),
-        step,
-    ]
-    return Findings(answers(tables, scores, best), sections, models, scores.ranking(), command)
-
-
-def _of_scenes(tables: Mapping[str, pd.DataFrame], scores: Scores) -> Findings:
-    ranking = scores.ranking()
-    controls_last = sorted(ranking, key=scores.is_control)
-    sections = binding_answers(scores, controls_last)
-    short, first = {key: texts[0] for key, texts in sections.items()}, next(iter(sections))
-    short[first] = f"{short[first][:-1]}{control_as_good(scores, controls_last[0])}."
-    short[first] += better_layer(tables, controls_last[0])
-    sections[first].extend([*layer_findings(tables, ranking), *_controls(scores)])
-    return Findings(short, sections, [], ranking)
-
-
-def _reading(best: Diagnosis, scores: Scores) -> Iterator[str]:
+def _reading(best: Diagnosis) -> Iterator[str]:
     if weakest := best.hardest:
-        readable = weakest.above_chance >= READABLE and not best.not_encoded
-        opening = "Each concept can be read" if readable else "Not every concept can be read well"
+        # Small differences between the values' shares of the combinations are only noise.
+        lopsided = bool(weakest.commonest > 1.5 * weakest.guessing)
         yield (
-            f"{opening} from {best.model} in held-out combinations. The weakest "
-            f"{'encoded ' * bool(best.not_encoded)}concept is "
-            f"{weakest.concept}: {weakest.accuracy:.1%} right by balanced accuracy, where guessing "
-            f"gets {weakest.guessing:.0%}."
+            f"In held-out combinations, the weakest {'encoded ' * bool(best.not_encoded)}concept "
+            f"of {best.model} is {weakest.concept}: {weakest.accuracy:.1%} right by balanced "
+            f"accuracy, where guessing gets {weakest.guessing:.0%}"
+            f"{f', and always giving the commonest value {weakest.commonest:.0%}' * lopsided}."
         )
     elif not best.not_encoded:
         yield "Too few rows have every label to measure accuracy in held-out combinations."
+
+
+def _not_encoded(best: Diagnosis) -> Iterator[str]:
     if best.not_encoded:
         verb = "is" if len(best.not_encoded) == 1 else "are"
         yield (
             f"In {best.model}, {joined(best.not_encoded)} {verb} not encoded, as far as these "
             "data show: even on seen pairs, the probe is not clearly better than chance."
         )
-
-
-def _targets(tables: Mapping[str, pd.DataFrame], scores: Scores) -> Iterator[str]:
-    if len(scores.targets) < tables["counts"]["concept"].nunique():
-        yield f"These findings and the overall figures are for {joined(scores.targets)} alone."
 
 
 def _errors(tables: Mapping[str, pd.DataFrame], best: Diagnosis, scores: Scores) -> Iterator[str]:
@@ -274,23 +271,16 @@ def _associations(table: pd.DataFrame, targets: list[str]) -> Iterator[str]:
 
 def _ranking(models: list[Diagnosis], scores: Scores) -> Iterator[str]:
     names, metric = [diagnosis.model for diagnosis in models], scores.ranked_by
-    if metric != "pair_transfer":
-        yield "These labels leave no pair of values to hold out, so pair transfer was not measured."
-    label, top = METRICS[metric].label, scores.shown(names[0], metric)
     if len(names) == 1:
-        scale = ", where 0 is chance and 1 is always right" if metric == "pair_transfer" else ""
-        yield f"The {label} of {names[0]} is {top}{scale}."
         return
-    rest = joined([f"{name} ({scores.value(name, metric):.2f})" for name in names[1:]])
-    yield f"By {label}, {names[0]} ranks first with {top}, then {rest}."
+    first, *rest = (f"{name} ({scores.value(name, metric):.2f})" for name in names)
+    doubt = ""
     if not scores.is_ahead(names[0], names[1], metric):
-        gap = f"The gap between {names[0]} and {names[1]} is not significant"
-        leaders = [
-            one
-            for one, other in (names[:2], names[1::-1])
-            if scores.is_ahead(one, other, "parallelism") and not _lost_in_noise(scores, other)
-        ]
-        yield f"{gap}, but {leaders[0]} has the higher parallelism." if leaders else f"{gap}."
+        doubt = "; the gap between the first two is not significant"
+        for one, other in (names[:2], names[1::-1]):
+            if scores.is_ahead(one, other, "parallelism") and not _lost_in_noise(scores, other):
+                doubt += f", but {one} has the higher parallelism"
+    yield f"By {METRICS[metric].label}, {first} ranks first, then {joined(rest)}{doubt}."
 
 
 def _controls(scores: Scores) -> Iterator[str]:
@@ -320,66 +310,46 @@ def _controls(scores: Scores) -> Iterator[str]:
         yield f"{joined(behind)} {verb} not clearly beat {which} ({joined(controls)})."
 
 
-def _breaks(best: Diagnosis) -> Iterator[str]:
-    model, lowest, shortcut = best.model, best.lowest, best.shortcut
-    if lowest and lowest.additive >= CARRIES_OVER:
-        which = "concept that is encoded" if best.not_encoded else "concept that was tested"
-        yield f"In {model}, every {which} carries over: none is under {lowest.additive:.2f}."
-        yield from _example(best, "Still")
-        if shortcut and shortcut.logistic < min(CARRIES_OVER, shortcut.additive - _NOTABLE_LEAD):
-            yield (
-                f"But the logistic probe scores only {shortcut.logistic:.2f} on "
-                f"{shortcut.concept} in new pairs with {shortcut.other}. It learns which values "
-                "occur together, so use the additive one."
-            )
-    elif pair := best.breaks:
-        how = "breaks most" if pair.fails_to_compose else "carries over worst"
+def _shortcut(best: Diagnosis) -> Iterator[str]:
+    if (entry := best.shortcut) and entry.logistic < min(
+        CARRIES_OVER, entry.additive - _NOTABLE_LEAD
+    ):
         yield (
-            f"In {model}, {pair.concept} {how}, in new pairs with {pair.other}: "
-            f"{number(pair.additive)} with the additive probe and {number(pair.logistic)} with the "
-            f"logistic one{' (below 0 is worse than chance)' * (pair.additive < 0)}. {_cause(pair)}"
+            f"On {entry.concept} in new pairs with {entry.other}, an ordinary logistic probe "
+            f"scores only {number(entry.logistic)}, where the additive one has "
+            f"{number(entry.additive)}. It learns which values occur together."
         )
-        yield from _example(best, "For example")
 
 
-def _example(best: Diagnosis, opening: str) -> Iterator[str]:
-    if best.example_in_words:
-        yield f"{opening}, {best.example_in_words}."
-
-
-def _cause(pair: Entry) -> str:
+def _cause(pair: Entry | None) -> Iterator[str]:
     """Of the gap between seen and new pairs, only the excess is put down to the embedding."""
+    if pair is None:
+        return
     if pd.isna(pair.gap):
-        return (
-            "No seen pair has a row to spare for testing, so a concept that is hard to read "
-            "cannot be told from one that fails to compose."
-        )
-    seen = f"On seen pairs it scores {number(pair.seen)}"
-    hard = f" {pair.concept} is hard to read even on seen pairs" * (pair.seen < CARRIES_OVER)
-    if pair.gap < NOTABLE_GAP:
-        if hard:
-            return f"{seen}, which is hardly better. So{hard}, and no failure to compose was found."
-        return f"{seen}, a gap too small to count."
-    excess = round(min(max(pair.excess, 0), pair.gap), 2)
-    closable, twin = round(pair.gap, 2) - excess, "an exact sum with the same noise and counts"
-    if closable < 0.005:
-        cause, rest = f"{seen}. More rows would not close that gap, as {twin} has none.", "It"
+        if pair.additive < CARRIES_OVER:
+            yield (
+                "No seen pair has a row to spare for testing, so a concept that is hard to read "
+                "cannot be told from one that fails to compose."
+            )
+    elif pair.gap < NOTABLE_GAP:
+        if pair.is_hard:
+            yield f"{pair.concept} is hard to read even on seen pairs, at {number(pair.seen)}."
     else:
-        share = f"{closable:.2f}" if excess else "all"
-        cause = (
-            f"{seen}. More rows would close {share} of that gap of {pair.gap:.2f}, as {twin} "
-            "loses as much."
+        excess = round(pair.gap, 2) - pair.closable
+        share = (
+            "none" if pair.closable < 0.005 else f"{pair.closable:.2f}" if excess > 0.005 else "all"
         )
-        rest = f"The other {excess:.2f}"
-    if pair.fails_to_compose:
-        cause += (
-            f" {rest} is the embedding's: the effect of {pair.concept} changes with {pair.other}. "
-            "A better readout may still recover it."
+        rest = f"; {excess:.2f} could be chance" * bool(excess > 0.005)
+        if pair.fails_to_compose:
+            rest = (
+                f"; {excess:.2f} is the embedding's, as the effect of {pair.concept} changes with "
+                f"{pair.other}"
+            )
+        yield (
+            f"{pair.concept} falls from {number(pair.seen)} in seen pairs to "
+            f"{number(pair.additive)} in new ones, and more rows would close {share} of that "
+            f"gap{rest}."
         )
-    else:
-        doubt = f"{rest} could be chance, so" if excess else "So"
-        cause += f" {doubt} no failure to compose was found."
-    return f"{cause} Besides,{hard}." if hard else cause
 
 
 def _coverage(best: Diagnosis) -> Iterator[str]:
@@ -408,13 +378,8 @@ def _additivity(best: Diagnosis, scores: Scores) -> Iterator[str]:
     elif pd.isna(value):
         yield "These labels have too few pairs of values to measure parallelism."
     else:
-        if value >= ADDITIVE:
-            degree = "is mostly additive" if best.interaction else "is additive"
-        else:
-            degree = "is partly additive" if value >= 0.5 else "is far from additive"
         yield (
-            f"The geometry of {best.model} {degree}: its parallelism is "
-            f"{shown}. That is the share of a concept's effect "
+            f"The parallelism of {best.model} is {shown}. That is the share of a concept's effect "
             "that stays the same whatever another concept's value."
         )
     if interaction := best.interaction:

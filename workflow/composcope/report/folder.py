@@ -11,9 +11,13 @@ from composcope.core.results import Results
 from composcope.io.disk import check_writable, files_in
 from composcope.io.ledger import Ledger
 from composcope.io.results import write_tables
-from composcope.report.figures.gallery import render_all
+from composcope.registry.analyses import BY_DEFAULT, ON_REQUEST
 from composcope.report.latex import write_latex
 from composcope.report.page import render_report
+from composcope.util.loading import load
+
+# An audit that made any of these was asked for more than the default, and gets every figure.
+_ASKED_FOR = {table for name in ON_REQUEST if name not in BY_DEFAULT for table in ON_REQUEST[name]}
 
 
 def check_folder(folder: Path) -> None:
@@ -26,14 +30,21 @@ def check_folder(folder: Path) -> None:
             Ledger(folder).finish_swap()
 
 
-def write_folder(folder: Path, results: Results, inputs: Iterable[Path] = ()) -> None:
+def write_folder(
+    folder: Path, results: Results, inputs: Iterable[Path] = (), draw: bool = True
+) -> None:
     """Replace an earlier audit's files, and leave all others alone."""
     check_folder(folder)
     with TemporaryDirectory() as name:
         made = Path(name)
         write_tables(made, results)
         write_latex(made / "tables", results.tables)
-        figures = render_all(results.tables, made / "figures")
+        figures = []
+        if draw:
+            # The plotting libraries take a second to load.
+            render_all = load("report.figures.gallery:render_all")
+            every = not results.tables.keys().isdisjoint(_ASKED_FOR)
+            figures = render_all(results.tables, made / "figures", every)
         page = render_report(results, figures, made / "figures")
         (made / "report.html").write_text(page, encoding="utf-8")
         publish(made, folder, inputs)

@@ -110,8 +110,8 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
         )
         yield (
             f"Readouts were compared on seen and unseen pairs of values, of {named}. The repaired "
-            "readout mixes a Gaussian model of additive means, which favours unseen pairs by a "
-            "gate, with compositional risk minimization (Mahajan et al.). Its weight and all "
+            "readout mixes a Gaussian model of additive means, which lowers the scores of seen "
+            "pairs, with compositional risk minimization (Mahajan et al.). Its weight and all "
             f"penalties, those of the baselines included, were chosen on validation {items} or on "
             f"held-out training {items}. No readout was fitted or tuned on test {items}."
         )

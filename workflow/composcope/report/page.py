@@ -13,7 +13,7 @@ from composcope.core.results import Results, has_scenes, of_dataset
 from composcope.io.results import csv_text
 from composcope.registry.analyses import METRICS
 from composcope.report import latex
-from composcope.report.findings import QUESTIONS, Findings, findings
+from composcope.report.findings import Findings, findings
 from composcope.report.latex import methods_paragraph
 from composcope.report.tables import main_tables, number
 from composcope.util.messages import once_each
@@ -54,7 +54,6 @@ def render_report(results: Results, figures: Sequence[Mapping[str, str]], folder
     return _template("page.html").render(
         version=__version__,
         warnings=once_each(results.warnings),
-        questions=QUESTIONS,
         datasets=[
             _dataset(name, of_dataset(tables, name)) for name in tables["datasets"]["dataset"]
         ],
@@ -66,10 +65,12 @@ def render_report(results: Results, figures: Sequence[Mapping[str, str]], folder
 
 def render_for_notebook(results: Results) -> str:
     metrics = results.tables["metrics"]
-    rows = metrics[metrics["concept"] == ""].to_dict("records")
-    sentences = findings(results.tables).sentences
+    rows = metrics[metrics["concept"] == ""].dropna(subset="value")
     return _template("notebook.html").render(
-        sentences=sentences, warnings=results.warnings, rows=rows
+        found=findings(results.tables),
+        warnings=results.warnings,
+        rows=rows.to_dict("records"),
+        has_chance=rows["chance"].notna().any(),
     )
 
 
@@ -111,14 +112,13 @@ def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
 
 
 def _breaking_pair(tables: Mapping[str, pd.DataFrame], found: Findings) -> dict[str, Any] | None:
-    """Of the best model that breaks anywhere, controls aside; or else the best one's hardest.
+    """Of the model that the answers are about.
 
     There is none unless some cell is significantly worse when it is held out.
     """
-    named = [(model, model.breaks) for model in found.models if model.breaks and model.example]
-    if not named:
+    chosen = min(found.models, key=lambda model: model.control, default=None)
+    if not (chosen and chosen.example and (entry := chosen.breaks)):
         return None
-    chosen, entry = min(named, key=lambda both: (both[0].control, not both[1].fails_to_compose))
     examples = [row for row in _records(tables, "pair_examples") if row["model"] == chosen.model]
     images = [row for row in examples if row.get("png") or _has_text(row)]
     return {"model": chosen, "breaks": entry.fails_to_compose, "images": images} if images else None

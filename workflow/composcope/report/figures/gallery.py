@@ -24,17 +24,22 @@ from composcope.util.loading import load
 from composcope.util.messages import shortened, slug
 
 
-def render_all(tables: Tables, folder: Path) -> list[dict[str, str]]:
-    """Write each chart as PNG, PDF and CSV, and list them for the report."""
+def render_all(tables: Tables, folder: Path, every: bool = True) -> list[dict[str, str]]:
+    """Write each chart as PNG, PDF and CSV, and list them for the report. Unless `every`, only
+    those that the page shows."""
     folder.mkdir(parents=True, exist_ok=True)
     listing = []
     names = [*tables["models"]["model"], *tables["counts"]["concept"], *tables["counts"]["label"]]
     with house_style(), keeping_distinct(names), warnings.catch_warnings():
         # A label in a script that the font lacks is still right in the CSV and the report.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        for section, name, chart in tqdm(_charts(tables), "Figures", delay=10, leave=False):
+        charts = (each for each in _charts(tables) if every or each[2].part != "file")
+        for section, name, chart in tqdm(charts, "Figures", delay=10, leave=False):
+            # Left to `savefig`, each format would draw the figure once more, only to lay it out.
+            if engine := chart.figure.get_layout_engine():
+                engine.execute(chart.figure)
+                chart.figure.set_layout_engine(None)
             chart.figure.savefig(folder / f"{name}.png", dpi=130, metadata={"Software": None})
-            chart.figure.set_layout_engine("none")  # The layout is settled: do not solve it again.
             chart.figure.savefig(folder / f"{name}.pdf", dpi=200, metadata={"CreationDate": None})
             write_csv(folder / f"{name}.csv", chart.data)
             texts = {"title": chart.title, "caption": chart.caption, "part": chart.part}

@@ -1,0 +1,76 @@
+"""CPU time and peak memory of `headline` and of a default `audit`, for tables of many shapes.
+
+Each case runs in a process of its own, on one thread. It uses only the public interface, so it can
+time an earlier release too. Name cases to run only those.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+
+import h5py
+import numpy as np
+
+import composcope
+
+CASES = {  # The concepts' sizes, the rows and the dimensions.
+    "small": ((4, 4, 4, 4, 3, 3), 2304, 384),
+    "large": ((6, 6, 2, 3, 3, 10, 10), 64_800, 768),
+    "20 concepts": ((2,) * 20, 5000, 256),
+    "40 concepts": ((2,) * 40, 5000, 256),
+    "30x70": ((30, 70), 10_500, 512),
+    "300x700": ((300, 700), 30_000, 256),
+    "million": ((10, 10, 4), 1_000_000, 128),
+}
+
+
+def write(path, sizes, count, dimension):
+    """Sums of factors plus noise, with a spectrum that falls as real ones do."""
+    rng = np.random.default_rng(0)
+    codes, spectrum = (
+        rng.integers(sizes, size=(count, len(sizes))),
+        np.arange(1, dimension + 1) ** -0.5,
+    )
+    factors = [0.15 * rng.normal(size=(size, dimension)) for size in sizes]
+    turn = np.linalg.qr(rng.normal(size=(dimension, dimension)))[0]
+    with h5py.File(path, "w") as file:
+        file["labels"], points = codes, file.create_dataset("x", (count, dimension), "f4")
+        for start in range(0, count, 20_000):
+            own = codes[start : start + 20_000]
+            sums = sum(each[column] for each, column in zip(factors, own.T, strict=True))
+            points[start : start + len(own)] = (
+                (sums + rng.normal(size=sums.shape)) * spectrum @ turn
+            )
+
+
+def measure(path, function):
+    warnings.simplefilter("ignore")
+    work = getattr(composcope, function)
+    with h5py.File(path) as file:
+        on_disk = len(file["x"]) > 500_000
+        options = {"probe": "additive"} if on_disk and function == "audit" else {}
+        start = time.process_time()
+        work(file["x"] if on_disk else file["x"][:], file["labels"][:], **options)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"{function} {time.process_time() - start:.1f} s, {peak:.2f} GB")
+
+
+def main(names):
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    for name in names or CASES:
+        with tempfile.NamedTemporaryFile(suffix=".h5") as file:
+            write(file.name, *CASES[name])
+            commands = (
+                [sys.executable, __file__, "--measure", file.name, each]
+                for each in ("headline", "audit")
+            )
+            found = (subprocess.check_output(each, env=environment, text=True) for each in commands)
+            print(f"{name}: {'; '.join(map(str.strip, found))}", flush=True)
+
+
+if __name__ == "__main__":
+    measure(*sys.argv[2:]) if sys.argv[1:2] == ["--measure"] else main(sys.argv[1:])
