@@ -113,7 +113,7 @@ def test_a_concept_that_is_not_encoded_is_named():
     assert max(headlines(result, "c")) < 0.1
     assert "In this model, c is not encoded" in result.findings[2]
     assert len([each for each in result.findings if re.search(r"\bc\b", each)]) == 1
-    assert any("is additive: its parallelism is 1.00 for the" in each for each in sentences(result))
+    assert any("parallelism of this model is 1.00 for the" in each for each in sentences(result))
     assert result.value("pair_transfer") == pytest.approx(2 / 3, abs=0.03)
     assert "c" not in result.tables["benchmark"][["concept", "other"]].to_numpy()
 
@@ -395,7 +395,7 @@ def test_only_a_significant_interaction_is_named():
     planted = audit(
         additive(labels, noise=2) + lookup(labels, 24), labels, experiments=["interactions"]
     )
-    assert "a and b interact most" in planted.findings[-1]
+    assert "a and b interact most" in said(planted)
 
 
 @pytest.mark.parametrize("sizes", [(2, 2), (2, 3)])

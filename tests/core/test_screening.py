@@ -177,7 +177,8 @@ def test_the_benchmark_ignores_units():
     points, labels, split = entangled()
     units = np.r_[1e4, 1e-4, np.ones(14)]
     plain, scaled = (
-        audit(x, labels, split=split, **QUICK).tables for x in (points, points * units)
+        audit(x, labels, split=split, **QUICK | {"experiments": ["editing", "erasure"]}).tables
+        for x in (points, points * units)
     )
     for name, value in {"benchmark": "value", "editing": "value", "erasure": "accuracy"}.items():
         assert (scaled[name][value] - plain[name][value]).abs().mean() < 0.02

@@ -109,7 +109,7 @@ def test_the_repair_is_for_the_broken_pair_and_admits_a_lookup_table():
     text = said(result)
     assert "so that pair is not repaired" in text and "of 45 items before the repair" in text
     asked, values = benchmark(points, labels, repair=("c", "a"))
-    assert "For a with c in" in said(asked)
+    assert "For a with c, the" in said(asked)
     assert values["composcope", "open", "harmonic_mean"] > 0.95
     with pytest.raises(ValueError, match="true, false or two concepts"):
         audit(points, labels, repair=("a", "a"))

@@ -281,7 +281,9 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
     def export(self, path: str | PathLike[str]) -> None:
         """Write all that `predict` needs as safetensors. docs/repair.md shows how to apply it."""
-        fitted, tensors, groups = self._fitted(), {}, []
+        tensors: dict[str, np.ndarray] = {}
+        groups: list[dict[str, list[Any]]] = []
+        fitted = self._fitted()
         for joint in self._readout().joints:
             if targets := [concept for concept in joint.concepts if concept in fitted.targets]:
                 codes = joint.combinations[:, [*map(joint.concepts.index, targets)]]

@@ -118,7 +118,8 @@ def _audit_file(
 
 def _fit_command(path: Path, key: str | None, arguments: Namespace) -> str:
     """The command that fits a readout to the same rows and columns."""
-    given, words = vars(arguments) | {"key": key}, ["composcope", "fit", str(path)]
+    given: dict[str, Any] = vars(arguments) | {"key": key}
+    words = ["composcope", "fit", str(path)]
     for name in ("labels", "key", "encoding", "image_column", "groups", "split", "missing"):
         words += [f"--{name.replace('_', '-')}={given[name]}"] * bool(given[name])
     words += [f"--literal={word}" for word in arguments.literal or ()]

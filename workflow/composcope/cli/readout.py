@@ -59,7 +59,7 @@ def run_predict(arguments: Namespace) -> int:
             if arguments.probabilities:
                 with warnings.catch_warnings(action="ignore"):
                     chances = model.predict_proba(vectors)
-                names = [f"{concept}={value}" for concept, value in chances]
+                names = ["=".join(map(str, pair)) for pair in chances.columns]
                 table = pd.concat([table, chances.set_axis(names, axis=1)], axis=1)
         except ValueError as error:
             raise ValueError(f"{arguments.embeddings}: {error}") from error

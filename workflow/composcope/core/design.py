@@ -7,7 +7,6 @@ from itertools import accumulate, pairwise, permutations
 from typing import Any
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 from scipy.linalg import qr, solve_triangular
 from scipy.linalg.lapack import dpstrf
 from scipy.sparse import csr_array
@@ -232,12 +231,13 @@ class PairTable:
         trained = nodes[available & ~wanted]
         graph = csr_array((np.ones(len(trained)), tuple(trained.T)), shape=(count, count))
         component_count, component_of = connected_components(graph, directed=False)
-        ends, linked = component_of[nodes], DisjointSet(range(component_count))
+        ends, linked = component_of[nodes], np.arange(component_count)
         held, bridges = wanted.copy(), wanted & (ends[:, 0] != ends[:, 1])
         for cell in np.flatnonzero(bridges & available):
-            held[cell] = not linked.merge(*ends[cell])
+            first, second = linked[ends[cell]]
+            held[cell], linked[linked == first] = first == second, second
         for cell in np.flatnonzero(bridges & ~available):
-            held[cell] = linked.connected(*ends[cell])
+            held[cell] = np.ptp(linked[ends[cell]]) == 0
         return held
 
     def association(self) -> float:

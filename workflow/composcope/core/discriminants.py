@@ -35,7 +35,9 @@ def shrunk(covariance: Floats, freedom: float, dimension: int) -> Floats:
     The matrix may be given in a subspace of the `dimension` features that holds all of it.
     """
     level = np.trace(covariance) / dimension
-    share = shrinkage(np.trace(covariance), np.vdot(covariance, covariance), freedom, dimension)
+    share = shrinkage(
+        np.trace(covariance), float(np.vdot(covariance, covariance)), freedom, dimension
+    )
     result = (1 - share) * covariance
     result[np.diag_indices_from(result)] += share * level
     return np.asarray(result)

@@ -154,7 +154,9 @@ def separating_cells(space: ConceptSpace, codes: Integers) -> list[str]:
     """For a design that can still change: what would undo each nesting."""
     combinations, remarks = codes[(codes != BLANK).all(axis=1)], []
     for pair in nested_pairs(combinations, space.sizes) if len(combinations) else ():
-        own = ConceptSpace(*(tuple(each[i] for i in pair) for each in (space.names, space.values)))
+        own = ConceptSpace(
+            tuple(space.names[i] for i in pair), tuple(space.values[i] for i in pair)
+        )
         if own.sizes[0] > own.sizes[1]:
             cells = map(own.describe, completing_combinations(combinations[:, pair], own.sizes))
             remarks.append(

@@ -8,7 +8,7 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 from scipy.linalg.blas import dger
-from scipy.sparse import block_array, csr_array
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from composcope.core.arrays import Floats, Integers, Mask
@@ -52,8 +52,7 @@ class Gaps:
     @property
     def unlinked(self) -> Mask:
         """No chain of seen cells joins their two values, so nothing says how those add up."""
-        seen = csr_array(~self.missing)
-        part = connected_components(block_array([[None, seen], [seen.T, None]]), directed=False)[1]
+        part = connected_components(csr_array(_gram(1.0 * ~self.missing)), directed=False)[1]
         return np.asarray(part[: len(self.shares), None] != part[len(self.shares) :])
 
     def ranked(self) -> tuple[Integers, Floats]:
@@ -84,7 +83,8 @@ def _in_turn(weights: Floats, wanted: Mask) -> tuple[Integers, Floats]:
     # Moving a vector from one concept's factors to the other's changes no prediction.
     shift = np.repeat([1.0, -1.0], weights.shape)
     prior = np.outer(shift, shift) + _RIDGE * np.eye(len(shift))
-    order, gains, left, stale = [], [], np.ones(len(cells), dtype=bool), True
+    order: list[int] = []
+    gains, left, stale = [], np.ones(len(cells), dtype=bool), True
     while True:
         if stale:
             inverse = np.linalg.inv(_gram(weights) + prior)

@@ -279,7 +279,9 @@ def check_labels(
     if purpose != "fit":
         check_for_benchmark(roles)
     if among is not None and not among.all():
-        warnings += _only_in_test(source, settings | {"bin": selection.edges}, space)
+        warnings += _only_in_test(
+            source, cast(DatasetSettings, {**settings, "bin": selection.edges}), space
+        )
     space.targets(settings.get("targets"))
     space.pair(settings.get("repair"))
     quantities(space, settings.get("circular"))

@@ -88,7 +88,7 @@ class Joint:
         weights = sum(
             means @ one_hot(column[:, None], [len(self.weights)]) for column in self.uses.T
         )
-        return Probe(weights @ self.weights, means @ self.bias, tuple(self.sizes))
+        return Probe(weights @ self.weights, np.asarray(means @ self.bias), tuple(self.sizes))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import pandas as pd
 from composcope.analyses.twins import NOTABLE_GAP
 from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Scores, rows_of
 from composcope.report.repair_findings import Repair
-from composcope.report.tables import joined
 from composcope.util.messages import slug
 
 Tables = Mapping[str, pd.DataFrame]
@@ -100,10 +99,10 @@ def next_step(tables: Tables, scores: Scores, best: Diagnosis) -> tuple[str, str
         steps.append(
             "add a second row to each pair of values, so that seen pairs can be tested too"
         )
-    if not steps and (weak := best.not_encoded or [pair.concept] * bool(pair and pair.is_hard)):
-        steps.append(
-            f"try another model or layer, as {joined(weak)} cannot be read well even in seen pairs"
-        )
+    if not steps and best.not_encoded:
+        steps.append("try another model or layer for what is not encoded")
+    if not steps and pair and pair.is_hard:
+        steps.append(f"try another model or layer, as {pair.concept} is hard to read in any pair")
     if not steps:
         return "These data show nothing to mend.", ""
     sentence = "; ".join(steps)

@@ -207,7 +207,7 @@ def _where_it_breaks(best: Diagnosis) -> str:
 def _reading(best: Diagnosis) -> Iterator[str]:
     if weakest := best.hardest:
         # Small differences between the values' shares of the combinations are only noise.
-        lopsided = bool(weakest.commonest > 1.5 * weakest.guessing)
+        lopsided = bool(weakest.commonest > 1.3 * weakest.guessing)
         yield (
             f"In held-out combinations, the weakest {'encoded ' * bool(best.not_encoded)}concept "
             f"of {best.model} is {weakest.concept}: {weakest.accuracy:.1%} right by balanced "

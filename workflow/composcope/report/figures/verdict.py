@@ -110,8 +110,8 @@ def _cells(tables: Tables, model: str) -> Iterator[Chart]:
         heat_map(panel, recalls, text=texts)
         for row, place in np.ndindex(counts.shape):
             parts = f"{concept}={counts.index[row]}", f"{other}={counts.columns[place]}"
-            if np.isnan(recalls.iloc[row, place]):
-                hatch = "////" if np.isnan(counts.iloc[row, place]) else None
+            if np.isnan(recalls.to_numpy()[row, place]):
+                hatch = "////" if np.isnan(counts.to_numpy()[row, place]) else None
                 panel.add_patch(Rectangle((place, row), 1, 1, fc="0.9", ec="w", hatch=hatch))
             if wanted & {", ".join(parts), ", ".join(parts[::-1])}:
                 panel.plot(place + 0.87, row + 0.24, "P", color="tab:orange", mew=0, ms=7)
