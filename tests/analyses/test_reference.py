@@ -1,13 +1,13 @@
-"""Against the first paper: its formulas in plain loops, and its own code's figures for real
-embeddings that are kept outside the project."""
+"""Against the papers' formulas in plain loops, and against other libraries."""
 
-import json
-from itertools import combinations, product
+from itertools import combinations, permutations, product
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
 
 from composcope import audit
 from composcope.analyses.accuracy import measure_accuracy
@@ -18,26 +18,13 @@ from composcope.analyses.geometry import (
     view_trials,
 )
 from composcope.analyses.pairs import measure_pairs
-from composcope.core.probe import Probe, Trial
+from composcope.core.probe import Probe, Protocol, Trial
 from composcope.core.results import combine
 from composcope.core.sample import Sample
 from composcope.core.space import encode_labels
 from composcope.core.splits import Split
-from composcope.core.training import train
+from composcope.core.training import plan_splits, train
 from planted import additive, grid
-from workflows import ROOT
-
-FOLDER = ROOT.parent / "shared" / "reference"
-
-
-def load(name):
-    if not FOLDER.is_dir():
-        pytest.skip("no reference embeddings beside the clone")
-    stored = np.load(FOLDER / f"{name}.npz")
-    labels = dict(zip(stored["concepts"], stored["labels"].T, strict=True))
-    sample = Sample(stored["embeddings"], *encode_labels(labels))
-    held_out = np.isin(np.arange(sample.count), sample.combination_of[stored["held_out_rows"]])
-    return stored, labels, sample, Split(sample.combinations, held_out)
 
 
 def paper_scores(sample, split, probe):
@@ -64,7 +51,7 @@ def test_paper_scoring_matches_the_papers_formulas_in_plain_loops():
     ]
     weights = np.vstack(heads)
     probe = Probe(weights, -3 * weights.sum(axis=1), (4, 3, 5))
-    scores, _ = paper_scores(sample, Split(sample.combinations, held_out), probe)
+    scores, cosines = paper_scores(sample, Split(sample.combinations, held_out), probe)
 
     def factors(vectors):  # The paper averages, which is right on a full grid.
         centred = pd.DataFrame(vectors - vectors.mean(axis=0))
@@ -92,62 +79,105 @@ def test_paper_scoring_matches_the_papers_formulas_in_plain_loops():
         expected["rank95", name] = PCA(0.95).fit(block).n_components_
     assert 0.3 < expected["r2_whitened", ""] < 0.9
     assert {key: scores[key] for key in expected} == pytest.approx(expected)
+    assert cosines["a_vs_c"] == pytest.approx(mean_cosine(product(blocks[0], blocks[2])))
 
 
-@pytest.mark.parametrize("name", ["dinov2-s", "random-b32"])
-def test_paper_scoring_matches_the_authors_with_their_weights(name):
-    stored, labels, sample, split = load(name)
-    weights = np.vstack([stored[f"weights_{concept}"] for concept in labels]).astype(float)
-    bias = np.concatenate([stored[f"bias_{concept}"] for concept in labels]).astype(float)
-    scores, cosines = paper_scores(sample, split, Probe(weights, bias, sample.space.sizes))
-    expected = json.loads((FOLDER / f"{name}.json").read_text())
-    assert cosines == pytest.approx(expected.pop("cosine"), abs=0.005)
-    for metric, values in expected.items():
-        for concept, value in (values if isinstance(values, dict) else {"": values}).items():
-            assert scores[metric, concept] == pytest.approx(value, abs=0.005)
+def bent(sizes, repeats=1):
+    """Sums that a nonlinearity has spoilt a little."""
+    labels = grid(*sizes, repeats=repeats)
+    points = np.tanh(additive(labels, 20, noise=0.8))
+    return points, labels.to_numpy(), Sample(points, *encode_labels(labels))
 
 
-@pytest.mark.parametrize(
-    ("name", "known"),
-    [("dinov2-s", (0.585, 0.486, 0.099, 0.999)), ("random-b32", (0.207, 0.538, 0.181, 0.622))],
-)
-def test_our_adam_lands_near_the_authors(name, known):
-    _, _, sample, split = load(name)
-    probe = train(sample, "adam", ~split.held_out[sample.combination_of])
-    scores, _ = paper_scores(sample, split, probe)
-    metrics = ("r2_whitened", "cosine_within", "cosine_across", "accuracy")
-    assert [scores[metric, ""] for metric in metrics] == pytest.approx(known, abs=0.03)
+def design_of(codes):
+    return np.hstack([np.eye(column.max() + 1)[column] for column in codes.T])
 
 
-@pytest.mark.parametrize(
-    ("name", "known"), [("dinov2-s", (0.80, 0.93, 1.00)), ("random-b32", (0.40, 0.57, 0.78))]
-)
-@pytest.mark.slow
-def test_logistic_lands_on_the_known_figures(name, known):
-    stored, labels, _, _ = load(name)
-    result = audit(stored["embeddings"], labels, shuffles=0, supports=[], repair=False)
+def unexplained(design, points):
+    return points - design @ np.linalg.lstsq(design, points)[0]
+
+
+def test_our_adam_lands_where_torchs_does():
+    (points, codes, sample), sizes = bent((4, 3, 5, 4)), (4, 3, 5, 4)
+    split = Split(sample.combinations, np.arange(240) % 7 == 0)
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(20, 16)
+    optimiser = torch.optim.Adam(layer.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 500)
+    x, y = torch.tensor(points[~split.held_out]).float(), torch.tensor(codes[~split.held_out])
+    for _ in range(500):  # All rows fit in one batch.
+        optimiser.zero_grad()
+        sum(map(torch.nn.functional.cross_entropy, layer(x).split(sizes, dim=1), y.T)).backward()
+        optimiser.step(), schedule.step()
+    theirs = Probe(*(each.detach().double().numpy() for each in layer.parameters()), sizes)
+    found = [
+        paper_scores(sample, split, p)[0] for p in (train(sample, "adam", ~split.held_out), theirs)
+    ]
+    for metric in ("cosine_within", "cosine_across", "accuracy"):
+        assert found[0][metric, ""] == pytest.approx(found[1][metric, ""], abs=0.03)
+
+
+def test_held_out_scoring_matches_scikit_learn_in_a_plain_loop():
+    points, codes, sample = bent((4, 3, 5, 4))
+    found = []
+    for split in plan_splits(sample, Protocol(shuffles=0)):
+        test, rows = split.held_out, ~split.held_out
+        strength = 1 / (rows.sum() * 1e-4 * points[rows].var(axis=0).mean())
+        fits = [
+            LogisticRegression(C=strength, tol=1e-9, max_iter=5000).fit(points[rows], column)
+            for column in codes[rows].T
+        ]
+        design, count = design_of(codes)[test], test.sum()
+
+        def r2(values, design=design, count=count):
+            left = (unexplained(design, values) ** 2).sum() / (count * values.var(axis=0).sum())
+            return 1 - left * (count - 1) / (count - np.linalg.matrix_rank(design))
+
+        logits = [points[test] @ fit.coef_.T for fit in fits]
+        right = [fit.score(points[test], y) for fit, y in zip(fits, codes[test].T, strict=True)]
+        whitened = PCA(12, whiten=True).fit_transform(np.hstack(logits))
+        found.append([r2(whitened), np.mean([*map(r2, logits)]), np.mean(right)])
+    result = audit(points, codes, shuffles=0, experiments=[], repair=False)
     measured = [result.value(metric) for metric in ("r2_whitened", "r2_logit", "accuracy")]
-    assert measured == pytest.approx(known, abs=0.03)
+    assert measured == pytest.approx(np.mean(found, axis=0), abs=0.002)
 
 
-@pytest.mark.parametrize(
-    ("name", "cut", "known"),
-    [
-        ("dinov2-s", None, (0.68, 0.58)),
-        ("dinov2-s", "rows", (0.66, 0.61)),
-        ("dinov2-s", "components", (0.18, 0.33)),
-        ("random-b32", None, (0.38, 0.21)),
-    ],
-)
-def test_the_verdict_lands_on_the_known_figures(name, cut, known):
-    stored, labels, _, _ = load(name)
-    points, (space, codes) = stored["embeddings"], encode_labels(labels)
-    if cut == "rows":
-        rows = np.random.default_rng(0).permutation(len(points))[:600]
-        points, codes = points[rows], codes[rows]
-    elif cut == "components":
-        points = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)[0][:, :2]
-    metrics = measure_pairs(Sample(points, space, codes), 0, quick=True).tables["metrics"]
-    values = metrics.query("concept == ''").set_index("metric")["value"]
-    tolerance = 0.05 if cut == "rows" else 0.02
-    assert values[["pair_transfer", "parallelism"]].tolist() == pytest.approx(known, abs=tolerance)
+def additive_answers(points, codes, rows, concept):
+    """Linear discriminant analysis as docs/methods.md defines it."""
+    design, (_, dimension) = design_of(codes)[rows], points.shape
+    parts = np.split(
+        np.linalg.lstsq(design, points[rows])[0], np.cumsum(codes.max(axis=0) + 1)[:-1]
+    )
+    centre, factors = sum(p.mean(axis=0) for p in parts), [p - p.mean(axis=0) for p in parts]
+    rest, freedom = unexplained(design, points[rows]), rows.sum() - np.linalg.matrix_rank(design)
+    noise = rest.T @ rest / freedom
+    level, square = np.trace(noise) / dimension, (noise**2).mean()
+    share = min((square + level**2) / (freedom + 1) / (square - level**2 / dimension), 1)
+    noise = (1 - share) * noise + share * level * np.eye(dimension)
+    noise += sum(u.T @ u / len(u) for other, u in enumerate(factors) if other != concept)
+    gaps = points[:, None] - centre - factors[concept]
+    return np.vecdot(gaps @ np.linalg.inv(noise), gaps).argmin(axis=1)
+
+
+def test_the_verdict_matches_its_definitions_in_plain_loops():
+    _, codes, _ = bent((3, 4, 2), repeats=10)
+    rng, (a, b, _) = np.random.default_rng(0), codes.T
+    points = design_of(codes) @ rng.normal(size=(9, 12)) + rng.normal(size=(3, 4, 12))[a, b]
+    points += rng.normal(size=points.shape)
+    table = measure_pairs(Sample(points, *encode_labels(codes)), 0, quick=True).tables["pairs"]
+    found = table.query("concept == '0' and other == '1'").set_index("metric")["value"]
+
+    recalls = []
+    for partners in permutations(range(4), 3):
+        held = np.take(partners, a) == b
+        recalls.append((additive_answers(points, codes, ~held, 0) == a)[held].mean())
+    assert found["pair_transfer"] == pytest.approx((np.mean(recalls) - 1 / 3) / (2 / 3))
+
+    cells, rest = grid(3, 4).to_numpy(), unexplained(design_of(codes[:, 2:]), points)
+    means = pd.DataFrame(rest).groupby([a, b]).mean().to_numpy()
+    both, alone = (
+        (unexplained(design_of(each), means) ** 2).sum() for each in (cells, cells[:, 1:])
+    )
+    noise = ((rest - means[4 * a + b]) ** 2).sum() / (240 - 12) / 20
+    main = (alone - both - 2 * both / 6) / (12 - 4)
+    assert found["parallelism"] == pytest.approx(main / (main + both / 6 - noise), abs=1e-5)

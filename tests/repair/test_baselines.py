@@ -1,6 +1,5 @@
 """Each readout and the field's metrics, against their definitions."""
 
-import json
 from functools import partial
 from itertools import product
 
@@ -23,10 +22,8 @@ from composcope.repair.benchmark import Outcome, TopCells
 from composcope.repair.linking import Link
 from composcope.repair.readout import Joint
 from planted import additive, entangled, grid
-from workflows import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
-REFERENCE = ROOT.parent / "shared" / "reference"
 
 
 def outcome_of(scores, truth, seen, candidates):
@@ -34,15 +31,28 @@ def outcome_of(scores, truth, seen, candidates):
     return Outcome(top_cells, truth, seen[truth])
 
 
-@pytest.mark.skipif(not REFERENCE.is_dir(), reason="no reference scores beside the clone")
-@pytest.mark.parametrize("world", ["closed", "open"])
-def test_the_sweep_matches_the_fields_evaluator(world):
-    stored = np.load(REFERENCE / "seen-unseen.npz")
-    candidates = stored["seen"] | np.isin(np.arange(48), stored["truth"]) | (world == "open")
-    outcome = outcome_of(stored["scores"], stored["truth"], stored["seen"], candidates)
-    figures = outcome.figures(np.ones((1, 500)), stored["seen"].astype(int))
-    expected = json.loads((REFERENCE / "seen-unseen.json").read_text())[world]
-    assert {name: figures[name].item() for name in expected} == pytest.approx(expected, abs=1e-4)
+@pytest.mark.parametrize("candidates", [np.arange(24) < 20, np.ones(24, bool)])
+def test_the_published_sweep_agrees_with_a_naive_loop(candidates):
+    rng, seen, truth = np.random.default_rng(0), np.arange(24) < 12, np.arange(600) % 20
+    scores = np.where(candidates, rng.normal(size=(600, 24)) + 2 * np.eye(24)[truth] + seen, -1e9)
+
+    def right(bias):
+        return (scores + bias * ~seen).argmax(axis=1) == truth
+
+    leads = scores[:, seen].max(axis=1) - scores[np.arange(600), truth] - 1e-4
+    turning = np.sort(leads[~seen[truth] & right(1000)])
+    biases = [*turning[:: max(len(turning) // 20, 1)], 1000]
+    old, new = (
+        np.array([right(b)[side].mean() for b in biases]) for side in (seen[truth], ~seen[truth])
+    )
+    expected = {
+        "best_seen": old.max(),
+        "best_unseen": new.max(),
+        "best_harmonic_mean": (2 * old * new / (old + new)).max(),
+        "auc": np.trapezoid(old, new),
+    }
+    figures = outcome_of(scores, truth, seen, candidates).figures(np.ones((1, 600)), 1 * seen)
+    assert {name: figures[name].item() for name in expected} == pytest.approx(expected)
 
 
 @given(st.integers(0, 10**6))
