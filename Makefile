@@ -17,12 +17,13 @@ quick: $(INSTALLED)
 
 install: $(INSTALLED)
 
+# `make test MARKS=` adds the tests that run Snakemake, the manual's pages, or large models.
+MARKS ?= not workflow and not slow
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not workflow and not slow" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "$(MARKS)" $(ARGS)
 
-# The slower tests, which run Snakemake, the manual's pages, whole reports or large models.
-test-workflow: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "workflow or slow" $(ARGS)
+test-workflow:
+	$(MAKE) test MARKS="workflow or slow"
 
 test-slurm: $(INSTALLED)
 	bash tests/slurm.sh
@@ -30,18 +31,11 @@ test-slurm: $(INSTALLED)
 test-install: $(INSTALLED)
 	bash tests/install.sh
 
-# LIKE names npz files of real embeddings and labels, whose spectrum the synthetic data then take.
+# Those that need no data. The others take files from results/embeddings/.
 bench: $(INSTALLED)
-	$(BIN)/python benchmarks/probes.py $(LIKE)
-	$(BIN)/python benchmarks/real_shapes.py $(if $(LIKE),--like $(firstword $(LIKE)))
-	$(BIN)/python benchmarks/stages.py $(LIKE)
-	$(BIN)/python benchmarks/streaming.py $(firstword $(LIKE))
-	$(BIN)/python benchmarks/embedding.py
-	$(BIN)/python benchmarks/feed.py
-	$(BIN)/python benchmarks/precision.py
-	$(BIN)/python benchmarks/calibration.py
-	$(BIN)/python benchmarks/large_split.py
-	$(BIN)/python benchmarks/survey.py
+	for name in audit large_split embedding feed precision calibration; do \
+		$(BIN)/python benchmarks/$$name.py || exit 1; \
+	done
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

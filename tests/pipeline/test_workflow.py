@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from composcope import audit
 from composcope.io.archive import open_embeddings
 from composcope.pipeline.config import load_config
+from composcope.pipeline.plan import Plan
 from composcope.registry.analyses import EXPERIMENTS_ON_DATA
 from workflows import ROOT, Project
 
@@ -72,6 +73,13 @@ def test_a_dry_run_writes_no_result(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} <= {"my.yaml", ".snakemake"}
 
 
+@pytest.mark.parametrize("path", sorted(ROOT.glob("config/*.yaml")), ids=lambda path: path.stem)
+def test_every_shipped_config_is_valid_and_has_work(path):
+    defaults, schema = ROOT / "config/config.yaml", ROOT / "workflow/schemas/config.schema.yaml"
+    assert Plan(load_config(yaml.safe_load(path.read_text()), defaults, schema)).pairs
+
+
+@pytest.mark.workflow
 def test_a_config_error_reaches_the_terminal(tmp_path):
     output = Project(tmp_path, run={"models": ["dinov2"]}).run(succeed=False).output
     assert "Unknown model 'dinov2'. Did you mean 'dinov2-s'?" in output

@@ -23,7 +23,6 @@ from composcope.io.results import read_results, read_trials, write_csv, write_re
 from composcope.pipeline.job import Job
 from composcope.registry.analyses import BY_NAME
 from composcope.registry.settings import ModelFacts
-from composcope.repair.fitting import fit_sample
 from composcope.util.loading import load
 
 logger = logging.getLogger(__name__)
@@ -114,6 +113,8 @@ def _add_images(job: Job, results: Results) -> None:
 
 
 def run_readout(job: Job, seed: int) -> None:
+    from composcope.repair.fitting import fit_sample
+
     def build(folder: Path) -> None:
         with open_embeddings(job.path("embeddings")) as file, open_sample(job) as sample:
             fitted, warnings = fit_sample(sample, seed)

@@ -5,6 +5,7 @@ copy, also leak all of Snakemake's environment into a rule's own.
 """
 
 import argparse
+import gc
 import importlib.util
 import json
 import logging
@@ -62,4 +63,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    status = main()
+    # Collecting every library's objects at the exit would take longer than many a job does.
+    gc.freeze()
+    sys.exit(status)
