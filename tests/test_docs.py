@@ -23,6 +23,7 @@ import layouts
 from composcope import signatures
 from composcope.io.store import Store
 from composcope.pipeline.config import load_config
+from composcope.registry.analyses import METRICS
 from planted import additive, grid
 from workflows import ROOT, write_mugs
 
@@ -153,3 +154,9 @@ def test_the_reference_has_every_public_name():
             # scikit-learn adds its set_*_request methods to every estimator.
             members = {each for each in own if not each.startswith(("_", "set_"))}
             assert {name, *members} <= words
+
+
+def test_the_report_and_the_manual_cite_the_same_published_figures():
+    figures = [metric.published for metric in METRICS.values() if metric.published]
+    row = " | ".join(f"*{figure}*" for figure in figures)
+    assert f"pretrained models* | {row}" in (ROOT / "docs/paper.md").read_text()

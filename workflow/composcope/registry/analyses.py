@@ -45,8 +45,8 @@ class Metric:
     """A row of metrics.csv. `bounds` are the least and the greatest value that it can have.
 
     `label` is its plain name, and `meaning` its definition for the report. A `headline` is in the
-    report's tables, and in the command line's. `published` is the first paper's own figure, which
-    is shown only as a labelled reference.
+    report's tables, and in the command line's. `published` is the first paper's own figure on
+    dSprites (arXiv 2602.24264, read to about 0.02), shown only as a labelled reference.
     """
 
     name: str
@@ -158,7 +158,7 @@ ANALYSES = (
                 "r2_whitened",
                 "whitened R²",
                 bounds=_R2,
-                published="0.4 to 0.6",
+                published="0.40 to 0.43",
                 meaning="The share of the variance that a sum of one vector per concept explains, "
                 "within the directions that the probes use, each weighted alike.",
             ),
@@ -188,14 +188,14 @@ ANALYSES = (
                 "cosine_within",
                 "cosine within a concept",
                 "neither",
-                published="0.53 to 0.55",
+                published="about 0.53",
                 meaning="The mean absolute cosine between the vectors of one concept's values.",
             ),
             Metric(
                 "cosine_across",
                 "cosine across concepts",
                 "lower",
-                published="0.12 to 0.15",
+                published="0.09 to 0.12",
                 meaning="The mean absolute cosine between different concepts' vectors. 0 is "
                 "orthogonal, but noise is nearly so too.",
             ),

@@ -300,8 +300,8 @@ def _beside_others(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
         if scoring == "paper":
             ranges = [METRICS[column.name].published or "" for column in table.columns]
             note = (
-                " The published ranges are the first paper's, for its own data and pretrained "
-                "models: a guide, and no target."
+                " The published ranges are from arXiv 2602.24264, for its pretrained models on "
+                "dSprites: a guide, and no target."
             )
             footers = table.footers | {"published": ranges}
             table = replace(table, caption=table.caption + note, footers=footers)
