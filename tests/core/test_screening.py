@@ -223,3 +223,9 @@ def test_binding_ignores_units_wild_rows_and_copies():
     twice = audit(np.r_[messy, messy], pd.concat([labels] * 2), objects=objects).value("binding")
     assert 0.5 < plain < 0.99
     assert twice == pytest.approx(plain, abs=0.03)
+
+
+def test_a_column_without_noise_is_not_made_to_drown_the_others():
+    labels = grid(3, 4, repeats=30)
+    points = np.c_[additive(labels, noise=1), labels["a"]]
+    assert screen(Sample(points, *encode_labels(labels))).tamed.gains is None

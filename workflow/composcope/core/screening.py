@@ -30,7 +30,7 @@ ROWS_FOR_SCALES = 2048
 # Columns within this factor of the median one keep their scale, so that a rotation of well-scaled
 # embeddings changes nothing.
 _ALIKE = 3
-# A noiseless column gains at most 100-fold, and luck misleads one audit in a thousand.
+# A noiseless column may be 100 times as wide as others, and luck misleads one audit in a thousand.
 _LEAST_NOISE, _BY_LUCK = 1e-4, 1e-3
 
 
@@ -286,6 +286,8 @@ def screen(sample: Sample, objects: Objects | None = None) -> Screening:
     some = some_of(sample.order[ordinary[sample.order]])
     clipped = np.clip(sample.reader.stored(some) - centres, -spreads, spreads)
     gains = gains_for(spreads * np.sqrt(noise_shares(clipped, sample, some)), len(some))
+    # A column without noise, such as a background's pixel, must not come to drown all others.
+    gains = np.minimum(gains, np.maximum(rough_gains, 1))
 
     def pulled_in(block: Any, numbers: Integers) -> Any:
         shares = kept[numbers, None]
