@@ -72,7 +72,7 @@ def deployed(points, labels, groups, train, test, unseen, rng):
     for name, guessed in (("self-training", model.predict(points[pool])), ("oracle", labels[pool])):
         found[name] = merit(ConceptModel().fit(both, pd.concat([labels[train], guessed])))
     adapted = ConceptModel().fit(points[train], labels[train], own, unlabelled=points[pool])
-    found["unlabelled"] = merit(adapted) if "unlabelled" in adapted.rows_ else np.nan
+    found["unlabelled"] = merit(adapted)
     chances, right = model.predict_proba(points[scored]), model.predict(points[scored]) == truth
     sure = np.column_stack([chances[name].max(axis=1) for name in labels])
     for name, side in (("seen", ~new), ("unseen", new)):

@@ -60,13 +60,17 @@ def noise_root(fit: AdditiveFit, dimension: int) -> Floats:
 
 
 def additive_probe(
-    fit: AdditiveFit, dimension: int, concepts: Sequence[int], jointly: bool = False
+    fit: AdditiveFit,
+    dimension: int,
+    concepts: Sequence[int],
+    jointly: bool = False,
+    root: Floats | None = None,
 ) -> Probe:
     """Some concepts' heads. The fit may be in a subspace of the `dimension` features.
 
     If they are to be read `jointly`, none of them counts as noise to the others.
     """
-    root = noise_root(fit, dimension)
+    root = noise_root(fit, dimension) if root is None else root
     whitened = solve_triangular(root, fit.factors.T, lower=True, check_finite=False)
     heads, bias = additive_heads(whitened, fit.present, fit.sizes, concepts, jointly)
     weights = solve_triangular(root, heads, lower=True, trans="T", check_finite=False).T

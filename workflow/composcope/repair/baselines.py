@@ -9,7 +9,13 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 from composcope.core.arrays import Floats, Integers
-from composcope.core.design import distinct_combinations, full_grid, means_by, one_hot
+from composcope.core.design import (
+    design_matrix,
+    distinct_combinations,
+    full_grid,
+    means_by,
+    one_hot,
+)
 from composcope.core.probe import NEVER, Probe, Spread
 from composcope.repair.readout import Joint
 
@@ -90,15 +96,17 @@ def crm(
     softmax's denominator.
     """
     cells, cell_of = distinct_combinations(codes)
-    design, count = one_hot(cells, sizes).astype(np.float32), len(points)
+    design, count = design_matrix(cells, sizes).astype(np.float32), len(points)
     mean = points.mean(axis=0, dtype=np.float64)
-    inputs = (points - mean).astype(np.float32, copy=False).T
-    unit = np.sqrt(np.vdot(inputs.T, inputs.T) / count / dimension or 1.0)
+    centred = (points - mean).astype(np.float32)
+    unit = np.sqrt(np.vdot(centred, centred) / count / dimension or 1.0)
     axes, variances = (spread.axes / unit).astype(np.float32), spread.variances / unit**2
+    inputs = axes.T @ centred.T
+    del centred
     absent = _marginal_means(points[:, :1], codes, sizes).bias
 
     def forward(free: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        heads = weights.astype(np.float32) @ axes.T @ inputs
+        heads = weights.astype(np.float32) @ inputs
         return heads, design @ heads + free[:, None].astype(np.float32)
 
     def loss(flat: Floats, penalty: float, scales: Floats) -> tuple[float, Floats]:
@@ -110,9 +118,9 @@ def crm(
         totals = errors.sum(axis=0)
         errors /= totals
         errors[cell_of, np.arange(count)] -= 1
-        slopes = (design.T @ errors) @ inputs.T @ axes / count + penalty * weights
+        slopes = (design.T @ errors) @ inputs.T / count + penalty * weights
         value = np.log(totals).mean(dtype=np.float64) - right + penalty * (weights**2).sum() / 2
-        return float(value), np.r_[errors.mean(axis=1), (slopes * scales).ravel()]
+        return float(value), np.concatenate([errors.mean(axis=1), (slopes * scales).ravel()])
 
     free, weights = np.log(np.bincount(cell_of)), np.zeros((sum(sizes), len(inputs)))
     for penalty in penalties:

@@ -18,7 +18,7 @@ from scipy.special import softmax
 from composcope.core.additive import AdditiveFit
 from composcope.core.arrays import Floats, Integers, Mask
 from composcope.core.design import concept_slices, distinct_combinations, renumbered
-from composcope.core.discriminants import additive_probe
+from composcope.core.discriminants import additive_probe, noise_root
 from composcope.core.folds import held_out_folds, image_folds, sampled_rows, two_halves
 from composcope.core.logistic import fit_logistic
 from composcope.core.probe import Probe
@@ -52,9 +52,10 @@ def iterated_rows(sample: Sample, chosen: Mask) -> Integers:
     return canonical.order[(chosen & drawn)[canonical.order]]
 
 
-def spread_of(heads: Sequence[Floats], points: Floats) -> float:
-    """How much a row's scores differ between the combinations."""
-    return float(np.sqrt(sum((points @ head.T).var(axis=1).mean() for head in heads))) or 1.0
+def mixed(gaussian: Joint, other: Joint, weight: float) -> Joint:
+    """Of two standardised scores."""
+    first, second = gaussian.scaled(1 - weight), other.scaled(weight)
+    return replace(first, weights=first.weights + second.weights, bias=first.bias + second.bias)
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,9 @@ class Training:
     def from_sums(self, fit: AdditiveFit | None = None) -> tuple[Joint, Joint]:
         """The additive probe, and the Gaussian. The `fit` to these rows may be known already."""
         fit, concepts = fit or AdditiveFit(self.sample.moments(self.rows)), self.link.concepts
+        root = noise_root(fit, self.sample.features)
         additive, heads = (
-            additive_probe(fit, self.sample.features, concepts, jointly)
+            additive_probe(fit, self.sample.features, concepts, jointly, root)
             for jointly in (False, True)
         )
         joint, slices = self.joint(heads), concept_slices(fit.sizes)
@@ -126,15 +128,14 @@ class Training:
 
     def usual(self) -> Joint:
         """Our readout, with nothing tuned."""
-        return self.mixed(self.from_sums()[1], next(self.crm([_USUAL_PENALTY])), WEIGHTS[0])
+        of_crm = self.standardised(next(self.crm([_USUAL_PENALTY])))
+        return mixed(self.standardised(self.from_sums()[1]), of_crm, WEIGHTS[0])
 
-    def mixed(self, gaussian: Joint, of_crm: Joint, weight: float) -> Joint:
-        heads = concept_slices(self.link.sizes)
-        first, second = (
-            part.scaled(share / spread_of([part.weights[head] for head in heads], self.points))
-            for part, share in ((gaussian, 1 - weight), (of_crm, weight))
-        )
-        return replace(first, weights=first.weights + second.weights, bias=first.bias + second.bias)
+    def standardised(self, joint: Joint) -> Joint:
+        """Divided by how much a row's scores differ between the combinations."""
+        logits = self.points[:: -(-len(self.points) // _ENOUGH_ROWS)] @ joint.weights.T
+        spread = sum(logits[:, head].var(axis=1).mean() for head in concept_slices(self.link.sizes))
+        return joint.scaled(1 / (float(np.sqrt(spread)) or 1.0))
 
 
 @dataclass(frozen=True)
@@ -227,9 +228,12 @@ def tune(
 
     crms, from_sums = tuned(Training.crm), [each.from_sums() for each in (*trainings, final)]
     additives, gaussians = ([both[side] for both in from_sums] for side in (0, 1))
-    parts = [*zip((*trainings, final), gaussians, crms, strict=True)]
+    parts = [
+        (each.standardised(gaussian), each.standardised(of_crm))
+        for each, gaussian, of_crm in zip((*trainings, final), gaussians, crms, strict=True)
+    ]
     candidates = [
-        *(([Training.mixed(*each, weight) for each in parts], 0.0) for weight in WEIGHTS),
+        *(([mixed(*each, weight) for each in parts], 0.0) for weight in WEIGHTS),
         (crms, CLEAR_LEAD),
         (additives, CLEAR_LEAD),
     ]
@@ -253,7 +257,8 @@ def untuned(
         for link in links:
             own, training = np.r_[*map(heads.get, link.concepts)], replace(whole, link=link)
             logistic = training.joint(Probe(probe.weights[own], probe.bias[own], link.sizes))
-            yield training.mixed(training.from_sums(fit)[1], logistic, WEIGHTS[0])
+            gaussian = training.standardised(training.from_sums(fit)[1])
+            yield mixed(gaussian, training.standardised(logistic), WEIGHTS[0])
 
     final = tried = [*fitted(np.ones(sample.count, dtype=bool))]
     if validation is None:
@@ -308,4 +313,4 @@ def factor_for(wanted: float, scores: Floats, values: Integers, weights: Floats 
     low, high = -12.0, 4.0
     if excess(low) >= 0 or excess(high) <= 0:
         return float(10 ** (low if excess(low) >= 0 else high))
-    return float(10 ** brentq(excess, low, high, xtol=0.01))
+    return float(10 ** brentq(excess, low, high, xtol=0.02))
