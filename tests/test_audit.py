@@ -150,7 +150,7 @@ def test_a_small_grid_gives_accuracy_and_raw_r2_only(sizes, tmp_path):
     labels = grid(*sizes)
     with pytest.warns(AuditWarning):
         result = composcope.audit(additive(labels), labels)
-    assert "more than these values can form" in result.warnings[0]
+    assert "more than these values can form" in result.tables["notes"]["note"].sum()
     result.save(tmp_path)
     given = result.metrics.dropna(subset="value")
     # With one image in each cell, no seen pair can be tested.
@@ -221,9 +221,11 @@ def test_save_writes_each_figure_with_its_table(tmp_path):
 
 def test_a_table_that_was_not_made_names_its_step():
     labels = grid(4, 4, repeats=5)
-    tables = audit(additive(labels, noise=1), labels, "additive", shuffles=0).tables
+    tables = composcope.audit(additive(labels, noise=1), labels, "additive", shuffles=0).tables
     assert {"benchmark", "interactions", "to_collect"} <= {*tables} and tables.get("shapes") is None
     for name, step in {"supports": "desiderata", "edit_examples": "editing"}.items():
         with pytest.raises(KeyError, match=rf"experiments=\['{step}'\]"):
             tables[name]
-    assert "desiderata" in audit(additive(labels), labels, "lda", supports=["cross"]).tables
+    assert (
+        "desiderata" in composcope.audit(additive(labels), labels, "lda", supports=["cross"]).tables
+    )

@@ -36,7 +36,13 @@ def test_the_stages_and_audit_give_the_same_tables(finished, tmp_path):
     with open_embeddings(finished.folder / "results/embeddings/small/pixels.h5") as file:
         assert (file.vectors.shape, file.vectors.dtype) == ((36, 48), np.float32)
         assert file.provenance["devices"] == ["cpu"]
-        result = audit(file.vectors, file.labels.space.decode(file.labels.codes), "lda", shuffles=1)
+        result = audit(
+            file.vectors,
+            file.labels.space.decode(file.labels.codes),
+            "lda",
+            shuffles=1,
+            experiments="all",
+        )
     result.save(tmp_path, dataset="small", model="pixels")
     staged, direct = (
         {
