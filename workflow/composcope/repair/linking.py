@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
+from scipy.special import chdtrc
 
 from composcope.core.arrays import Floats, Integers
 from composcope.core.design import MOST_CELLS, cell_counts, full_grid, nested_pairs
@@ -75,6 +76,15 @@ class Link:
         )
 
 
+def _beyond_chance(labels: LabelTable, pair: tuple[int, int]) -> bool:
+    """A third concept makes tuning slow, so a cell that is small by luck does not bring it in."""
+    counts = cell_counts(labels.codes, labels.space.sizes, pair)
+    return bool(
+        not counts.all()
+        or chdtrc(counts.size - 1, counts.size * counts.var() / counts.mean()) < 0.01
+    )
+
+
 def links(labels: LabelTable) -> list[Link]:
     """Two concepts are linked if they are nested, or if a cell has under half the typical rows.
     The others are joined in their order, since knowing one concept helps to read another."""
@@ -93,9 +103,11 @@ def links(labels: LabelTable) -> list[Link]:
             link = Link(labels, link.concepts, link.pairs, (*link.nested, pair))
         else:
             link = first.joined(second, [pair])
-        if pair in nested or link.count <= (
-            MOST_COMBINATIONS if len(link.free) > 2 else MOST_CELLS
-        ):
+        if len(link.free) > 2:
+            wanted = link.count <= MOST_COMBINATIONS and _beyond_chance(labels, pair)
+        else:
+            wanted = link.count <= MOST_CELLS
+        if wanted or pair in nested:
             link_of |= dict.fromkeys(link.concepts, link)
     found = [*{link.concepts: link for link in link_of.values()}.values()]
     rest: list[Link] = []
