@@ -23,7 +23,7 @@ from composcope.core.sample import Sample
 from composcope.core.space import encode_labels
 from composcope.core.training import train
 from composcope.report.diagnosis import Diagnosis, Entry, Example
-from composcope.report.findings import _cause, findings
+from composcope.report.findings import _cause, _where_it_breaks, findings
 from planted import additive, grid, said, sentences
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
@@ -256,6 +256,13 @@ def test_a_wide_but_uncertain_gap_is_not_called_hard_to_read():
     )
     assert "would close 0.24 of that gap; 0.50 could be chance" in next(_cause(uncertain))
     assert "hard to read" in next(_cause(uncertain._replace(additive=0.86, gap=0.01)))
+
+
+def test_a_break_without_a_named_cell_gives_its_figures_once():
+    entry = Entry("a", "b", additive=0.1, logistic=0.1, seen=1, gap=0.9, excess=0.8, excess_low=0.5)
+    found = Diagnosis("m", "images", False, None, [], entry, None, None, False, None, None)
+    answer = " ".join([_where_it_breaks(found), *_cause(entry)])
+    assert "breaks on a with b" in answer and answer.count("1.00") == 1
 
 
 def test_a_count_that_is_a_mean_over_folds_says_about():

@@ -245,8 +245,8 @@ class Screening:
         sample, warnings = self.tamed, []
         if len(self.wild):
             warnings.append(
-                f"The embedding of {sample.describe(self.wild)} lies over {WILD} times as far out "
-                "as is typical, so it was pulled in to the typical distance. Check that input."
+                f"An embedding that lies over {WILD} times as far out as is typical is pulled in "
+                f"to the typical distance. Check {sample.describe(self.wild)}."
             )
         if len(copies := np.flatnonzero(~self.is_original)):
             example = [self.original_of[copies[0]], copies[0]]

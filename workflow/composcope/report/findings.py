@@ -193,10 +193,7 @@ def _where_it_breaks(best: Diagnosis) -> str:
             return "No pair can be named, as each has a concept that is not encoded."
         return "No pair of values could be held out."
     if pair.fails_to_compose:
-        how = best.example_in_words or (
-            f"{pair.concept} scores {pair.additive:.2f} in new pairs, against "
-            f"{pair.seen:.2f} in seen ones"
-        )
+        how = best.example_in_words or "no single pair of values stands out"
         return f"It breaks on {pair.concept} with {pair.other}: {how}."
     return (
         f"No break was found: the lowest score is {pair.additive:.2f}, for {pair.concept} with "
@@ -346,7 +343,7 @@ def _cause(pair: Entry | None) -> Iterator[str]:
                 f"{pair.other}"
             )
         yield (
-            f"{pair.concept} falls from {number(pair.seen)} in seen pairs to "
+            f"The score for {pair.concept} falls from {number(pair.seen)} in seen pairs to "
             f"{number(pair.additive)} in new ones, and more rows would close {share} of that "
             f"gap{rest}."
         )
@@ -382,6 +379,8 @@ def _additivity(best: Diagnosis, scores: Scores) -> Iterator[str]:
             f"The parallelism of {best.model} is {shown}. That is the share of a concept's effect "
             "that stays the same whatever another concept's value."
         )
+        if best.fails_to_compose and value >= CARRIES_OVER:
+            yield "It follows the largest directions, and a probe can break on small ones."
     if interaction := best.interaction:
         p = "p < 0.001" if interaction.p < 0.001 else f"p = {interaction.p:.2g}"
         yield (
