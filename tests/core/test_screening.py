@@ -229,3 +229,10 @@ def test_a_column_without_noise_is_not_made_to_drown_the_others():
     labels = grid(3, 4, repeats=30)
     points = np.c_[additive(labels, noise=1), labels["a"]]
     assert screen(Sample(points, *encode_labels(labels))).tamed.gains is None
+
+
+def test_a_few_faint_entries_are_not_taken_for_other_units():
+    labels = grid(3, 4, repeats=10)
+    edge_pixels = np.zeros((len(labels), 3))
+    edge_pixels[[5, 40, 41, 90], [0, 1, 1, 2]] = 0.01
+    assert untouched(np.c_[additive(labels, noise=1), edge_pixels], labels)

@@ -39,8 +39,9 @@ def some_of(rows: Integers) -> Integers:
     return rows[:: -(-len(rows) // ROWS_FOR_SCALES)]
 
 
-def centres_and_spreads(sample: Sample) -> tuple[Floats, Floats]:
-    """Each column's median, and the 95th percentile of the distances from it.
+def centres_and_spreads(sample: Sample) -> tuple[Floats, Floats, Floats]:
+    """Each column's median, the 95th percentile of the distances from it, and the share of the
+    rows that are not at the median.
 
     Distances of 0 do not count, so a sparse column's spread is the size of its entries, however
     few they are. Only a constant column has a spread of 0.
@@ -56,7 +57,7 @@ def centres_and_spreads(sample: Sample) -> tuple[Floats, Floats]:
         for block, _ in sample.reader.stored_blocks():
             largest = np.abs(block[:, flat] - centres[flat]).max(axis=0)
             spreads[flat] = np.maximum(spreads[flat], largest)
-    return centres, spreads
+    return centres, spreads, 1 - zeros / count
 
 
 def noise_shares(points: Floats, sample: Sample, rows: Integers) -> Floats:
@@ -83,15 +84,18 @@ def noise_shares(points: Floats, sample: Sample, rows: Integers) -> Floats:
     return np.where(luck < _BY_LUCK / len(shares), shares, 1)
 
 
-def gains_for(spreads: Floats, rows: int) -> Floats:
-    """What each column is multiplied by: 1 if it is like the others, and 0 if it is constant."""
+def gains_for(spreads: Floats, entries: Floats) -> Floats:
+    """What each column is multiplied by: 1 if it is like the others, and 0 if it is constant.
+
+    `entries` counts, for each column, the rows that its spread rests on.
+    """
     varies = spreads > 0
     typical = np.quantile(spreads[varies], 0.5, method="lower")
     gains = np.divide(typical, spreads, out=np.zeros(len(spreads)), where=varies)
-    # In a handful of rows, some columns are narrow by luck.
-    freedom = max(rows - 1, 1)
+    # With a handful of entries, as a pixel at a shape's edge has, a column may be narrow by luck.
+    freedom = np.maximum(entries - 1, 1)
     by_luck = np.sqrt(freedom / chdtri(freedom, 1 - _BY_LUCK / len(spreads)))
-    return np.where((gains >= 1 / _ALIKE) & (gains <= max(_ALIKE, by_luck)), 1, gains)
+    return np.where((gains >= 1 / _ALIKE) & (gains <= np.maximum(_ALIKE, by_luck)), 1, gains)
 
 
 # Normal noise puts no row this many typical distances out, in two dimensions or more.
@@ -273,8 +277,8 @@ class Screening:
 
 def screen(sample: Sample, objects: Objects | None = None) -> Screening:
     """Scenes need their `objects`, since a value's rows are counted over both slots."""
-    centres, spreads = centres_and_spreads(sample)
-    rough_gains = gains_for(spreads, sample.count)
+    centres, spreads, filled = centres_and_spreads(sample)
+    rough_gains = gains_for(spreads, filled * sample.count)
     distances, sketch = _distances_and_sketch(sample, centres, rough_gains)
     original_of: Integers = np.arange(sample.count)
     if sample.groups is None:
@@ -285,7 +289,7 @@ def screen(sample: Sample, objects: Objects | None = None) -> Screening:
     ordinary = (original_of == np.arange(sample.count)) & (kept == 1)
     some = some_of(sample.order[ordinary[sample.order]])
     clipped = np.clip(sample.reader.stored(some) - centres, -spreads, spreads)
-    gains = gains_for(spreads * np.sqrt(noise_shares(clipped, sample, some)), len(some))
+    gains = gains_for(spreads * np.sqrt(noise_shares(clipped, sample, some)), filled * len(some))
     # A column without noise, such as a background's pixel, must not come to drown all others.
     gains = np.minimum(gains, np.maximum(rough_gains, 1))
 
