@@ -323,6 +323,10 @@ def check_slurm():
 
 
 onstart:
+    if workflow.local_exec:
+        # The limit on jobs a second is for clusters. Its timers pile up, one for each job, and
+        # take a sixth of a core or more in a long run.
+        workflow.scheduler.job_rate_limiter = None
     check_slurm()
     retire_outdated_results()
 
