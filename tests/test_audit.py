@@ -223,6 +223,7 @@ def test_a_table_that_was_not_made_names_its_step():
     labels = grid(4, 4, repeats=5)
     tables = composcope.audit(additive(labels, noise=1), labels, "additive", shuffles=0).tables
     assert {"benchmark", "interactions", "to_collect"} <= {*tables} and tables.get("shapes") is None
+    assert tables["evaluations"][["rows_desiderata", "rows_retrieval"]].isna().all(axis=None)
     for name, step in {"supports": "desiderata", "edit_examples": "editing"}.items():
         with pytest.raises(KeyError, match=rf"experiments=\['{step}'\]"):
             tables[name]

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from math import nan
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,7 @@ from composcope import __version__
 from composcope.analyses.comparison import compare_models
 from composcope.analyses.geometry import View, view_trials
 from composcope.core.probe import Protocol, Trial
-from composcope.core.results import Results, combine, note
+from composcope.core.results import MAY_SAMPLE, Results, combine, note
 from composcope.core.sample import Sample
 from composcope.core.screening import screen
 from composcope.registry.analyses import Analysis
@@ -90,9 +91,9 @@ def of_one_model(
     unevaluated = pd.DataFrame([{**main, "folds": 0, "rows": 0}])
     evaluations = results.tables.setdefault("evaluations", unevaluated)
     evaluations["main"] = (evaluations[list(main)] == pd.Series(main)).all(axis=1)
-    if (sampled := results.tables.pop("rows_used", None)) is not None:
-        for analysis, count in sampled.to_numpy():
-            evaluations[f"rows_{analysis}"] = count
+    sampled = results.tables.pop("rows_used", pd.DataFrame())
+    for analysis, count in (dict.fromkeys(MAY_SAMPLE, nan) | dict(sampled.to_numpy())).items():
+        evaluations[f"rows_{analysis}"] = count
     known = {"composcope": __version__, **facts, "analysis_versions": versions(_RECORDED_LIBRARIES)}
     return combine([results, Results({"provenance": provenance_table(known)})])
 

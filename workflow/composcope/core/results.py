@@ -48,8 +48,17 @@ def note(text: str) -> Results:
     return Results({"notes": pd.DataFrame({"note": [text]})})
 
 
+# The analyses that may use a sample of the rows, and how a report calls them.
+MAY_SAMPLE = {
+    "pair_transfer_logistic": "pair transfer with the logistic probe",
+    "benchmark": "the readouts",
+    "desiderata": "scoring the supports",
+    "retrieval": "retrieval",
+}
+
+
 def rows_used(analysis: str, count: int) -> Results:
-    """For an analysis that may sample. It becomes the column `rows_{analysis}` of `evaluations`."""
+    """For one of `MAY_SAMPLE`. It becomes the column `rows_{analysis}` of `evaluations`."""
     return Results({"rows_used": pd.DataFrame({"analysis": [analysis], "rows": count})})
 
 

@@ -8,18 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from composcope import __version__
-from composcope.core.results import has_scenes, of_dataset
+from composcope.core.results import MAY_SAMPLE, has_scenes, of_dataset
 from composcope.registry.analyses import evaluation_label
 from composcope.report.findings import findings
 from composcope.report.tables import Cell, MainTable, joined, main_tables, number
 from composcope.util.messages import shortened, slug
-
-_SAMPLING = {
-    "rows_pair_transfer_logistic": "pair transfer with the logistic probe",
-    "rows_benchmark": "the readouts",
-    "rows_desiderata": "scoring the supports",
-    "rows_retrieval": "retrieval",
-}
 
 
 def methods_paragraph(tables: Mapping[str, pd.DataFrame]) -> str:
@@ -80,9 +73,9 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
     if scored.nunique() < len(sizes):
         yield f"Overall scores are means over {joined([*scored.unique()], 8)} alone."
     sampled = [
-        f"{int(main[column]):,} for {label}"
-        for column, label in _SAMPLING.items()
-        if 0 < main.get(column, 0) < data["complete_images"]
+        f"{int(main[f'rows_{name}']):,} for {label}"
+        for name, label in MAY_SAMPLE.items()
+        if 0 < main.get(f"rows_{name}", 0) < data["complete_images"]
     ]
     if sampled:
         yield f"Some analyses used a sample of the {items} from every cell: {joined(sampled)}."
