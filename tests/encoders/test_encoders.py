@@ -30,7 +30,6 @@ IMAGES = [
 ]
 PICTURES = [Image.fromarray(image) for image in IMAGES]
 RESNET = {"backend": "timm", "name": "resnet18.a1_in1k"}
-DINO = {"backend": "transformers", "name": "facebook/dinov2-small"}
 TINY_CLIP = {
     "embed_dim": 16,
     "quick_gelu": True,
@@ -74,6 +73,21 @@ def tiny_clip(tmp_path_factory):
     path = folder / "epoch_9.pt"
     torch.save({"epoch": 9, "state_dict": open_clip.create_model("tiny-clip").state_dict()}, path)
     return {"backend": "open_clip", "name": "tiny-clip", "pretrained": str(path)}
+
+
+@pytest.fixture(scope="module")
+def tiny_dino(tmp_path_factory):
+    """DINOv2's architecture and preprocessing, with random weights."""
+    folder = tmp_path_factory.mktemp("dino")
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(hidden_size=32, num_hidden_layers=6, num_attention_heads=2)
+    transformers.Dinov2Model(config).save_pretrained(folder)
+    transformers.BitImageProcessor(
+        size={"shortest_edge": 256},
+        image_mean=timm.data.IMAGENET_DEFAULT_MEAN,
+        image_std=timm.data.IMAGENET_DEFAULT_STD,
+    ).save_pretrained(folder)
+    return {"backend": "transformers", "name": str(folder)}
 
 
 def open_clip_usage(name, **arguments):
@@ -131,13 +145,13 @@ def test_timm_from_the_hub_and_from_a_fine_tuned_checkpoint(tmp_path):
     assert_matches(RESNET | {"pretrained": str(tmp_path / "tuned.pt")}, expected)
 
 
-def test_transformers_poolings():
-    inputs = transformers.AutoImageProcessor.from_pretrained(DINO["name"])(
+def test_transformers_poolings(tiny_dino):
+    inputs = transformers.AutoImageProcessor.from_pretrained(tiny_dino["name"])(
         PICTURES, return_tensors="pt"
     )
-    outputs = transformers.AutoModel.from_pretrained(DINO["name"])(**inputs)
-    assert_matches(DINO, outputs.pooler_output)
-    with encoder_of(DINO | {"pooling": "mean"}) as encoder:
+    outputs = transformers.AutoModel.from_pretrained(tiny_dino["name"])(**inputs)
+    assert_matches(tiny_dino, outputs.pooler_output)
+    with encoder_of(tiny_dino | {"pooling": "mean"}) as encoder:
         assert error(run(encoder)[FINAL], outputs.last_hidden_state.mean(dim=1)) < 1e-4
 
 
@@ -212,17 +226,17 @@ def test_open_clip_text_and_layers(tiny_clip):
         pass
 
 
-def test_layers_of_timm_and_transformers():
+def test_layers_of_timm_and_transformers(tiny_dino):
     model = timm.create_model(RESNET["name"], pretrained=True, features_only=True).eval()
     with encoder_of(RESNET, layers=(3,)) as encoder:
         assert error(run(encoder)[3], model(encoder.transform(PICTURES))[2].mean(dim=(2, 3))) < 1e-4
-    model = transformers.AutoModel.from_pretrained(DINO["name"])
-    with encoder_of(DINO, layers=(5,)) as encoder:
+    model = transformers.AutoModel.from_pretrained(tiny_dino["name"])
+    with encoder_of(tiny_dino, layers=(5,)) as encoder:
         states = model(encoder.transform(PICTURES), output_hidden_states=True).hidden_states
         assert error(run(encoder)[5], states[5].mean(dim=1)) < 1e-4
 
 
-def test_zero_shot_equals_siglips_documented_usage(tmp_path):
+def test_zero_shot_equals_siglips_documented_usage(tiny_dino, tmp_path):
     """With a small SigLIP of random weights. It pools the last of 64 positions too."""
     words = ["<pad>", "<unk>", "a", "red", "heart", "star"]
     backend = tokenizers.Tokenizer(
@@ -252,7 +266,7 @@ def test_zero_shot_equals_siglips_documented_usage(tmp_path):
 
     settings = {"backend": "transformers", "name": str(tmp_path)}
     assert locate_weights(settings).has_text_tower
-    assert not locate_weights(DINO).has_text_tower
+    assert not locate_weights(tiny_dino).has_text_tower
     with encoder_of(settings) as encoder:
         images, text = run(encoder)[FINAL], encoder.encode_text(["A red heart", "a star"])
     assert error(unit_rows(images), expected.image_embeds) < 1e-4
@@ -260,8 +274,8 @@ def test_zero_shot_equals_siglips_documented_usage(tmp_path):
 
 
 @pytest.mark.parametrize("model", ["clip", "resnet", "dino"])
-def test_resizing_on_the_device_matches_the_reference(model, tiny_clip):
-    settings = {"clip": tiny_clip, "resnet": RESNET, "dino": DINO}[model]
+def test_resizing_on_the_device_matches_the_reference(model, tiny_clip, tiny_dino):
+    settings = {"clip": tiny_clip, "resnet": RESNET, "dino": tiny_dino}[model]
     with encoder_of(settings, resize="device") as encoder:
         recipe = encoder.preprocessing()
         for image, picture in zip(IMAGES, PICTURES, strict=True):
