@@ -44,6 +44,12 @@ def test_the_interval_of_a_plain_mean_is_students():
     assert twice.row((None, None)) == pytest.approx(found)
 
 
+def test_a_perfect_score_is_as_unsure_as_its_small_cells_make_it():
+    cell_of = np.repeat([0, 1], [10, 990])
+    low = Estimate.of_mean(np.ones(1000), np.arange(1000), cell_of).row((0, 1))[1]
+    assert low == pytest.approx(1 + np.log(0.05) * (1 / 10 + 1 / 990) / 4)
+
+
 def test_every_r2_equals_a_naive_computation_in_any_blocks():
     labels = grid(*SIZES).sample(45, random_state=0)
     points, codes = additive(labels, noise=1.5) + 2, labels.to_numpy()

@@ -197,5 +197,18 @@ def test_a_perfect_score_keeps_an_interval():
     table = audit(additive(labels, noise=0.01), labels, "lda", shuffles=0, experiments=[]).tables[
         "benchmark"
     ]
-    row = table.query("method == 'additive' and world == 'open' and metric == 'seen'").iloc[0]
+    # Over the folds, each of the 90 rows is once in an unseen pair.
+    row = table.query("method == 'additive' and world == 'open' and metric == 'unseen'").iloc[0]
     assert (row.value, row.low) == pytest.approx((1, 0.05 ** (1 / 90)), abs=0.001)
+
+
+def test_a_figure_from_few_of_the_test_rows_has_a_wide_interval():
+    labels = grid(3, 3, repeats=100)
+    unseen, place = (labels["a"] == 0) & (labels["b"] == 0), np.arange(900)
+    split = np.where(unseen | (place % 2), "test", "train")
+    kept = ~unseen | (place < 10)
+    points = additive(labels, noise=0.05)
+    table = audit(points[kept], labels[kept], split=split[kept], experiments=[]).tables["benchmark"]
+    own = table.query("method == 'additive' and world == 'open'").set_index("metric")
+    for metric, rows in {"seen": 400, "unseen": 10, "harmonic_mean": 10, "worst_group": 10}.items():
+        assert [*own.loc[metric, ["value", "low"]]] == pytest.approx([1, 1 + np.log(0.05) / rows])

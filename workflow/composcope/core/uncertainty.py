@@ -77,7 +77,8 @@ class Estimate:
         centres = np.where(peers > 1, (np.bincount(strata, scores) / counts)[strata], value)
         errors = (scores - centres) * weights * np.sqrt(peers / np.maximum(peers - 1, 1))
         deviations = np.asarray(np.bincount(units, errors, unit_count), float)
-        return cls(value, deviations, freedom_of(weights, units), 1 / len(scores))
+        # Rows of unequal weight are worth fewer trials (Kish's effective sample size).
+        return cls(value, deviations, freedom_of(weights, units), float(weights @ weights))
 
     @classmethod
     def over_folds(cls, values: Floats, folds: int) -> "Estimate":

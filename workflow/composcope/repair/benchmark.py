@@ -200,11 +200,14 @@ def benchmark_tables(
 
     size = 16 * sample.count * (sample.dimension + 2 * sum(sample.space.sizes))
     [*in_parallel(run, trials, "Benchmark", size)]
+    counts = np.unique(sample.codes[tested][:, pair], axis=0, return_counts=True)[1]
+    rows_behind = _rows_behind(trials, counts)
 
     def table(found: Figures, keys: list[str], least: int = 0) -> pd.DataFrame:
         records, freedom = [], len(tested_units) - 1
         for key, of_tasks in found.items():
-            estimate = Estimate.of_resamples(of_tasks, freedom, 1 / len(tested))
+            rows = rows_behind[key[-1].removeprefix("target_").removeprefix("best_")]
+            estimate = Estimate.of_resamples(of_tasks, freedom, 1 / max(rows, 1))
             records.append((*key, *estimate.widened(inflation).row((least, 1))))
         return pd.DataFrame(records, columns=[*keys, "value", "low", "high"])
 
@@ -234,6 +237,19 @@ def benchmark_tables(
     )
 
 
+def _rows_behind(trials: Sequence["_Trial"], cell_sizes: Integers) -> dict[str, float]:
+    """How many test rows each metric rests on. Its interval allows for 3 of them to turn."""
+    seen = len({row for trial in trials for row in trial.rows[trial.of_seen]})
+    unseen = len({row for trial in trials for row in trial.rows[~trial.of_seen]})
+    return dict.fromkeys(("harmonic_mean", "auc", "auc_exact"), min(seen, unseen)) | {
+        "seen": seen,
+        "unseen": unseen,
+        "worst_group": cell_sizes.min(),
+        "mean_group": len(cell_sizes) ** 2 / (1 / cell_sizes).sum(),
+        "mean_weighted": cell_sizes.sum(),
+    }
+
+
 class _Trial:
     """Every method on one task, on the test `rows` whose two values were trained on. In the closed
     world only those rows' own unseen cells compete."""
@@ -245,6 +261,8 @@ class _Trial:
         codes = recoded(sample, task.trained, rows)[:, pair]
         known = (codes != BLANK).all(axis=1)
         self.rows, self._codes = rows[known], codes[known]
+        self._counts = cell_counts(task.trained.codes, task.trained.space.sizes, pair)
+        self.of_seen = self._counts[*self._codes.T] > 0
         self.figures: dict[tuple[str, ...], Floats] = {}
         self.by_concept: dict[tuple[str, ...], Floats] = {}
         self.cells: list[pd.DataFrame] = []
@@ -256,13 +274,13 @@ class _Trial:
         targets: Sequence[int],
         text_embeddings: Mapping[Any, Any] | None,
     ) -> None:
-        table = cell_counts(self.trained.codes, self.trained.space.sizes, self._pair)
+        table = self._counts
         counts, truth = table.ravel(), self._codes @ [table.shape[1], 1]
         seen, tested = counts > 0, np.bincount(truth, minlength=len(counts)) > 0
         for method, scores_of, points, marginal in self._methods(seed, targets, text_embeddings):
             closed, opened = TopCells.of(scores_of, points, seen, [tested & ~seen, ~seen])
             for world, top_cells in (("closed", closed), ("open", opened)):
-                outcome = Outcome(top_cells, truth, seen[truth])
+                outcome = Outcome(top_cells, truth, self.of_seen)
                 for metric, values in outcome.figures(weights, counts).items():
                     self.figures[method, world, metric] = values
             predicted = np.column_stack(np.divmod(opened.winner, table.shape[1]))
@@ -275,13 +293,13 @@ class _Trial:
                 for metric, values in figures.items():
                     self.by_concept[method, self._sample.space.names[concept], metric] = values
                 if {*self._pair} & {*targets} == {concept}:
-                    figures |= _by_side(right, seen[truth], weights)
+                    figures |= _by_side(right, self.of_seen, weights)
                     self.figures |= {(method, "open", f"target_{m}"): figures[m] for m in _COMPARED}
             if method in ("logistic", "composcope"):
-                self.cells.append(self._unseen_cells(method, opened.winner == truth, table > 0))
+                self.cells.append(self._unseen_cells(method, opened.winner == truth))
 
-    def _unseen_cells(self, method: str, right: Mask, seen: Mask) -> pd.DataFrame:
-        unseen, values = ~seen[tuple(self._codes.T)], self.trained.space.values
+    def _unseen_cells(self, method: str, right: Mask) -> pd.DataFrame:
+        unseen, values = ~self.of_seen, self.trained.space.values
         cells, cell_of = np.unique(self._codes[unseen], axis=0, return_inverse=True)
         first, second = (
             np.take(values[i], column) for i, column in zip(self._pair, cells.T, strict=True)
