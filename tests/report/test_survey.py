@@ -52,4 +52,4 @@ def test_the_report_shows_the_survey_only_for_its_data_and_protocol(seed, same_i
     tables["datasets"]["digest"] = digest if same_images else "another"
     found = {each.name: [row.names for row in each.rows] for each in main_tables(tables, [])}
     assert ("survey" in found) == shown
-    assert not shown or {("mine", "this run"), ("dinov2-s", "survey")} <= set(found["survey"])
+    assert not shown or {("mine", "this run"), ("resnet18", "survey")} <= set(found["survey"])
