@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 
 import h5py
 import numpy as np
@@ -63,7 +64,9 @@ def main(names):
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     for name in names or CASES:
         with tempfile.NamedTemporaryFile(suffix=".h5") as file:
-            write(file.name, *CASES[name])
+            # A process starts with its parent's peak memory, so the parent must stay small.
+            with ProcessPoolExecutor(1) as writer:
+                writer.submit(write, file.name, *CASES[name]).result()
             commands = (
                 [sys.executable, __file__, "--measure", file.name, each]
                 for each in ("headline", "audit")
