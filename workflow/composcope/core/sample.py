@@ -23,7 +23,11 @@ MOST_SPAN = 20_000
 
 
 class Sample(LabelTable):
-    """A table of labels with a `reader` of their embeddings, and what is summed from the two."""
+    """A table of labels with a `reader` of their embeddings, and what is summed from the two.
+
+    Nothing that it holds may refer back to it, not even a cached property. Python frees such cycles
+    late, and an audit makes dozens of samples that are each as large as the embeddings.
+    """
 
     def __init__(
         self,
@@ -46,7 +50,7 @@ class Sample(LabelTable):
                 f"two must be {MOST_SPAN:,} at most. Pool the embeddings, or use a sample of the "
                 "images."
             )
-        self.reader = BlockReader(matrix, self.describe)
+        self.reader = BlockReader(matrix, self._changed().describe)
         self.gains: Floats | None = None
         # The encoder's own dimension, which stays when the sample is made `compact`.
         self.features = self.dimension
@@ -87,28 +91,33 @@ class Sample(LabelTable):
         space = replace(self.space, values=values)
         return self.relabelled(codes.astype(self.codes.dtype), space=space, groups=groups)
 
-    @cached_property
+    @property
     def compact(self) -> "Sample":
         """With fewer rows than dimensions: the centred rows, in the coordinates of their span.
 
         That is only a rotation, so a probe that is fitted to some rows learns nothing of others.
         """
-        if self.count >= self.dimension:
-            return self
+        return self if self.count >= self.dimension else self._in_span
+
+    @cached_property
+    def _in_span(self) -> "Sample":
         if "basis" not in self._shared:
             basis, coordinates = np.linalg.qr(self.reader.take(np.arange(self.count)).T)
             self._shared |= {"basis": basis, "coordinates": np.ascontiguousarray(coordinates.T)}
         shared = self._shared.setdefault("compact", {"distances": self.squared_distances()})
-        reader = BlockReader(self._shared["coordinates"], self.describe, mean=np.zeros(self.count))
+        describe = self._changed().describe
+        reader = BlockReader(self._shared["coordinates"], describe, mean=np.zeros(self.count))
         return self._changed(reader=reader, gains=None, _shared=shared)
 
-    @cached_property
+    @property
     def complete(self) -> "Sample | None":
         """The rows that have every label, if they are enough to analyse."""
-        if (found := complete_labels(self.space, self.codes)) is None or len(
-            found[0]
-        ) == self.count:
-            return found and self
+        return self._without_blanks if (self.codes == BLANK).any() else self
+
+    @cached_property
+    def _without_blanks(self) -> "Sample | None":
+        if (found := complete_labels(self.space, self.codes)) is None:
+            return None
         rows, space, codes = found
         return self.subset(rows).relabelled(codes, space=space)
 
@@ -124,12 +133,15 @@ class Sample(LabelTable):
         """The same rows, but knowing how to be `balanced`. Their `order` then ignores units."""
         return self if gains is self.gains else self._changed(gains=gains, _shared={})
 
-    @cached_property
+    @property
     def balanced(self) -> "Sample":
         """With each column multiplied by its gain, and without those whose gain is 0."""
-        if self.gains is None:
-            return self
-        return self.mapped(lambda block, _: self.to_balanced(block))._changed(gains=None)
+        return self if self.gains is None else self._with_gains_applied
+
+    @cached_property
+    def _with_gains_applied(self) -> "Sample":
+        to_balanced = self._changed().to_balanced
+        return self.mapped(lambda block, _: to_balanced(block))._changed(gains=None)
 
     def to_balanced(self, points: Floats) -> Floats:
         return points if self.gains is None else (points * self.gains)[:, self.gains > 0]
