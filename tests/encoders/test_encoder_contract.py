@@ -146,7 +146,10 @@ def sound_model(folder, family):
         sizes = {"encoder_layers": 1, "decoder_layers": 1, "vocab_size": 9, "pad_token_id": 0}
         model = transformers.WhisperModel(transformers.WhisperConfig(d_model=24, **sizes))
     else:
-        config = transformers.Wav2Vec2Config(**ENCODER, conv_dim=[16] * 7)
+        # 16 channels a group, where real models have 48 or more. With 8 or fewer, torch's bfloat16
+        # convolution is wrong on Intel's AMX.
+        sizes = {"conv_dim": [16] * 7, "num_conv_pos_embedding_groups": 2}
+        config = transformers.Wav2Vec2Config(**ENCODER, **sizes)
         model = transformers.Wav2Vec2Model(config)
     extractor = getattr(transformers, f"{family}FeatureExtractor")()
     model.eval().save_pretrained(folder)
