@@ -27,6 +27,7 @@ class Sample(LabelTable):
 
     Nothing that it holds may refer back to it, not even a cached property. Python frees such cycles
     late, and an audit makes dozens of samples that are each as large as the embeddings.
+    So its readers call the methods of a copy, from `_changed()`.
     """
 
     def __init__(

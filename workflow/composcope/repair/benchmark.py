@@ -238,7 +238,7 @@ def benchmark_tables(
 
 
 def _rows_behind(trials: Sequence["_Trial"], cell_sizes: Integers) -> dict[str, float]:
-    """How many test rows each metric rests on. Its interval allows for 3 of them to turn."""
+    """How many test rows each metric rests on. That sets the least width of its interval."""
     seen = len({row for trial in trials for row in trial.rows[trial.of_seen]})
     unseen = len({row for trial in trials for row in trial.rows[~trial.of_seen]})
     return dict.fromkeys(("harmonic_mean", "auc", "auc_exact"), min(seen, unseen)) | {
@@ -274,8 +274,8 @@ class _Trial:
         targets: Sequence[int],
         text_embeddings: Mapping[Any, Any] | None,
     ) -> None:
-        table = self._counts
-        counts, truth = table.ravel(), self._codes @ [table.shape[1], 1]
+        width = self._counts.shape[1]
+        counts, truth = self._counts.ravel(), self._codes @ [width, 1]
         seen, tested = counts > 0, np.bincount(truth, minlength=len(counts)) > 0
         for method, scores_of, points, marginal in self._methods(seed, targets, text_embeddings):
             closed, opened = TopCells.of(scores_of, points, seen, [tested & ~seen, ~seen])
@@ -283,7 +283,7 @@ class _Trial:
                 outcome = Outcome(top_cells, truth, self.of_seen)
                 for metric, values in outcome.figures(weights, counts).items():
                     self.figures[method, world, metric] = values
-            predicted = np.column_stack(np.divmod(opened.winner, table.shape[1]))
+            predicted = np.column_stack(np.divmod(opened.winner, width))
             if marginal:
                 predicted = np.column_stack(
                     [p.argmax(axis=1) for p in marginal.probabilities(points)]
