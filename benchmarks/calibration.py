@@ -51,6 +51,7 @@ DESIGNS = {
     "2 × 2, 700, 40, 12 and 210 images": Design((2, 2), (700, 40, 12, 210), dimension=128),
     "3 × 3, 30 images each, in 4 near-copies": Design((3, 3), 30, dimension=64, copies=4),
     "3 × 3, 30 images each, units over 6 decades": Design((3, 3), 30, dimension=64, decades=6),
+    "6 × 6, 5 images each, 1,024 dimensions": Design((6, 6), 5, dimension=1024),
 }
 
 
@@ -156,9 +157,12 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=60)
     parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=CHECKS)
+    parser.add_argument("--designs", nargs="+", type=int, help="by their places, from 0")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    for name, design in DESIGNS.items():
+    for place, (name, design) in enumerate(DESIGNS.items()):
+        if arguments.designs and place not in arguments.designs:
+            continue
         print(name)
         for check in arguments.checks:
             simulation = Simulation(design, arguments.runs, arguments.seed)

@@ -49,10 +49,10 @@ def one_removal(points, labels, groups, rng):
     sample = Sample(points[had], *encode_labels(labels[had]), groups=own)
     evidence = screen(sample).evidence
     table = measure_forecast(evidence, [0, 1], 0).tables["forecast"]
-    probe = train(evidence.balanced, "logistic", np.ones(evidence.count, bool))
+    probe = train(evidence, "logistic", np.ones(evidence.count, bool))
     model = ConceptModel().fit(points[had], labels[had], own)
     happened = {
-        "logistic": by_cell(probe.predict(evidence.to_balanced(points[met])), labels[met]),
+        "logistic": by_cell(probe.predict(evidence.scales.transform(points[met])), labels[met]),
         "composcope": by_cell(model.predict(points[met]), labels[met]),
     }
     table["happened"] = [happened[row.method][row.concept] for row in table.itertuples()]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from composcope.analyses.pairs import measure_pairs
 from composcope.core.sample import Sample
+from composcope.core.screening import screen
 from composcope.core.space import encode_labels
 from composcope.repair.study import measure_repair
 
@@ -49,7 +50,7 @@ def simulate(rng):
 
 if __name__ == "__main__":
     sample, start = simulate(np.random.default_rng(0)), time.perf_counter()
-    table = measure_repair(sample, measure_pairs(sample, 0), 0).tables["benchmark"]
+    table = measure_repair(sample, measure_pairs(screen(sample).evidence, 0), 0).tables["benchmark"]
     wide = table.pivot(index=["world", "method"], columns="metric", values="value")
     print(wide[["seen", "unseen", "harmonic_mean", "best_harmonic_mean", "auc"]].round(3))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

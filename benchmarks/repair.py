@@ -15,7 +15,7 @@ import pandas as pd
 
 from composcope import ConceptModel, audit
 
-METHODS = ["composcope", "crm", "additive", "logistic", "geodesic"]
+METHODS = ["composcope", "crm", "additive", "logistic", "reweighted", "geodesic"]
 DRAWS = 4
 THRESHOLDS = (0, 0.5, 0.7, 0.9)
 

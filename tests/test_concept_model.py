@@ -4,8 +4,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-import safetensors.torch
-import torch
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -85,13 +83,6 @@ def test_it_is_saved_loaded_and_exported(model, tmp_path):
     with pytest.raises(ValueError, match="newer release"):
         ConceptModel.load(tmp_path / "model.h5")
 
-    model.export_heads(tmp_path / "heads.safetensors")
-    heads = torch.nn.ModuleDict(
-        {name: torch.nn.Linear(24, len(each)) for name, each in model.factors_.items()}
-    )
-    heads.load_state_dict(safetensors.torch.load_file(tmp_path / "heads.safetensors"))
-    assert heads["b"](torch.tensor(POINTS).float()).argmax(dim=1).tolist() == CODES["b"].tolist()
-
 
 def test_it_is_a_scikit_learn_estimator(model):
     with pytest.raises(NotFittedError):
@@ -152,7 +143,7 @@ def test_the_factors_use_every_row_and_a_sample_is_recorded(monkeypatch, tmp_pat
     labels = grid(3, 4, repeats=50)
     points = additive(labels, noise=1)
     whole = ConceptModel().fit(points, labels)
-    monkeypatch.setattr("composcope.repair.tuning.MOST_ITERATED", 120)
+    monkeypatch.setattr("composcope.repair.methods.MOST_ITERATED", 120)
     ConceptModel().fit(points, labels).save(tmp_path / "model.h5")
     sampled = ConceptModel.load(tmp_path / "model.h5")
     assert sampled.rows_ == {"summed": 600, "iterated": 120}

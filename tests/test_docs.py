@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import pkgutil
 import re
 import shlex
 import shutil
@@ -160,3 +161,22 @@ def test_the_report_and_the_manual_cite_the_same_published_figures():
     figures = [metric.published for metric in METRICS.values() if metric.published]
     row = " | ".join(f"*{figure}*" for figure in figures)
     assert f"pretrained models* | {row}" in (ROOT / "docs/paper.md").read_text()
+
+
+def test_every_name_in_the_reference_imports():
+    tables = (ROOT / "docs/api.md").read_text().split("## The rest of the library")[1]
+    homes = ["composcope", "composcope:ConceptModel", "composcope.signatures"]
+    rows = [re.findall(r"^\| (`.*?) \|", part, re.M) for part in tables.split("\n|---")[1:]]
+    fitted = composcope.ConceptModel().fit(
+        pd.DataFrame(additive(grid(3, 3))).add_prefix("x"), grid(3, 3)
+    )
+    for home, cells in zip(homes, rows, strict=True):
+        assert cells
+        for name in re.findall(r"`([\w.]+)[(`]", " ".join(cells)):
+            if home.endswith("ConceptModel"):
+                assert hasattr(fitted, name)
+            else:
+                assert pkgutil.resolve_name(f"{home}.{name}")
+    for page in PAGES:
+        for name in re.findall(r"`(composcope\.(?!yaml)[\w.]+)`", page.read_text()):
+            assert pkgutil.resolve_name(name)

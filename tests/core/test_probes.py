@@ -9,7 +9,7 @@ from composcope.core import logistic
 from composcope.core.adam import fit_adam
 from composcope.core.design import concept_slices, one_hot
 from composcope.core.discriminants import SHRINKAGES, fit_lda
-from composcope.core.probe import Spread
+from composcope.core.probe import PrincipalAxes
 from planted import additive, grid
 
 SIZES = (4, 3, 2)
@@ -82,7 +82,9 @@ def test_logistic_converges_on_tiny_separable_data():
 def test_lda_equals_the_textbook_formula_at_the_best_ridge():
     points, codes = problem()
     design = one_hot(codes, SIZES)
-    probe = fit_lda(Spread.from_rows(points), design.T @ points, design.sum(axis=0), SIZES, 20)
+    probe = fit_lda(
+        PrincipalAxes.from_rows(points), design.T @ points, design.sum(axis=0), SIZES, 20
+    )
     count, dimension = points.shape
     for rows, column in zip(concept_slices(SIZES), codes.T, strict=True):
         targets = design.toarray()[:, rows]

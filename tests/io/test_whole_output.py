@@ -159,7 +159,7 @@ def test_audits_at_once_leave_one_of_them(made, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("fit e.npy --labels l.csv --out x --heads ./x", "named twice"),
+        ("fit e.npy --labels l.csv --out x --export ./x", "named twice"),
         ("fit e.npy --labels l.csv --out l.csv --force", "named twice"),
         ("fit e.npy --labels l.csv --out file/x", "is a file"),
         ("audit e.npy --labels l.csv --out file/x", "is a file"),

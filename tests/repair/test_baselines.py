@@ -1,6 +1,5 @@
 """Each readout and the field's metrics, against their definitions."""
 
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -10,20 +9,27 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
+from sklearn.linear_model import LogisticRegression
 
 from composcope.core.additive import AdditiveFit
 from composcope.core.design import full_grid
 from composcope.core.discriminants import noise_root
-from composcope.core.probe import Probe, Spread
+from composcope.core.probe import Probe
 from composcope.core.sample import Sample
 from composcope.core.space import encode_labels
-from composcope.repair import baselines, tuning
-from composcope.repair.benchmark import Outcome, TopCells
+from composcope.repair import baselines
 from composcope.repair.linking import Link
+from composcope.repair.methods import Training
 from composcope.repair.readout import Joint
+from composcope.repair.sweep import Outcome, TopCells
 from planted import additive, entangled, grid
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
+
+
+def training_on(points, labels):
+    sample = Sample(points, *encode_labels(pd.DataFrame(labels))).compact
+    return Training.of(sample, Link(sample, (0, 1)), np.ones(len(points), bool))
 
 
 def outcome_of(scores, truth, seen, candidates):
@@ -107,17 +113,7 @@ def test_crm_agrees_with_its_definition_in_torch():
     scores = energies().detach().numpy()
     denominators = logsumexp(scores[:, cells] + free.detach().numpy(), axis=1, keepdims=True)
     expected = scores - logsumexp(scores - denominators, axis=0)
-    ours = next(
-        baselines.crm(
-            points,
-            codes,
-            partial(Joint.of, (0, 1), full_grid((4, 4))),
-            (4, 4),
-            16,
-            Spread.from_rows(points),
-            [1e-4],
-        )
-    ).scores(points)
+    ours = next(training_on(points, codes).crm([1e-4])).scores(points - points.mean(axis=0))
     assert (ours.argmax(axis=1) == expected.argmax(axis=1)).mean() > 0.95
 
 
@@ -144,15 +140,26 @@ def test_probabilities_and_best_cells_agree_with_a_naive_loop(seed):
         scores[:, a, b, c] = logits[:, a] + logits[:, 2 + b] + logits[:, 5 + c]
     chances = np.exp(scores).sum(axis=(1, 3))
     assert np.allclose(joint.probabilities(points)[1], chances / chances.sum(axis=1, keepdims=True))
-    assert np.allclose(joint.maxima((0, 2))(points), scores.max(axis=2).reshape(7, 8))
+    assert np.allclose(joint.cell_scores((0, 2))(points), scores.max(axis=2).reshape(7, 8))
 
 
 def test_the_gaussian_scores_a_pair_by_its_mahalanobis_distance():
     points, labels, split = entangled(12)
-    sample = Sample(points[split == "train"], *encode_labels(labels[split == "train"]))
-    training = tuning.Training.of(sample, Link(sample, (0, 1)), np.ones(72, bool))
+    training = training_on(points[split == "train"], labels[split == "train"])
+    sample = training.sample
     fit = AdditiveFit(sample.total)
     gaps = (points - sample.reader.mean)[:, None] - fit.predict(grid(4, 4).to_numpy())
     distances = (np.linalg.solve(noise_root(fit, 16), gaps[..., None]) ** 2).sum(axis=(2, 3))
-    scores = training.from_sums()[1].scores(points - sample.reader.mean)
+    scores = training.gaussians().joint.scores(points - sample.reader.mean)
     assert np.ptp(scores + distances / 2, axis=1).max() < 1e-6
+
+
+def test_reweighted_is_scikit_learns_logistic_regression_with_weights():
+    labels = grid(3, 3).loc[np.repeat(range(9), [80, 5, 9, 4, 60, 7, 12, 3, 90])]
+    points = additive(labels, 6, noise=2)
+    weights = 1 / labels.groupby(["a", "b"])["a"].transform("size").to_numpy()
+    strength = 1 / (0.01 * points.var(axis=0).mean() * weights.sum())
+    joint = next(training_on(points, labels).reweighted([0.01]))
+    for name, ours in zip(labels, joint.probabilities(points - points.mean(axis=0)), strict=True):
+        theirs = LogisticRegression(C=strength, tol=1e-8).fit(points, labels[name], weights)
+        assert np.allclose(ours, theirs.predict_proba(points), atol=0.01)

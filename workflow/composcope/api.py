@@ -168,6 +168,7 @@ def audit(
     missing: str = "refuse",
     literal: Sequence[Any] | None = None,
     targets: Sequence[str] | None = None,
+    priors: str = "auto",
     objects: Mapping[str, Sequence[str]] | None = None,
     ordered: bool = False,
     caption_embeddings: Any = None,
@@ -228,6 +229,8 @@ def audit(
         Such words that are real values here, as with ["NA"] for North America.
     targets : list
         The concepts to score. The others are nuisances, across which these must be read.
+    priors : "auto", "data" or "equal"
+        The repaired readout's, as in `ConceptModel.fit`. The verdict weighs all values alike.
     objects : mapping from each concept to its two columns
         For scenes of two objects, as in {"colour": ["colour_1", "colour_2"], "shape": [...]}. The
         audit then measures binding in place of all else.
@@ -254,6 +257,7 @@ def audit(
         missing=missing,
         literal=literal,
         targets=targets,
+        priors=priors,
         repair=repair,
         objects=objects,
         ordered=ordered or None,

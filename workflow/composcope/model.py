@@ -26,6 +26,7 @@ from composcope.data.inputs import (
     check_inputs,
     in_memory,
     in_order_of,
+    priors_of,
     vectors_of,
 )
 from composcope.data.matching import match
@@ -51,7 +52,9 @@ def fit_inputs(
         order, whole = _column_order(pool, columns, given.sample.dimension), pool.matrix
         matrix = LazyMatrix(whole.shape, whole.dtype, lambda rows: whole[rows][:, order])
     seed = int(Protocol(seed=seed).seed)
-    fitted, doubts = fit_sample(given.sample, seed, settings.get("targets"), matrix)
+    fitted, doubts = fit_sample(
+        given.sample, seed, settings.get("targets"), priors_of(settings), matrix
+    )
     keys = settings.keys() & {"drop", "tags", "missing", "literal"}
     kept = {key: value for key, value in settings.items() if key in keys}
     kept |= {"bin": given.labels.selection.edges, **fitted.settings}
@@ -96,6 +99,8 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
     mean_ : the (d,) mean of the full grid of combinations
     rows_ : how many rows were `summed`, which is all, how many the `iterated` fits drew, and
         how many `unlabelled` ones were used
+    priors_ : "data" or "equal", whichever the fit took
+    standardised_ : whether the fit standardised the columns. It answers in your units either way
     feature_names_in_ : the embeddings' columns, if they had names. They may later come in any order
     """
 
@@ -123,6 +128,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         missing: str = "refuse",
         literal: Sequence[Any] | None = None,
         targets: Sequence[Any] | None = None,
+        priors: str = "auto",
         unlabelled: Any = None,
     ) -> Self:
         """The arguments are those of `audit`. With a `split`, only its training rows are fitted,
@@ -130,6 +136,10 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
         `targets` are the concepts to predict and score. `unlabelled` has embeddings without labels,
         which must be drawn like those that will be predicted.
+
+        `priors` says how likely each value is before a row is seen. "data" takes the training
+        shares, and "equal" is best if the worst group matters most. "auto" takes "data", unless
+        pairs of values are missing or rare beyond chance.
         """
         vectors, source, settings = in_memory(
             embeddings,
@@ -142,6 +152,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
             missing=missing,
             literal=literal,
             targets=targets,
+            priors=priors,
         )
         given = check_inputs(vectors, source, settings, "fit")
         features = given.vectors.columns or ()
@@ -300,27 +311,12 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         with replacing(Path(path).expanduser()) as temporary:
             safetensors.numpy.save_file(tensors, temporary, texts)
 
-    def export_heads(self, path: str | PathLike[str]) -> None:
-        """Write `{concept}.weight` and `{concept}.bias` as safetensors, for `torch.nn.Linear`.
-
-        The metadata has each concept's values. The biases of pairs of values are not among them,
-        so they can predict worse than `export`.
-        """
-        fitted, tensors = self._fitted(), {}
-        probe = fitted.readout.probe
-        for name, own in zip(fitted.names, concept_slices(fitted.sizes), strict=True):
-            tensors[f"{name}.weight"] = np.ascontiguousarray(probe.weights[own], np.float32)
-            tensors[f"{name}.bias"] = probe.bias[own].astype(np.float32)
-        values = {
-            str(name): json.dumps(values, default=str)
-            for name, values in zip(fitted.names, fitted.values, strict=True)
-        }
-        with replacing(Path(path).expanduser()) as temporary:
-            safetensors.numpy.save_file(tensors, temporary, values)
-
     def _use(self, fitted: Fitted) -> Self:
         self._fit, self.mean_, self.n_features_in_ = fitted, fitted.mean, len(fitted.mean)
         self.rows_ = fitted.rows
+        # Releases before 0.5 always took equal priors, and did not record their scaling.
+        self.priors_ = fitted.choices.get("priors", "equal")
+        self.standardised_ = fitted.choices.get("standardised")
         self.__dict__.pop("feature_names_in_", None)
         if fitted.columns and not all(map(str.isdigit, fitted.columns)):
             self.feature_names_in_ = np.array(fitted.columns, dtype=object)

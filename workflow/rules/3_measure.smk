@@ -169,6 +169,7 @@ use rule stage as repair with:
             seed=EVALUATION["seed"],
             repair=dataset_key("repair", True),
             targets=dataset_key("targets"),
+            priors=dataset_key("priors", "auto"),
         ),
 
 
@@ -187,7 +188,12 @@ use rule stage as readout with:
         runtime=minutes(60),
         local_threads=own_threads,
     params:
-        command=job("analysis_stages", "readout", seed=EVALUATION["seed"]),
+        command=job(
+            "analysis_stages",
+            "readout",
+            seed=EVALUATION["seed"],
+            priors=dataset_key("priors", "auto"),
+        ),
 
 
 # In scenes of two objects: which of them has which value?

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from composcope.core.arrays import Floats, Integers
+from composcope.core.columns import Columns
+from composcope.core.copies import find_copies_in_any_units
 from composcope.core.folds import leverage
 from composcope.core.probe import Trial
 from composcope.core.results import Results
@@ -30,6 +32,8 @@ def measure_accuracy(
     circular: Mapping[str, float] | None = None,
     targets: Sequence[str] | None = None,
 ) -> Results:
+    # The probes are the paper's, on every row. Only the intervals count a set of copies once.
+    sample = sample.changed(copy_sets=find_copies_in_any_units(sample, Columns.of(sample)))
     concepts = sample.space.targets(targets)
     numeric = quantities(sample.space, circular)
     numeric = {concept: numeric[concept] for concept in concepts if concept in numeric}
@@ -53,7 +57,9 @@ def measure_accuracy(
     folds = count_folds(splits)
     inflation = training_inflation(float(np.mean(leverages)), _ONE_PARTITION)
     resampled = _estimates(sample, real, inflation) if folds > 1 else None
-    tables = metric_results(splits, scores, resampled).tables
+    tables = metric_results(
+        splits, scores, resampled, sample.unit_names if resampled else None
+    ).tables
     tables["evaluations"] = pd.DataFrame({"folds": [folds], "rows": sample.count})
 
     unconverged = sorted({concept for trial in trials for concept in trial.probe.unconverged})

@@ -25,7 +25,7 @@ from composcope.core.folds import SHUFFLES, Fold, group_folds
 from composcope.core.matrices import as_matrix, rows_view, take_rows
 from composcope.core.probe import unit_rows
 from composcope.core.results import Results, combine, note
-from composcope.core.sample import Sample
+from composcope.core.sample import Sample, ScreenedSample, order_by_distance
 from composcope.core.scenes import Objects, Pair, Scenes, swapped
 from composcope.core.space import MAX_VALUES_IN_ALL
 from composcope.core.uncertainty import Estimate, Key, estimate_results, mean_of, training_inflation
@@ -83,9 +83,9 @@ class Captions:
                 result[side, numbers] = np.fmax(result[side, numbers], cosines)
         return result[:, rows]
 
-    def fit_map(self, train: Mask | bool = True) -> CaptionMap:
+    def fit_map(self, train: Mask) -> CaptionMap:
         """A ridge regression, whose penalty has the least generalised cross-validation error."""
-        others = np.flatnonzero(~np.broadcast_to(train, self._sample.count))
+        others = np.flatnonzero(~train)
         products, size = self._total - self._products(others), self._sample.dimension
         count, means = products[0, 0], products[0, 1:] / products[0, 0]
         centred = products[1:, 1:] - count * np.outer(means[:size], means)
@@ -126,7 +126,7 @@ _BAG_FOLDS = 5
 
 
 def measure_binding(
-    sample: Sample,
+    sample: ScreenedSample,
     objects: Objects,
     ordered: bool = False,
     seed: int = 0,
@@ -135,7 +135,9 @@ def measure_binding(
     scenes = _numbered_by_distance(Scenes.of(sample.space, sample.codes, objects), sample)
     captions = None
     if caption_embeddings is not None:
-        captions = Captions(sample, scenes, rows_view(caption_embeddings, sample.places))
+        captions = Captions(
+            sample.in_own_units(), scenes, rows_view(caption_embeddings, sample.places)
+        )
     names, parts = scenes.space.names, []
     found: dict[str, dict[Pair, Estimate]] = defaultdict(dict)
     for pair in combinations(range(len(names)), 2):
@@ -148,7 +150,7 @@ def measure_binding(
     if ordered and "binding_unseen" not in found:
         parts.append(note("No figure for new objects: it takes two concepts of 3 or more values"))
     if captions:
-        content = safetensors.numpy.save(asdict(captions.fit_map()))
+        content = safetensors.numpy.save(asdict(captions.fit_map(sample.is_original)))
         table = pd.DataFrame({"safetensors": [base64.b64encode(content).decode()]})
         parts.append(Results({"caption_maps": table}))
 
@@ -178,15 +180,17 @@ def measure_binding(
 class _Study:
     """The scores of one pair of concepts."""
 
-    def __init__(self, sample: Sample, scenes: Scenes, pair: Pair, seed: int) -> None:
+    def __init__(self, sample: ScreenedSample, scenes: Scenes, pair: Pair, seed: int) -> None:
         self._scenes, self._pair, self._seed = scenes, pair, seed
         # Folds of groups come from labels that know neither the values' names nor the slots.
         bags = scenes.bags(pair)
-        unnamed = sample.relabelled(bags[:, None], groups=sample.canonical.groups)
+        unnamed = sample.canonical.relabelled(bags[:, None])
         self._sides = group_folds(unnamed, bags, seed)
         self._bags, self._bindings = bags, scenes.bindings(pair)
         # A share of the variance is about the embedding's own geometry, so R² keeps the units.
-        self._sample, self._own_units = sample.balanced.compact, sample.compact
+        self._own_units = sample.in_own_units().without_copies().compact
+        self._original_scenes = replace(scenes, codes=scenes.codes[sample.is_original])
+        self._sample = sample.compact
         self._testable = scenes.testable(pair)
 
     def estimates(self, ordered: bool, captions: Captions | None) -> Iterator[tuple[str, Estimate]]:
@@ -195,8 +199,9 @@ class _Study:
             concept for concept in range(len(self._scenes.space.names)) if concept not in pair
         ]
         design = partial(_design, self._scenes, pair)
-        yield "r2_concepts", _Model(self._own_units, self._scenes, design([*pair, *others])).r2()
-        yield "r2_objects", _Model(self._own_units, self._scenes, design(others, objects=True)).r2()
+        of_originals = partial(_Model, self._own_units, self._original_scenes)
+        yield "r2_concepts", of_originals(design([*pair, *others])).r2()
+        yield "r2_objects", of_originals(design(others, objects=True)).r2()
         model = _Model(self._sample, self._scenes, design(others, objects=True, slots=ordered))
         yield (
             "binding",
@@ -360,12 +365,12 @@ def _design(
 
 def _numbered_by_distance(scenes: Scenes, sample: Sample) -> Scenes:
     """As in `Sample.canonical`, but over both slots, so that no fold depends on names."""
-    distances = np.repeat(sample.squared_distances() / sample.squared_distances().mean(), 2)
+    distances = np.repeat(
+        sample.reader.squared_distances / sample.reader.squared_distances.mean(), 2
+    )
     codes, values = scenes.codes.copy(), []
     for concept, texts in enumerate(scenes.space.values):
-        column = codes[:, :, concept].ravel()
-        means = np.bincount(column, distances) / np.bincount(column)
-        order = np.argsort(means.round(9), kind="stable")
+        order = order_by_distance(codes[:, :, concept].ravel(), distances)
         codes[:, :, concept] = order.argsort()[codes[:, :, concept]]
         values.append(tuple(texts[code] for code in order))
     return Scenes(replace(scenes.space, values=tuple(values)), codes)

@@ -158,8 +158,8 @@ class _Study:
     def __init__(self, sample: Sample, probe: str, seed: int) -> None:
         self.sample, self.probe, self.seed = sample, probe, seed
         # With groups, one half of them is trained on and the other is scored.
-        sides = group_folds(sample, sample.combination_of, seed)[-1]
-        drawn = sampled_rows(sample, sample.combination_of, MOST_SCORED, seed)
+        sides = group_folds(sample.canonical, sample.combination_of, seed)[-1]
+        drawn = sampled_rows(sample.canonical, sample.combination_of, MOST_SCORED, seed)
         self.trainable, self.scored = sides.train, np.sort(drawn[sides.test[drawn]])
         self._images_each = np.bincount(sample.combination_of, self.trainable)
         self._points = sample.reader.take(self.scored, np.float32)

@@ -19,7 +19,7 @@ from composcope.core.folds import (
     pair_folds,
     sampled_rows,
 )
-from composcope.core.sample import Sample
+from composcope.core.sample import CanonicalSample
 from composcope.core.training import DECISIONS_ONLY, train
 from composcope.core.uncertainty import Estimate, freedom_of, training_inflation
 
@@ -48,7 +48,9 @@ class Entry:
 class PairStudy:
     """For some `concepts`, whose labels every row of the sample must have."""
 
-    def __init__(self, sample: Sample, concepts: Sequence[int], seed: int, quick: bool) -> None:
+    def __init__(
+        self, sample: CanonicalSample, concepts: Sequence[int], seed: int, quick: bool
+    ) -> None:
         self.sample, self._seed, self._quick = sample, seed, quick
         self._concepts = concepts
         # One probe per fold serves all pairs of concepts, as every cell is in training.
@@ -118,15 +120,16 @@ class PairStudy:
             yield Entry("parallelism", pair, estimate, warning=warning)
 
 
-def logistic_entries(sample: Sample, pair: Pair, seed: int) -> list[Entry]:
+def logistic_entries(sample: CanonicalSample, pair: Pair, seed: int) -> list[Entry]:
     """On a sample of the rows, and with fewer folds."""
     table = PairTable.of(sample.codes, sample.space.sizes, pair)
     rows = sampled_rows(sample, table.cell_of, MOST_SAMPLED, seed)
     drawn, chosen = sample.subset(rows, share_axes=True), np.isin(np.arange(sample.count), rows)
     folds, predictions = [], []
     for fold in pair_folds(sample, table, seed, every=False):
-        if (test := fold.test & chosen).any() and fold.train[rows].any():
-            probe = train(drawn, "logistic", fold.train[rows], pair, tolerance=DECISIONS_ONLY)
+        trained = fold.train[sample.original_of[rows]] & drawn.is_original
+        if (test := fold.test & chosen).any() and trained.any():
+            probe = train(drawn, "logistic", trained, pair, tolerance=DECISIONS_ONLY)
             places = np.flatnonzero(test[rows])
             predictions.append(drawn.reader.predict(probe, places[np.argsort(rows[places])]))
             folds.append(replace(fold, test=test))
@@ -138,7 +141,7 @@ def logistic_entries(sample: Sample, pair: Pair, seed: int) -> list[Entry]:
 
 
 def _readings(
-    sample: Sample, table: PairTable, folds: list[Fold], predictions: list[Integers]
+    sample: CanonicalSample, table: PairTable, folds: list[Fold], predictions: list[Integers]
 ) -> list[Reading]:
     """For each of the two concepts, or none if there are no folds."""
     if not folds:

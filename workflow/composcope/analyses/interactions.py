@@ -9,12 +9,12 @@ from scipy.sparse import csr_array
 from scipy.special import gammaincc, ndtr
 
 from composcope.analyses.geometry import is_identified
-from composcope.analyses.parallelism import visits_of
+from composcope.analyses.visits import Visits
 from composcope.core.additive import AdditiveFit, Moments
 from composcope.core.arrays import Floats, Integers
 from composcope.core.design import PairTable, gram_inverse, one_hot, sums_by_value
 from composcope.core.results import Results, note
-from composcope.core.sample import Sample
+from composcope.core.sample import Sample, ScreenedSample
 
 # A share of the variance below this is float64 round-off.
 _ROUND_OFF = 1e-10
@@ -108,9 +108,11 @@ def rotation_p_value(share: float, q: int, n: int, squares: float, cubes: float)
 _WORST = 8
 
 
-def measure_interactions(sample: Sample) -> Results:
+def measure_interactions(rows: ScreenedSample) -> Results:
     """On all combinations' mean embeddings, in the whole space. No probe is involved."""
-    sample, space, labels = sample.balanced.compact, sample.space, sample.combinations
+    sample = rows.without_copies().compact
+    space = sample.space
+    labels = sample.combinations
     pairs = [*combinations(range(len(space.names)), 2)]
     if not is_identified(sample):
         return note("Interactions are left out, as the combinations do not identify the factors")
@@ -144,7 +146,7 @@ def measure_interactions(sample: Sample) -> Results:
             {
                 "combination": [space.describe(labels[index]) for index in worst],
                 "misfit": np.sqrt(found.misfit[worst] * len(labels) / total),
-                "row": [int(np.argmax(sample.combination_of == index)) for index in worst],
+                "row": [int(np.argmax(rows.combination_of == index)) for index in worst],
             }
         ),
     }
@@ -165,7 +167,7 @@ def _p_values(sample: Sample, pairs: list[tuple[int, int]], of_means: Interactio
     results = []
     for pair in pairs:
         table = PairTable.of(sample.codes, sizes, pair)
-        visits = visits_of(sample, table)
+        visits = Visits.of(sample, table.cell_of)
         codes, weights = table.cells[visits.cell_of], np.ones(len(visits.cell_of))
         results += Interactions(visits.blocks, codes, table.sizes, [(0, 1)], weights).p_values()
     return results

@@ -17,7 +17,7 @@ from composcope.core.arrays import Integers, in_parallel
 from composcope.core.design import concept_slices
 from composcope.core.folds import SHUFFLES, two_halves
 from composcope.core.results import Results, combine, rows_used
-from composcope.core.sample import Sample
+from composcope.core.sample import CanonicalSample, ScreenedSample
 from composcope.core.space import BLANK, ConceptSpace
 from composcope.core.uncertainty import Estimate, Key, estimate_results, lowest_of, mean_of
 from composcope.util.messages import listing
@@ -28,16 +28,16 @@ _METRICS = ("pair_transfer", "pair_transfer_seen", "pair_transfer_logistic", "pa
 
 
 def measure_pairs(
-    sample: Sample, seed: int, targets: Sequence[str] | None = None, quick: bool = False
+    screened: ScreenedSample, seed: int, targets: Sequence[str] | None = None, quick: bool = False
 ) -> Results:
     """If `quick`, without the logistic probe, the cosines and the cells."""
-    space, sample = sample.space, sample.balanced.canonical.compact
+    space, sample = screened.space, screened.compact.canonical
     concepts, scores = range(len(space.names)), _Scores(space, space.targets(targets))
     pairs = [pair for pair in combinations(concepts, 2) if set(pair) & set(scores.targets)]
     # Without blanks all pairs have the same rows, and so share their sums and their seen probes.
     shared = None if (sample.codes == BLANK).any() else PairStudy(sample, concepts, seed, quick)
 
-    def entries(rows: Sample, pair: Pair) -> list[Entry]:
+    def entries(rows: CanonicalSample, pair: Pair) -> list[Entry]:
         return (shared or PairStudy(rows, pair, seed, quick)).entries(pair)
 
     scores.add(_for_pairs(sample, pairs, entries, "Pairs"))
@@ -55,7 +55,7 @@ def measure_pairs(
     return combine([scores.results(sample.unit_names), cells, used])
 
 
-def _test_against_twins(sample: Sample, scores: "_Scores", seed: int) -> Pair | None:
+def _test_against_twins(sample: CanonicalSample, scores: "_Scores", seed: int) -> Pair | None:
     """Add the excess of every gap that could decide which pair is named, and return that pair."""
     gaps = {pair: gap for pair, gap in scores.gaps.items() if scores.encoded[pair[0]]}
     excesses = scores.rows["pair_transfer_excess"]
@@ -76,7 +76,7 @@ def _test_against_twins(sample: Sample, scores: "_Scores", seed: int) -> Pair | 
     return chosen
 
 
-def _rows_with(sample: Sample, pair: Pair) -> Integers:
+def _rows_with(sample: CanonicalSample, pair: Pair) -> Integers:
     return np.flatnonzero((sample.codes[:, pair] != BLANK).all(axis=1))
 
 
@@ -90,7 +90,10 @@ def collapsed_results(space: ConceptSpace, targets: Sequence[str] | None) -> Res
 
 
 def _for_pairs(
-    sample: Sample, pairs: list[Pair], work: Callable[[Sample, Pair], list[Entry]], label: str
+    sample: CanonicalSample,
+    pairs: list[Pair],
+    work: Callable[[CanonicalSample, Pair], list[Entry]],
+    label: str,
 ) -> Iterator[Entry]:
     """Each pair is given the rows that have both of its labels."""
 
@@ -117,7 +120,7 @@ def _for_pairs(
     return chain.from_iterable(in_parallel(of_pair, pairs, label, size))
 
 
-def _cosines(sample: Sample, seed: int) -> list[Entry]:
+def _cosines(sample: CanonicalSample, seed: int) -> list[Entry]:
     halves = [np.flatnonzero(fold.test) for fold in two_halves(sample, seed)]
     fits = [*map(sample.fit_factors, halves)]
     if not fits or not all(fit.identified for fit in fits):

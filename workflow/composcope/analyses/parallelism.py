@@ -11,12 +11,11 @@ With MS = rest / (K − rank) and ν the part of MS that is image noise:
     parallelism = effect / (effect + max(MS − ν, 0)).
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
+from composcope.analyses.visits import Visits
 from composcope.core.arrays import Floats, Integers
 from composcope.core.design import (
     PairTable,
@@ -30,52 +29,8 @@ from composcope.core.sample import Sample
 
 # A share of the variance below this is float64 round-off.
 _ROUND_OFF = 1e-10
-_BLOCK_ELEMENTS = 2**22
-# With fewer rows in a cell, one product for each cell is slower than copying its vectors to them.
-_ROWS_PER_CALL = 10
 
 Damping = Callable[[Floats], Floats]
-
-
-@dataclass(frozen=True)
-class Visits:
-    """A visit is one unit's images in one cell, averaged. They are sorted by unit.
-
-    `residuals` has one row for each, without the additive fit, and may be on disk.
-    """
-
-    residuals: Any
-    cell_of: Integers
-    unit_of: Integers
-
-    def blocks(self) -> Iterator[tuple[Floats, Integers]]:
-        count, step = len(self.cell_of), 1 + _BLOCK_ELEMENTS // self.residuals.shape[1]
-        for start in range(0, count, step):
-            yield self.residuals[start : start + step], np.arange(start, min(start + step, count))
-
-    def dots(self, vectors: Floats) -> Floats:
-        """Each visit's products with its cell's (K, p, d) `vectors`."""
-        result, vectors = (
-            np.empty((len(self.cell_of), vectors.shape[1])),
-            vectors.astype(np.float32),
-        )
-        for block, rows in self.blocks():
-            order = np.argsort(cells := self.cell_of[rows], kind="stable")
-            starts = np.flatnonzero(np.diff(cells[order], prepend=-1))
-            if len(starts) * _ROWS_PER_CALL > len(rows):
-                result[rows] = np.vecdot(vectors[cells], block[:, None])
-                continue
-            for own in np.split(order, starts[1:]):
-                result[rows[own]] = block[own] @ vectors[cells[own[0]]].T
-        return result
-
-    def means_by(self, index: Integers) -> Floats:
-        counts = np.bincount(index)
-        sums = np.zeros((len(counts), self.residuals.shape[1]))
-        for block, rows in self.blocks():
-            touched, local = np.unique_inverse(index[rows])
-            sums[touched] += one_hot(local[:, None], [len(touched)]).T.astype(block.dtype) @ block
-        return sums / counts[:, None]
 
 
 def damping(within: Floats, total: Floats) -> Damping:
@@ -174,7 +129,7 @@ class TwoWay:
         if len(cell_of) > unit_of.max() + 1:
             for rows in np.split(np.arange(len(cell_of)), np.flatnonzero(np.diff(unit_of)) + 1):
                 cells, (first, second) = cell_of[rows], np.triu_indices(len(rows), 1)
-                errors = self._damp(self.visits.residuals[rows] - means[cells]) * scale[cells, None]
+                errors = self._damp(self.visits.take(rows) - means[cells]) * scale[cells, None]
                 shared = (errors @ errors.T)[first, second]
                 noises += 2 * self._projections(cells[first], cells[second]) @ shared
 
@@ -199,27 +154,17 @@ class TwoWay:
         return np.array([(first == second) - additive, additive - alone[0], additive - alone[1]])
 
 
-def visits_of(sample: Sample, table: PairTable) -> Visits:
-    """Without groups they are the rows themselves."""
-    rows = Visits(sample.residuals.matrix, table.cell_of, sample.units)
-    if sample.groups is None:
-        return rows
-    keys, visit_of = np.unique_inverse(rows.unit_of * len(table.cells) + table.cell_of)
-    unit_of, cell_of = np.divmod(keys, len(table.cells))
-    return Visits(rows.means_by(visit_of).astype(np.float32), cell_of, unit_of)
-
-
 def within_cells(sample: Sample, cell_of: Integers) -> tuple[Floats, Floats]:
     """Each cell's mean residual, and the rows' scatter about those means."""
-    means = Visits(sample.residuals.matrix, cell_of, sample.units).means_by(cell_of)
+    means = Visits.of_rows(sample, cell_of).means_by(cell_of)
     return means, sample.residuals.scatter - (means.T * np.bincount(cell_of)) @ means
 
 
 def two_way(sample: Sample, table: PairTable) -> "TwoWay":
-    fit, visits = sample.residuals.fit, visits_of(sample, table)
+    fit, visits = sample.residuals.fit, Visits.of(sample, table.cell_of)
     means, within = within_cells(sample, table.cell_of)
     damp = damping(within, fit.total)
-    if sample.groups is None:
+    if sample.rows_are_independent:
         squares = np.trace(damp(damp(within).T))
     else:
         means = visits.means_by(visits.cell_of)

@@ -26,7 +26,7 @@ _SHARED_DIMENSIONS = 10
 def measure_retrieval(sample: Sample, seed: int) -> Results:
     """For some pairs of concepts, withhold every image of one pair of values, and find them
     among other images that were withheld."""
-    sample, rng = sample.canonical.compact, np.random.default_rng([seed, 3])
+    sample, rng = sample.compact.canonical, np.random.default_rng([seed, 3])
     space, records, counts = sample.space, [], []
     pairs = rng.permutation([*combinations(range(len(space.names)), 2)])[:_PAIRS]
     for first, second in pairs.tolist():

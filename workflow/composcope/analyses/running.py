@@ -28,7 +28,7 @@ def measure(analysis: Analysis, sample: Sample, **settings: Any) -> Results:
         screening = screen(sample, settings.get("objects"))
         usable = screening.evidence
         # The report has one verdict or one binding analysis, so these are said once.
-        remarks = Results() if analysis.optional else screening.remarks()
+        remarks = Results() if analysis.optional else Results({}, screening.warnings())
     if usable and not analysis.takes_blanks:
         usable = usable.complete
     if usable is None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from composcope import __version__
 from composcope.registry.analyses import BY_DEFAULT, ON_REQUEST, PROBES, SCORINGS
+from composcope.registry.settings import PRIORS
 from composcope.util.loading import load
 from composcope.util.messages import missing_extra
 
@@ -117,6 +118,12 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
         "the numeric ones that have no other role)",
     )
     add("--seed", type=int, default=0, help="default: 0")
+    add(
+        "--priors",
+        choices=PRIORS,
+        help="the readout takes the values' training shares (data), or takes all to be equally "
+        "likely, which is best for the worst group (default: auto)",
+    )
     _add_columns(parser)
 
 
@@ -142,7 +149,6 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         help="embeddings without labels, drawn like those that will be predicted",
     )
     add("--export", type=_path, metavar="FILE", help="also write the readout as safetensors")
-    add("--heads", type=_path, metavar="FILE", help="also write the linear heads as safetensors")
     add("--force", action="store_true", help="replace files that exist")
 
 

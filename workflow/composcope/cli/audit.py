@@ -120,7 +120,16 @@ def _fit_command(path: Path, key: str | None, arguments: Namespace) -> str:
     """The command that fits a readout to the same rows and columns."""
     given: dict[str, Any] = vars(arguments) | {"key": key}
     words = ["composcope", "fit", str(path)]
-    for name in ("labels", "key", "encoding", "image_column", "groups", "split", "missing"):
+    for name in (
+        "labels",
+        "key",
+        "encoding",
+        "image_column",
+        "groups",
+        "split",
+        "missing",
+        "priors",
+    ):
         words += [f"--{name.replace('_', '-')}={given[name]}"] * bool(given[name])
     words += [f"--literal={word}" for word in arguments.literal or ()]
     for name in ("drop", "bin", "tags"):

@@ -36,6 +36,7 @@ def selection_of(arguments: Namespace) -> DatasetSettings:
         "missing",
         "literal",
         "targets",
+        "priors",
         "ordered",
         *ROLES,
     )

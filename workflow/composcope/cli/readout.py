@@ -19,7 +19,7 @@ from composcope.model import ConceptModel, fit_inputs
 
 def run_fit(arguments: Namespace) -> int:
     inputs = [arguments.embeddings, arguments.labels, arguments.unlabelled]
-    check_outputs([arguments.out, arguments.heads, arguments.export], inputs, arguments.force)
+    check_outputs([arguments.out, arguments.export], inputs, arguments.force)
     selection, key, pool = selection_of(arguments), arguments.key, None
     source = labels_of([arguments.embeddings], selection)
     with opened(arguments.embeddings, key, source, selection, "fit") as given, ExitStack() as stack:
@@ -33,8 +33,7 @@ def run_fit(arguments: Namespace) -> int:
     print(
         f"Wrote {arguments.out}, which reads {', '.join(fitted.names[i] for i in fitted.targets)}."
     )
-    if arguments.heads:
-        ConceptModel.load(arguments.out).export_heads(arguments.heads)
+    print(*fitted.choices_in_words(), sep="\n")
     if arguments.export:
         ConceptModel.load(arguments.out).export(arguments.export)
     return 0

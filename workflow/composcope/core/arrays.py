@@ -1,8 +1,9 @@
 """Array aliases, and many small fits side by side: one such fit gains little from threads."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 
 
+Rows = TypeVar("Rows", bound=NDArray[Any])
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -34,3 +36,9 @@ def in_parallel(
         return
     with blas.limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:
         yield from tqdm(pool.map(work, items), label, len(items), delay=5, leave=False)
+
+
+def evenly_spaced(rows: Rows, most: int) -> Rows:
+    """Return every k-th of the `rows`, with the least k that leaves at most so many."""
+    step = max(math.ceil(len(rows) / most), 1)
+    return cast(Rows, rows[::step])

@@ -1,16 +1,21 @@
 """Embeddings, checked once and then read block by block. Large ones stay on disk."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from composcope.core.arrays import Floats, Integers
 from composcope.core.matrices import LazyMatrix, rows_view
-from composcope.core.probe import Probe
+from composcope.core.probe import PrincipalAxes, Probe
 
 # A page is read from disk at once, and a block is computed with at once.
-_PAGE_ELEMENTS, _BLOCK_ELEMENTS = 2**26, 2**20
+_PAGE_ELEMENTS = 2**26
+_BLOCK_ELEMENTS = 2**20
+
+RowChange = Callable[[Floats, Integers], Floats]
+"""From a block of stored rows, and their row numbers, to the rows that take their place."""
 
 
 class CollapsedEmbeddings(ValueError):
@@ -20,7 +25,10 @@ class CollapsedEmbeddings(ValueError):
 class BlockReader:
     """An (N, d) matrix. Blocks come with the `mean` removed, so that sums of squares keep their
     digits. Without a given `mean`, all rows are checked, and `describe` names those at fault.
-    With `normalise`, every row is scaled to unit length as it is read."""
+    With `normalise`, every row is scaled to unit length as it is read.
+
+    It also keeps what depends on the embeddings alone, so that samples with other labels share it.
+    """
 
     def __init__(
         self,
@@ -29,29 +37,56 @@ class BlockReader:
         normalise: bool = False,
         mean: Floats | None = None,
     ) -> None:
-        self.matrix, self._describe, self._normalise = matrix, describe, normalise
-        self.count, self.dimension = int(matrix.shape[0]), int(matrix.shape[1])
+        self.matrix = matrix
+        self._describe = describe
+        self._normalise = normalise
+        self.count = int(matrix.shape[0])
+        self.dimension = int(matrix.shape[1])
         if self.fits_in_memory:
             self.matrix = np.asarray(matrix[:])
         self.mean = self._checked_mean() if mean is None else mean
+        self.principal_axes: PrincipalAxes | None = None
+
+    @cached_property
+    def squared_distances(self) -> Floats:
+        """Each row's squared distance from the mean."""
+        return np.concatenate([np.einsum("ij,ij->i", block, block) for block, _ in self.blocks()])
+
+    @cached_property
+    def in_span(self) -> tuple[Floats, "BlockReader"]:
+        """An orthonormal basis of the centred rows, and a reader of their coordinates in it."""
+        basis, coordinates = np.linalg.qr(self.take(np.arange(self.count)).T)
+        matrix = np.ascontiguousarray(coordinates.T)
+        reader = BlockReader(matrix, self._describe, mean=np.zeros(self.count))
+        reader.squared_distances = self.squared_distances
+        return basis, reader
 
     def recentred(self) -> "BlockReader":
+        """Return the same rows, about their own mean."""
         return BlockReader(self.matrix, self._describe, self._normalise)
 
-    def subset(self, rows: Integers) -> "BlockReader":
-        """Some rows, in this order, which keep the mean of all."""
-        large = len(rows) * self.dimension > _PAGE_ELEMENTS
-        matrix = rows_view(self.matrix, rows) if large else self.stored(rows)
-        return BlockReader(matrix, self._describe, self._normalise, self.mean)
+    def normalised(self) -> "BlockReader":
+        """Return the same rows, at unit length."""
+        return BlockReader(self.matrix, self._describe, normalise=True)
 
-    def mapped(self, change: Callable[[Any, Integers], Any]) -> "BlockReader":
-        """With each block of stored rows changed as it is read, given its row numbers."""
-        stored, numbers = self.matrix, np.arange(self.count)
+    def subset(self, rows: Integers) -> "BlockReader":
+        """Return some rows, in this order, which keep the mean of all."""
+        is_large = len(rows) * self.dimension > _PAGE_ELEMENTS
+        matrix = rows_view(self.matrix, rows) if is_large else self.stored(rows)
+        reader = BlockReader(matrix, self._describe, self._normalise, self.mean)
+        reader.squared_distances = self.squared_distances[rows]
+        return reader
+
+    def mapped(self, change: RowChange) -> "BlockReader":
+        """Return a reader that applies the `change` to each block of stored rows."""
+        stored = self.matrix
+        numbers = np.arange(self.count)
         dtype = np.result_type(stored.dtype, np.float32)
         width = change(np.asarray(stored[:1], dtype), numbers[:1]).shape[1]
 
-        def read(rows: slice) -> Any:
-            page, wanted = np.asarray(stored[rows]), numbers[rows]
+        def read(rows: slice) -> Floats:
+            page = np.asarray(stored[rows])
+            wanted = numbers[rows]
             result = np.empty((len(page), width), dtype)
             for some in self.in_blocks(np.arange(len(page))):
                 result[some] = change(page[some].astype(dtype, copy=False), wanted[some])

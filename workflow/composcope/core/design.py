@@ -20,6 +20,9 @@ GRAM_TOLERANCE = 1e-10
 MOST_CELLS = 500_000
 _DENSE_UP_TO, _MOST_DENSE, _FEW_VALUES = 8, 2**22, 50
 
+Pair = tuple[int, int]
+"""Two concepts, by their indices."""
+
 
 def concept_slices(sizes: Sequence[int]) -> list[slice]:
     """Each concept's columns in the design, which are also its rows in a probe."""

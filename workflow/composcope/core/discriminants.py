@@ -16,7 +16,7 @@ from scipy.linalg import solve_triangular
 from composcope.core.additive import AdditiveFit
 from composcope.core.arrays import Floats, Mask
 from composcope.core.design import concept_slices
-from composcope.core.probe import NEVER, Probe, Spread
+from composcope.core.probe import NEVER, PrincipalAxes, Probe
 
 # In units of the mean variance. It keeps S invertible for data without noise.
 RIDGE = 1e-9
@@ -109,7 +109,7 @@ SHRINKAGES = np.logspace(-4, 4, 33)
 
 
 def fit_lda(
-    spread: Spread, sums: Floats, counts: Floats, sizes: Sequence[int], dimension: int
+    spread: PrincipalAxes, sums: Floats, counts: Floats, sizes: Sequence[int], dimension: int
 ) -> Probe:
     """Fit from each value's (Σnᵢ, d) sum of rows and its (Σnᵢ,) count. The rows may be
     given in a subspace of their `dimension` features.
@@ -134,7 +134,7 @@ def fit_lda(
 
 
 def _cross_validated_shrinkage(
-    spread: Spread, offsets: Floats, priors: Floats, shrinkages: Floats
+    spread: PrincipalAxes, offsets: Floats, priors: Floats, shrinkages: Floats
 ) -> float:
     """The γ with the least generalised cross-validation error in ridge regression on the labels."""
     shrunk = spread.variances + shrinkages[:, None]

@@ -1,6 +1,7 @@
 """Every split of the rows into training and test rows is a `Fold`.
 
-Pass a sample's `canonical` form, and no fold depends on names or on the order of the rows.
+Folds are drawn from a `CanonicalSample`, so none depends on names or on the order of the rows.
+No fold divides a group or a set of copies. Of such a set, one row trains, and all are tested.
 """
 
 from collections.abc import Sequence
@@ -10,9 +11,9 @@ from itertools import cycle, permutations
 import numpy as np
 
 from composcope.core.arrays import Integers, Mask
-from composcope.core.design import PairTable, design_gram, gram_inverse, places_within
-from composcope.core.roles import span_cells
-from composcope.core.sample import Sample
+from composcope.core.design import Pair, PairTable, design_gram, gram_inverse, places_within
+from composcope.core.roles import halves, span_cells
+from composcope.core.sample import CanonicalSample, Sample
 
 # Holding out a quarter of the cells leaves most designs linked.
 FOLDS = 4
@@ -33,33 +34,57 @@ class Fold:
     draw: int = 0
 
 
-def image_folds(sample: Sample, seed: int) -> list[Fold]:
-    """Folds that train on every cell: two halves of the groups, or else quarters of the images."""
+def quarters(sample: CanonicalSample, seed: int) -> list[Fold]:
+    """Return up to four folds that train on every cell, and between them test every row."""
     if sample.groups is not None:
-        fold_of = sample.halves(seed)
-    else:
-        # Each combination deals out its images in turn. Starting from the sum of its codes spreads
-        # every cell of every two concepts over the folds, even with one image per combination.
-        fold_of = sample.codes.sum(axis=1)
-        fold_of[sample.order] += places_within(sample.combination_of[sample.order])
-        fold_of %= FOLDS
-    tests = (fold_of == fold for fold in np.unique(fold_of))
-    return [Fold(~test, test) for test in tests if not test.all()]
+        half_of = sample.halves(seed)
+        quarter_of = 2 * half_of
+        rng = np.random.default_rng([seed, 45])
+        for half in np.unique(half_of):
+            rows = half_of == half
+            groups = np.unique_inverse(sample.groups[rows]).inverse_indices
+            codes = np.column_stack([sample.codes[rows], sample.combination_of[rows]])
+            quarter_of[rows] += halves(groups, codes, rng)
+        return _leaving_out_each(sample, quarter_of)
+
+    # Each combination deals out its rows in turn. Starting from the sum of its codes spreads every
+    # cell of every two concepts over the folds, even with one row per combination.
+    dealt = sample.order[sample.is_original[sample.order]]
+    turns = sample.codes.sum(axis=1)
+    turns[dealt] += places_within(sample.combination_of[dealt])
+    return _leaving_out_each(sample, turns[sample.original_of] % FOLDS)
 
 
-def two_halves(sample: Sample, seed: int) -> list[Fold]:
-    """The `image_folds`, joined into two."""
+def image_folds(sample: CanonicalSample, seed: int) -> list[Fold]:
+    """Return folds that train on every cell: two halves of the groups, or else the `quarters`."""
+    if sample.groups is None:
+        return quarters(sample, seed)
+    return _leaving_out_each(sample, sample.halves(seed))
+
+
+def two_halves(sample: CanonicalSample, seed: int) -> list[Fold]:
+    """Return the `image_folds`, joined into two."""
     folds = image_folds(sample, seed)
-    half = np.any([fold.test for fold in folds[: len(folds) // 2]], axis=0)
-    return [Fold(~half, half), Fold(half, ~half)] if folds else []
+    if not folds:
+        return []
+    in_first_half = np.any([fold.test for fold in folds[: len(folds) // 2]], axis=0)
+    return _leaving_out_each(sample, np.where(in_first_half, 0, 1))
 
 
-def group_folds(sample: Sample, cell_of: Integers, seed: int) -> list[Fold]:
-    """The rows that may train and be tested when cells are held out. Where groups span cells, each
-    half of the groups is tested with probes from the other. Otherwise any row may do either."""
+def _leaving_out_each(sample: Sample, part_of: Integers) -> list[Fold]:
+    tests = [part_of == part for part in np.unique(part_of)]
+    return [Fold(~test & sample.is_original, test) for test in tests if not test.all()]
+
+
+def group_folds(sample: CanonicalSample, cell_of: Integers, seed: int) -> list[Fold]:
+    """Return the rows that may train, and those that may be tested, when cells are held out.
+
+    Where groups span cells, each half of the groups is tested with probes from the other.
+    Otherwise any row may do either.
+    """
     if sample.groups is not None and span_cells(sample.groups, cell_of):
         return image_folds(sample, seed)
-    return [Fold(*np.ones((2, sample.count), dtype=bool))]
+    return [Fold(sample.is_original, np.ones(sample.count, dtype=bool))]
 
 
 def cell_folds(table: PairTable, seed: int, every: bool = True) -> list[tuple[Mask, int]]:
@@ -90,7 +115,9 @@ def without_cells(table: PairTable, cells: Mask, within: Fold, draw: int = 0) ->
     return Fold(within.train & ~held, within.test & held, draw)
 
 
-def pair_folds(sample: Sample, table: PairTable, seed: int, every: bool = True) -> list[Fold]:
+def pair_folds(
+    sample: CanonicalSample, table: PairTable, seed: int, every: bool = True
+) -> list[Fold]:
     """Folds that test pairs of values which their training rows do not have."""
     sides = group_folds(sample, table.cell_of, seed)
     folds = (
@@ -109,7 +136,7 @@ def leverage(codes: Integers, sizes: Sequence[int], cell_of: Integers, fold: Fol
     return float(np.vdot(inverse, design_gram(tested, sizes))) / len(tested)
 
 
-def sampled_rows(sample: Sample, cell_of: Integers, most: int, seed: int) -> Integers:
+def sampled_rows(sample: CanonicalSample, cell_of: Integers, most: int, seed: int) -> Integers:
     """About `most` rows in random order: the same share of each cell, but a few of every one."""
     rng = np.random.default_rng([seed, 6])
     rows = rng.permutation(sample.order)
@@ -120,15 +147,23 @@ def sampled_rows(sample: Sample, cell_of: Integers, most: int, seed: int) -> Int
     return np.asarray(rows[places < quotas[cell_of[rows]]])
 
 
-def held_out_folds(sample: Sample, pair: tuple[int, int], seed: int) -> list[Fold]:
-    """Folds that test seen and unseen cells together: each holds out some cells, and some images of
-    the others. Where cells have one image each, only whole cells are held out."""
+def held_out_folds(
+    sample: CanonicalSample, pair: Pair, sides: Sequence[Fold], seed: int
+) -> list[Fold]:
+    """Return folds that test seen and unseen cells together.
+
+    Each holds out some cells, and of the other cells the test rows of one of the `sides`. Where
+    cells have one row each, only whole cells are held out.
+    """
     table = PairTable.of(sample.codes, sample.space.sizes, pair)
-    repeats = sample.count >= 2 * len(table.cells)
-    sides = image_folds(sample, seed) if repeats else group_folds(sample, table.cell_of, seed)
+    if sample.is_original.sum() < 2 * len(table.cells):
+        sides = group_folds(sample, table.cell_of, seed)
     folds = []
     for (cells, _), side in zip(cell_folds(table, seed, every=False), cycle(sides), strict=False):
         train = without_cells(table, cells, side).train
-        if (test := ~train & (side.test | (sample.groups is None))).any():
+        test = ~train[sample.original_of]
+        if sample.groups is not None:
+            test &= side.test
+        if test.any():
             folds.append(Fold(train, test))
     return folds

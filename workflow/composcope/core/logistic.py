@@ -19,7 +19,7 @@ from composcope.core.curvature import (
     suits_own_rows,
 )
 from composcope.core.design import concept_slices
-from composcope.core.probe import Probe, Spread, softmax
+from composcope.core.probe import PrincipalAxes, Probe, softmax
 
 # Just enough to give separable rows one optimum, close to the widest margin.
 PENALTY = 1e-4
@@ -42,10 +42,10 @@ _ROWS_FOR_THE_START = 1000
 _MOST_LOGITS = 2e7
 
 
-def principal_axes(features: Floats) -> Spread:
+def principal_axes(features: Floats) -> PrincipalAxes:
     """They only precondition, so a sample does. They are complete whenever it is a sample."""
     sampled = np.random.default_rng(0).permutation(len(features))[: 8 * features.shape[1]]
-    return Spread.from_rows(features[np.sort(sampled)])
+    return PrincipalAxes.from_rows(features[np.sort(sampled)])
 
 
 def fit_logistic(
@@ -54,7 +54,7 @@ def fit_logistic(
     sizes: Sequence[int],
     dimension: int | None = None,
     tolerance: float | None = None,
-    spread: Spread | None = None,
+    spread: PrincipalAxes | None = None,
     penalty: float = PENALTY,
 ) -> Probe:
     """Minimise mean cross-entropy + λ·v·‖W‖²/2 for (N, d) features and (N, c) codes.
@@ -88,7 +88,7 @@ class _Inputs:
     """The features in principal axes and in units of √v, with a 1 appended for the bias."""
 
     def __init__(
-        self, features: Floats, dimension: int | None, spread: Spread | None, penalty: float
+        self, features: Floats, dimension: int | None, spread: PrincipalAxes | None, penalty: float
     ) -> None:
         self._features, self.count, self.dtype = features, len(features), features.dtype
         if spread is None or self.count < features.shape[1]:

@@ -81,7 +81,7 @@ def softmax(logits: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Spread:
+class PrincipalAxes:
     """The covariance of `count` rows is `axes · diag(variances) · axesᵀ`, with (d, r) axes."""
 
     count: int
@@ -90,7 +90,7 @@ class Spread:
     axes: Floats
 
     @classmethod
-    def from_sums(cls, count: int, total: Floats, scatter: Floats) -> "Spread":
+    def from_sums(cls, count: int, total: Floats, scatter: Floats) -> "PrincipalAxes":
         """From Σx and Σxxᵀ. The rows should be roughly centred, or the subtraction loses digits."""
         mean = total / count
         # Not SciPy's, whose own BLAS threads would compete with NumPy's.
@@ -98,7 +98,7 @@ class Spread:
         return cls(count, mean, np.maximum(variances, 0), axes)
 
     @classmethod
-    def from_rows(cls, rows: Floats) -> "Spread":
+    def from_rows(cls, rows: Floats) -> "PrincipalAxes":
         mean = rows.mean(axis=0, dtype=np.float64)
         centred = rows - mean
         if len(rows) >= rows.shape[1]:

@@ -19,29 +19,43 @@ class Residuals:
     sums over them. Turning rows on disk at every pass would cost more than float64 does.
     """
 
-    def __init__(self, reader: BlockReader, codes: Integers, total: Moments, turn: bool) -> None:
-        self._reader, self._codes, self._own_fit = reader, codes, AdditiveFit(total)
-        self.fit, self.scatter, self.gram = self._own_fit, self._own_fit.residual(), total.gram
+    def __init__(
+        self, reader: BlockReader, codes: Integers, total: Moments, rotate: bool = True
+    ) -> None:
+        """Rows that lie along those axes already need not `rotate`."""
+        self._reader = reader
+        self._codes = codes
+        self._unrotated_fit = AdditiveFit(total)
+        self.fit = self._unrotated_fit
+        self.scatter = self.fit.residual()
+        self.gram = total.gram
         self.matrix: Floats | LazyMatrix = LazyMatrix(reader.matrix.shape, np.float64, self._read)
         if not reader.fits_in_memory:
             return
+
         self.matrix = np.empty(reader.matrix.shape, np.float32)
-        if turn:
-            # They are scaled too, since float32 could not hold every embedding's squares.
-            scale = np.sqrt(total.count / total.squares)
-            axes = np.linalg.eigh(self.scatter)[1]
-            scatter = scale**2 * (axes.T @ total.scatter @ axes)
-            turned = replace(
-                total, sums=scale * total.sums @ axes, scatter=scatter, squares=total.count
-            )
-            self.fit, axes = AdditiveFit(turned), axes.astype(np.float32)
-            self.scatter = self.fit.residual()
+        if not rotate:
+            for block, rows in reader.blocks():
+                self.matrix[rows] = self._less_fit(block, rows)
+            return
+
+        # They are scaled too, since float32 could not hold every embedding's squares.
+        scale = np.sqrt(total.count / total.squares)
+        axes = np.linalg.eigh(self.scatter).eigenvectors
+        rotated = replace(
+            total,
+            sums=scale * total.sums @ axes,
+            scatter=scale**2 * (axes.T @ total.scatter @ axes),
+            squares=total.count,
+        )
+        self.fit = AdditiveFit(rotated)
+        self.scatter = self.fit.residual()
+        axes = axes.astype(np.float32)
         for block, rows in reader.blocks():
-            block = self._less_fit(block, rows)
-            self.matrix[rows] = (scale * block).astype(np.float32) @ axes if turn else block
+            self.matrix[rows] = (scale * self._less_fit(block, rows)).astype(np.float32) @ axes
 
     def _less_fit(self, block: Floats, rows: Integers) -> Floats:
-        block -= self._own_fit.predict(self._codes[rows])
+        block -= self._unrotated_fit.predict(self._codes[rows])
         return block
 
     def _read(self, rows: slice) -> Floats:

@@ -13,7 +13,7 @@ from composcope.core.design import concept_slices, full_rank, renumbered
 from composcope.core.discriminants import additive_probe, fit_lda
 from composcope.core.folds import Fold
 from composcope.core.logistic import fit_logistic
-from composcope.core.probe import Probe, Protocol, Spread, Trial, text_probe
+from composcope.core.probe import PrincipalAxes, Probe, Protocol, Trial, text_probe
 from composcope.core.sample import Sample
 from composcope.core.space import ConceptSpace
 from composcope.core.splits import Split, fold_splits, single_split, testable
@@ -49,7 +49,7 @@ class TrainingSet:
         return probe.with_unseen_values(present, tuple(sizes[index] for index in self.concepts))
 
     def from_compact(self, probe: Probe) -> Probe:
-        weights = self.sample.from_compact(probe.weights)
+        weights = self.sample.compact.span.inverse_transform(probe.weights)
         return replace(probe, weights=weights).shifted(self.sample.reader.mean)
 
 
@@ -94,7 +94,7 @@ def train_logistic(given: TrainingSet) -> Probe:
     sample, (present, codes, sizes) = given.sample.compact, given.labels()
     points = sample.reader.take(np.flatnonzero(given.rows), np.float32)
     # Rough fits come in dozens, so they share their axes.
-    spread = sample.spread if given.tolerance and len(points) >= sample.dimension else None
+    spread = sample.principal_axes if given.tolerance and len(points) >= sample.dimension else None
     probe = fit_logistic(points, codes, sizes, sample.features, given.tolerance, spread)
     return given.from_compact(given.completed(probe, present))
 
@@ -104,7 +104,7 @@ def train_lda(given: TrainingSet) -> Probe:
     moments, heads = sample.moments(given.rows), concept_slices(sample.space.sizes)
     starts = (heads[concept].start for concept in given.concepts)
     values = np.concatenate([start + codes for start, codes in zip(starts, present, strict=True)])
-    spread = Spread.from_sums(moments.count, moments.count * moments.mean, moments.scatter)
+    spread = PrincipalAxes.from_sums(moments.count, moments.count * moments.mean, moments.scatter)
     counts = moments.gram.diagonal()[values]
     probe = fit_lda(spread, moments.sums[values], counts, sizes, sample.features)
     return given.from_compact(given.completed(probe, present))

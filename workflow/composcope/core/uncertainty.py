@@ -128,9 +128,12 @@ class Estimate:
         freedom = min(self.freedom, other.freedom)
         return Estimate(self.value - other.value, self.deviations - other.deviations, freedom)
 
+    @property
+    def standard_error(self) -> float:
+        return float(np.linalg.norm(self.deviations))
+
     def half_width(self, comparisons: int = 1) -> float:
-        error = np.linalg.norm(self.deviations)
-        return float(half_width(error, self.freedom, self.resolution, comparisons))
+        return float(half_width(self.standard_error, self.freedom, self.resolution, comparisons))
 
     def row(self, bounds: Bounds, comparisons: int = 1) -> tuple[float, float, float]:
         """The value, and its interval within the metric's bounds."""
@@ -223,6 +226,7 @@ def metric_results(
     splits: Sequence[Split],
     scores: Sequence[Sequence[Score]],
     resampled: Mapping[Key, Estimate] | None = None,
+    unit_names: Integers | None = None,
 ) -> Results:
     """The `metrics` table, and those behind it. `resampled` replaces estimates over folds."""
     found = {
@@ -230,7 +234,7 @@ def metric_results(
         for key, (estimate, chance) in _estimates(splits, scores).items()
     }
     table = split_table(splits, scores, ["metric", "concept"])
-    return combine([estimate_results(found), Results({"splits": table})])
+    return combine([estimate_results(found, unit_names), Results({"splits": table})])
 
 
 def estimate_results(

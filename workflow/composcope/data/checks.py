@@ -30,7 +30,8 @@ def label_warnings(space: ConceptSpace, codes: Integers) -> list[str]:
         rest = "use those" if complete else "cannot run on so few"
         warnings.append(
             f"Some labels are blank ({counts}). The verdict uses each row for the pairs of "
-            f"concepts that it has. {(codes != BLANK).all(axis=1).sum():,} of {len(codes):,} rows "
+            "concepts that it has, and a fitted readout each row that has a target. "
+            f"{(codes != BLANK).all(axis=1).sum():,} of {len(codes):,} rows "
             f"have every label, and the analyses that need all concepts {rest}."
         )
     if complete:

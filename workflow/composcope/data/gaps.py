@@ -10,36 +10,77 @@ import pandas as pd
 from scipy.linalg.blas import dger
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
+from scipy.special import pdtr
 
 from composcope.core.arrays import Floats, Integers, Mask
-from composcope.core.design import MOST_CELLS, cell_counts, nested_pairs
-from composcope.core.screening import rare_codes
+from composcope.core.design import MOST_CELLS, Pair, cell_counts, nested_pairs
+from composcope.core.rare import rare_codes
 from composcope.core.space import BLANK, ConceptSpace
 
 # A few rows in every cell help far more than many rows in a few.
 ROWS_PER_CELL = 5
-# A cell with under this share of the median count is nearly as good as missing.
+# A cell with under this share of its due is nearly as good as missing.
 THIN = 0.1
+# A readout is tuned for cells with under this share of the rows that independence would give.
+SCARCE = 0.5
+_SIGNIFICANCE = 0.05
 # It keeps an unlinked design's matrix invertible, and changes no other variance by a millionth.
 _RIDGE = 1e-7
 # Choosing a cell takes a pass over all. After so many, the rest keep the order that they then have.
 _CHOSEN_IN_TURN = 500
 
 
+def _expected_counts(counts: Integers) -> Floats:
+    """Return what each cell of a table would hold if its two concepts were independent."""
+    return np.asarray(np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1))
+
+
+def _cells_of_rare_values(codes: Integers, sizes: Sequence[int], pair: Pair) -> Mask:
+    first, second = (rare_codes(codes[:, concept], sizes[concept]) for concept in pair)
+    return first[:, None] | second
+
+
+def shares_of_expected(codes: Integers, sizes: Sequence[int], pair: Pair) -> Floats:
+    """Return each cell's rows, as a share of those that independence would give it.
+
+    Nobody wants more rows of a slip, such as a misspelling, so its cells count as full.
+    """
+    counts = cell_counts(codes, sizes, pair)
+    shares = np.divide(
+        counts, _expected_counts(counts), out=np.zeros(counts.shape), where=counts > 0
+    )
+    return np.where(_cells_of_rare_values(codes, sizes, pair), 1, shares)
+
+
+def has_scarce_cells(codes: Integers, sizes: Sequence[int], pairs: Sequence[Pair]) -> bool:
+    """Say whether some cell of these pairs is `SCARCE`, and more so than luck would make one."""
+    lowest_p_value, cells = 1.0, 0
+    for pair in pairs:
+        counts = cell_counts(codes, sizes, pair)
+        expected = _expected_counts(counts)
+        scarce = counts < SCARCE * expected
+        lowest_p_value = pdtr(counts[scarce], expected[scarce]).min(initial=lowest_p_value)
+        cells += counts.size
+    return bool(pairs) and bool(lowest_p_value * cells < _SIGNIFICANCE)
+
+
 @dataclass(frozen=True)
 class Gaps:
-    """Of a `pair` of concepts. `shares` has each cell's rows over the seen cells' median."""
+    """Of a `pair` of concepts. `shares` has each cell's rows, as a share of its due."""
 
-    pair: tuple[int, int]
+    pair: Pair
     shares: Floats
 
     @classmethod
-    def of(cls, codes: Integers, sizes: Sequence[int], pair: tuple[int, int]) -> "Gaps":
-        """Nobody wants more rows of a slip, such as a misspelling, so its cells count as full."""
+    def of(cls, codes: Integers, sizes: Sequence[int], pair: Pair) -> "Gaps":
+        """A cell is due the larger of the median seen cell's rows, and what independence gives.
+
+        The first misses tables in which most cells are rare, and the second misses rare classes.
+        """
         counts = cell_counts(codes, sizes, pair)
-        first, second = (rare_codes(codes[:, i], sizes[i]) for i in pair)
-        typical = np.median(counts[counts > 0]) if counts.any() else 1
-        return cls(pair, np.where(first[:, None] | second, 1, counts / typical))
+        median = np.median(counts[counts > 0]) if counts.any() else 1
+        shares = counts / np.maximum(median, _expected_counts(counts))
+        return cls(pair, np.where(_cells_of_rare_values(codes, sizes, pair), 1, shares))
 
     @property
     def missing(self) -> Mask:

@@ -49,7 +49,7 @@ from composcope.data.selection import (
 from composcope.data.source import Source, numbered
 from composcope.io.cells import with_index_as_columns
 from composcope.io.features import Vectors, table_vectors
-from composcope.registry.settings import DatasetSettings
+from composcope.registry.settings import PRIORS, DatasetSettings
 from composcope.util.messages import listing, unknown
 
 _EXAMPLES = {"drop": {"colour": ["NA"]}, "bin": {"age": 4}, "tags": {"wears": "|"}}
@@ -284,6 +284,7 @@ def check_labels(
         )
     space.targets(settings.get("targets"))
     space.pair(settings.get("repair"))
+    priors_of(settings)
     quantities(space, settings.get("circular"))
     warnings += label_warnings(space, codes)
     if (groups := group_codes(roles)) is not None:
@@ -343,3 +344,10 @@ def allows_blanks(settings: DatasetSettings) -> bool:
     if (missing := settings.get("missing", "refuse")) not in ("refuse", "skip"):
         raise ValueError(f"`missing` must be 'skip' or 'refuse', not {missing!r}.")
     return missing == "skip"
+
+
+def priors_of(settings: DatasetSettings) -> str:
+    priors = settings.get("priors", "auto")
+    if priors not in PRIORS:
+        raise ValueError(f"`priors` must be one of {listing(PRIORS)}, not {priors!r}.")
+    return priors

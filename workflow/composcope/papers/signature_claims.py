@@ -12,13 +12,8 @@ from composcope.papers import algebra_claims, hierarchy_claims
 from composcope.papers.circles import arc, circle
 from composcope.papers.claims import Check, Claim, above, below, equal, largest_gap, run_checks
 from composcope.signatures import Signature, monomials
-from composcope.signatures.moments import (
-    first_layer,
-    null_projector,
-    random_projection,
-    read_out,
-    recover_moments,
-)
+from composcope.signatures.moments import random_projection
+from composcope.signatures.network import first_layer, null_projector, read_out, recover_moments
 
 # The second paper's sections 2, 5 and 6: single manifolds, and random networks.
 

@@ -112,12 +112,12 @@ def _add_images(job: Job, results: Results) -> None:
                     table[column] = cells
 
 
-def run_readout(job: Job, seed: int) -> None:
+def run_readout(job: Job, seed: int, priors: str) -> None:
     from composcope.repair.fitting import fit_sample
 
     def build(folder: Path) -> None:
         with open_embeddings(job.path("embeddings")) as file, open_sample(job) as sample:
-            fitted, warnings = fit_sample(sample, seed)
+            fitted, warnings = fit_sample(sample, seed, priors=priors)
             fitted = replace(fitted, columns=file.columns)
         for warning in warnings:
             logger.warning("Warning: %s", warning)

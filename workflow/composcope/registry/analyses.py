@@ -27,6 +27,7 @@ SCORINGS = tuple(_SCORING_LABELS)
 # The readouts that the benchmark compares, by their names in its table.
 READOUT_LABELS = {
     "logistic": "logistic probe",
+    "reweighted": "reweighted logistic probe",
     "additive": "additive probe",
     "ideal_words": "ideal words",
     "geodesic": "geodesic sum",

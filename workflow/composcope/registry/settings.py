@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, TypedDict
 
 Support = str | Mapping[str, Any]
+PRIORS = ("auto", "data", "equal")
 
 
 class Prompts(TypedDict, total=False):
@@ -29,6 +30,7 @@ class DatasetSettings(TypedDict, total=False):
     missing: str
     literal: list[Any]
     targets: list[str]
+    priors: str
     repair: bool | list[str]
     objects: dict[str, list[str]]
     ordered: bool

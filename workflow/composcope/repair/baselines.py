@@ -1,28 +1,13 @@
-"""Other people's ways to score a pair of values, for the benchmark's table."""
+"""Two published ways to score a pair of values from means alone, for the benchmark."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import logsumexp
 
 from composcope.core.arrays import Floats, Integers
-from composcope.core.design import (
-    design_matrix,
-    distinct_combinations,
-    full_grid,
-    means_by,
-    one_hot,
-)
-from composcope.core.probe import NEVER, Probe, Spread
-from composcope.repair.readout import Joint
-
-_CRM_ITERATIONS = 150
-
-CellScores = Callable[[Floats], Floats]
-"""From points to a score for each cell of two concepts' table, row by row."""
+from composcope.core.design import full_grid, means_by, one_hot
+from composcope.core.probe import NEVER, Probe
+from composcope.repair.readout import CellScores, Joint
 
 
 def _marginal_means(points: Floats, codes: Integers, sizes: Sequence[int]) -> Probe:
@@ -76,72 +61,3 @@ def _towards(centre: Floats, units: Floats) -> tuple[Floats, Floats]:
     """cos θ and θ / sin θ, which give the logarithmic map: (x − cos θ · centre) · θ / sin θ."""
     cosines = np.clip(units @ centre, -1 + 1e-9, 1)
     return cosines, 1 / np.sinc(np.arccos(cosines) / np.pi)
-
-
-def crm(
-    points: Floats,
-    codes: Integers,
-    joint_of: Callable[[Probe], Joint],
-    sizes: tuple[int, ...],
-    dimension: int,
-    spread: Spread,
-    penalties: Sequence[float],
-) -> Iterator[Joint]:
-    """Compositional risk minimization, by Mahajan et al., for each of the logistic probe's
-    `penalties`. Each fit starts from the one before, so give the strongest first.
-    The `spread` of similar rows only speeds it up.
-
-    A softmax over the seen combinations has the logits: sum of heads + a free bias. Then every
-    combination, seen or not, gets the bias −log mean over training rows of exp(sum of heads) / the
-    softmax's denominator.
-    """
-    cells, cell_of = distinct_combinations(codes)
-    design, count = design_matrix(cells, sizes).astype(np.float32), len(points)
-    mean = points.mean(axis=0, dtype=np.float64)
-    centred = (points - mean).astype(np.float32)
-    unit = np.sqrt(np.vdot(centred, centred) / count / dimension or 1.0)
-    axes, variances = (spread.axes / unit).astype(np.float32), spread.variances / unit**2
-    inputs = axes.T @ centred.T
-    del centred
-    absent = _marginal_means(points[:, :1], codes, sizes).bias
-
-    def forward(free: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        heads = weights.astype(np.float32) @ inputs
-        return heads, design @ heads + free[:, None].astype(np.float32)
-
-    def loss(flat: Floats, penalty: float, scales: Floats) -> tuple[float, Floats]:
-        weights = flat[len(cells) :].reshape(sum(sizes), -1) * scales
-        logits = forward(flat[: len(cells)], weights)[1]
-        logits -= logits.max(axis=0)
-        right = logits[cell_of, np.arange(count)].mean(dtype=np.float64)
-        errors = np.exp(np.maximum(logits, -30, out=logits), out=logits)
-        totals = errors.sum(axis=0)
-        errors /= totals
-        errors[cell_of, np.arange(count)] -= 1
-        slopes = (design.T @ errors) @ inputs.T / count + penalty * weights
-        value = np.log(totals).mean(dtype=np.float64) - right + penalty * (weights**2).sum() / 2
-        return float(value), np.concatenate([errors.mean(axis=1), (slopes * scales).ravel()])
-
-    free, weights = np.log(np.bincount(cell_of)), np.zeros((sum(sizes), len(inputs)))
-    for penalty in penalties:
-        # Whitened, so that L-BFGS needs few steps.
-        scales = (variances + 100 * penalty) ** -0.5
-        best = minimize(
-            partial(loss, penalty=penalty, scales=scales),
-            np.r_[free, (weights / scales).ravel()],
-            jac=True,
-            method="L-BFGS-B",
-            options={"maxiter": _CRM_ITERATIONS, "ftol": 1e-6},
-        ).x
-        free, weights = best[: len(cells)], best[len(cells) :].reshape(sum(sizes), -1) * scales
-        heads, logits = forward(free, weights)
-        raw = weights @ axes.T
-        joint = joint_of(Probe(raw, absent - raw @ mean, sizes))
-        # The sum over rows is one product: of the first concept's terms with those of the rest.
-        rests, rest_of = np.unique(joint.uses[:, 1:], axis=0, return_inverse=True)
-        first = heads[: sizes[0]].astype(np.float64)
-        shift = first.max(axis=0)
-        rest = heads[rests].sum(axis=1, dtype=np.float64) + shift - logsumexp(logits, axis=0)
-        means = np.exp(first - shift) @ np.exp(np.minimum(rest, 600)).T / count
-        logs = np.log(np.maximum(means[joint.uses[:, 0], rest_of], 1e-300))
-        yield replace(joint, bias=joint.bias - logs)

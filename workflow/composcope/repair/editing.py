@@ -32,7 +32,7 @@ def measure_editing(
     names, heads, fit = space.names, concept_slices(space.sizes), trained.fit_factors()
     units = np.arange(len(points)) if groups is None else groups
     estimates: dict[tuple[str, str], Estimate] = {}
-    examples, balance = [], trained.to_balanced
+    examples = []
     for concept, name in enumerate(names):
         queries, partners = _partners(codes, units, concept, rng)
         if not len(queries):
@@ -43,7 +43,7 @@ def measure_editing(
         nearest = {}
         for metric, vectors in (("edited", edited), ("unedited", points[queries])):
             barred = units[queries][:, None] == units
-            nearest[metric] = _nearest(balance(vectors), balance(points), barred)
+            nearest[metric] = _nearest(vectors, points, barred)
             right = (codes[nearest[metric]] == codes[partners]).all(axis=1)
             scores = np.full(len(points), np.nan)
             scores[queries] = right

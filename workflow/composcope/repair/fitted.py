@@ -15,7 +15,7 @@ from composcope.repair.erasure import Eraser
 from composcope.repair.gates import Gate, GatedReadout
 from composcope.repair.readout import Joint, Readout
 
-_FITTED_WITH = ("seed", "columns", "settings", "rows")
+_FITTED_WITH = ("seed", "columns", "settings", "rows", "choices")
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Fitted:
     """An embedding is about `mean` plus one row of `factors` per concept.
 
     `columns` name the dimensions, and `settings` say how the labels were binned, tagged and so on.
+    `rows` counts the rows that were used, and `choices` has what the fit decided for itself.
     """
 
     names: list[Any]
@@ -35,6 +36,7 @@ class Fitted:
     columns: list[str] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     rows: dict[str, int] = field(default_factory=dict)
+    choices: dict[str, Any] = field(default_factory=dict)
 
     @property
     def sizes(self) -> list[int]:
@@ -44,6 +46,15 @@ class Fitted:
     def targets(self) -> list[int]:
         names = [*map(str, self.names)]
         return [*map(names.index, self.settings.get("targets", names))]
+
+    def choices_in_words(self) -> list[str]:
+        """Say what the fit decided for itself."""
+        if self.choices["priors"] == "data":
+            return [
+                "It expects each value as often as training had it (priors: data). Ask for equal "
+                "priors if the worst group matters most."
+            ]
+        return ["It takes all values to be equally likely (priors: equal)."]
 
     def save(self, path: Path) -> None:
         with create_hdf5(path, "concept-model") as file:

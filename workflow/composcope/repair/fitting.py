@@ -1,178 +1,172 @@
-"""From a sample's training rows to a fitted model.
-
-A *trained* sample has only the training rows and their values, screened, in the user's units.
-Readouts are fitted to its columns at one scale, centred and compact, and then mapped back.
-"""
+"""From a sample's training rows to a fitted model. `fit_sample` has the steps in their order."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from composcope.core.arrays import Floats, Integers, Mask
+from composcope.core.arrays import Mask
 from composcope.core.design import unidentified_concepts
 from composcope.core.matrices import take_rows
 from composcope.core.roles import TRAIN, VALIDATION
-from composcope.core.sample import Sample
-from composcope.core.screening import rare_codes, screen
+from composcope.core.sample import Sample, ScreenedSample
 from composcope.core.space import BLANK, ConceptSpace
 from composcope.repair.erasure import Eraser
+from composcope.repair.filling import likeliest_codes
 from composcope.repair.fitted import Fitted
 from composcope.repair.linking import MOST_COMBINATIONS, Link, links
-from composcope.repair.readout import Joint, Readout
-from composcope.repair.tuning import iterated_rows, tune, untuned
+from composcope.repair.methods import iterated_rows
+from composcope.repair.priors import chosen_priors, with_priors
+from composcope.repair.readout import Readout
+from composcope.repair.trained import TrainedRows, recoded, untrained_values
+from composcope.repair.tuning import Tuner, TuningData, fit_without_gaps
 from composcope.repair.unlabelled import ROWS_PER_CELL, adapted, as_one
 from composcope.util.messages import listing
 
-Validation = tuple[Floats, Integers] | None
 # Each row of a pool has a weight for every cell, in several arrays of 160 MB at most.
 _MOST_WEIGHTS = 20_000_000
 
 
-def split_rows(sample: Sample) -> tuple[Mask, Mask]:
-    """The training rows that have every label, and the validation rows. By default all train."""
-    split = np.full(sample.count, TRAIN) if sample.split is None else sample.split
-    trained = (split == TRAIN) & (sample.codes != BLANK).all(axis=1)
-    if trained.sum() < 2:
-        raise ValueError("A readout needs training rows that have every label. Fit fewer concepts.")
-    return trained, split == VALIDATION
-
-
-def recoded(whole: Sample, trained: Sample, rows: Integers) -> Integers:
-    """The whole sample's rows' codes among the trained values. Any other value is `BLANK`."""
-    columns = []
-    spaces = zip(whole.space.values, trained.space.values, strict=True)
-    for (every, known), column in zip(spaces, whole.codes[rows].T, strict=True):
-        code_of = {value: code for code, value in enumerate(known)}
-        columns.append(np.array([*(code_of.get(value, BLANK) for value in every), BLANK])[column])
-    return np.column_stack(columns)
-
-
-def as_fitted(trained: Sample, points: Floats) -> Floats:
-    """Points in the user's units, as the readouts are fitted to them."""
-    balanced = trained.balanced
-    return balanced.to_compact(trained.to_balanced(points) - balanced.reader.mean)
-
-
-def validation_of(whole: Sample, trained: Sample, chosen: Mask) -> Validation:
-    rows = np.flatnonzero(chosen)
-    codes = recoded(whole, trained, rows)
-    known = (codes != BLANK).all(axis=1)
-    return (
-        (as_fitted(trained, whole.reader.raw(rows[known])), codes[known]) if known.any() else None
-    )
-
-
-def fit_readout(
-    sample: Sample,
-    seed: int,
-    validation: Validation,
-    tuned: Callable[[Link], dict[str, Joint]],
-    needed: Collection[int] | None = None,
-) -> Readout:
-    """Of a compact sample; or only as much of it as reads the `needed` concepts."""
-    found = [link for link in links(sample) if needed is None or {*link.concepts} & {*needed}]
-    joints = [tuned(link)["composcope"] for link in found if link.needs_tuning]
-    if rest := [link for link in found if not link.needs_tuning]:
-        joints += untuned(sample, seed, validation, rest)
-    return Readout([_without_slips(sample, joint) for joint in joints])
-
-
-def _without_slips(sample: Sample, joint: Joint) -> Joint:
-    """Every value is taken to be as likely as any other, but a slip must not win others' rows."""
-    bias = joint.bias.copy()
-    for concept, codes in zip(joint.concepts, joint.combinations.T, strict=True):
-        counts = np.bincount(column := sample.codes[:, concept])
-        bias += (rare_codes(column, len(counts)) * np.log(counts / np.median(counts)))[codes]
-    return replace(joint, bias=bias)
-
-
-def _with_pool(trained: Sample, readout: Readout, pool: Any) -> tuple[Readout, int]:
-    """For a readout of centred, balanced rows. With how many of the pool's rows were used."""
-    joint, balanced = as_one(readout), trained.balanced
-    drawn = np.random.default_rng(0).permutation(len(pool))[: _MOST_WEIGHTS // len(joint.bias)]
-    if not np.isfinite(raw := take_rows(pool, np.sort(drawn)).astype(float)).all():
-        raise ValueError("The unlabelled embeddings hold NaN or infinity.")
-    rows = iterated_rows(balanced, np.ones(balanced.count, dtype=bool))
-    points = trained.to_balanced(raw) - balanced.reader.mean
-    return Readout([adapted(joint, balanced.reader.take(rows), balanced.codes[rows], points)]), len(
-        drawn
-    )
-
-
-def from_compact(trained: Sample, readout: Readout) -> Readout:
-    convert = trained.balanced.from_compact
-    return Readout([replace(joint, weights=convert(joint.weights)) for joint in readout.joints])
-
-
-def in_own_units(trained: Sample, readout: Readout) -> Readout:
-    """From a readout of centred, balanced rows."""
-
-    def converted(joint: Joint) -> Joint:
-        weights = trained.from_balanced(joint.weights)
-        offsets = (weights @ trained.reader.mean)[joint.uses].sum(axis=1)
-        return replace(joint, weights=weights, bias=joint.bias - offsets)
-
-    return Readout([*map(converted, readout.joints)])
-
-
-def untrained_values(space: ConceptSpace, trained: ConceptSpace) -> list[tuple[str, str]]:
-    """Each concept's name with each of its values that training lacks."""
-    columns = zip(space.names, space.values, map(set, trained.values), strict=True)
-    return [
-        (name, value) for name, values, kept in columns for value in values if value not in kept
-    ]
-
-
 def fit_sample(
-    whole: Sample, seed: int, targets: Sequence[str] | None = None, pool: Any = None
+    whole: Sample,
+    seed: int,
+    targets: Sequence[str] | None = None,
+    priors: str = "auto",
+    pool: Any = None,
 ) -> tuple[Fitted, list[str]]:
-    """By the user's split, if there is one. The `pool` is a matrix of rows without labels."""
-    rows, validated = split_rows(whole)
-    screening = screen(whole.alone(np.flatnonzero(rows)))
-    trained = screening.without_copies
-    space, sample = trained.space, trained.balanced.compact
-    warnings = screening.remarks().warnings + [
-        f"No training row has {name} = {value!r}, so the readout never gives it."
-        for name, value in untrained_values(whole.space, space)
-    ]
-    if tied := unidentified_concepts(trained.codes, space.sizes):
+    """Return a model and its warnings. The `pool` is a matrix of rows without labels.
+
+    With the user's split, it is fitted to the training rows and tuned on the validation rows.
+    """
+    scored = whole.space.targets(targets)
+    train, validation = split_rows(whole, scored)
+    trained = TrainedRows.of(whole, train)
+    labels = trained.screened
+    have_real_labels = (labels.codes != BLANK).all(axis=1)
+    if not have_real_labels.all():
+        trained = replace(trained, screened=_with_blanks_filled(labels, seed))
+    sample = trained.screened.compact
+    warnings = trained.warnings + _doubts_about_labels(whole.space, sample)
+    rows_needed = 0 if pool is None else _rows_for_a_pool(sample)
+
+    data = TuningData(sample, have_real_labels, trained.validation(whole, validation), scored, seed)
+    priors = chosen_priors(labels, priors)
+    readout = trained.from_compact(with_priors(fit_readout(data), labels, priors))
+    counts = {"summed": sample.count, "iterated": len(iterated_rows(sample, data.all_rows))}
+    if pool is not None and len(pool) < rows_needed:
         warnings.append(
-            "The training combinations cannot tell apart the factors of "
-            f"{listing(space.names[concept] for concept in tied)}, so theirs are one choice among "
-            "many."
-        )
-    cells = 0 if pool is None else math.prod(link.count for link in links(sample))
-    if cells > MOST_COMBINATIONS:
-        raise ValueError(
-            f"The concepts have {cells:,} combinations, and unlabelled rows can be used for "
-            f"{MOST_COMBINATIONS:,} at most. Fit fewer concepts or values, or leave those rows out."
-        )
-    validation, scored = validation_of(whole, trained, validated), space.targets(targets)
-    tuned = partial(tune, sample, seed, validation, scored)
-    readout = from_compact(trained, fit_readout(sample, seed, validation, tuned))
-    iterated = len(iterated_rows(sample, np.ones(sample.count, dtype=bool)))
-    counts = {"summed": sample.count, "iterated": iterated}
-    if pool is not None and len(pool) < ROWS_PER_CELL * cells:
-        warnings.append(
-            f"The {len(pool):,} unlabelled rows are not used, as so few could do harm: {cells:,} "
-            f"combinations need {ROWS_PER_CELL * cells:,}."
+            f"The {len(pool):,} unlabelled rows are not used, as so few could do harm: "
+            f"{rows_needed // ROWS_PER_CELL:,} combinations need {rows_needed:,}."
         )
     elif pool is not None:
         readout, counts["unlabelled"] = _with_pool(trained, readout, pool)
-    fit = trained.fit_factors()
+
+    mean, factors = trained.mean_and_factors()
     fitted = Fitted(
-        [*space.names],
-        [[*texts] for texts in space.values],
-        fit.intercept + trained.reader.mean,
-        fit.factors,
-        in_own_units(trained, readout),
-        Eraser.fit(trained),
-        seed,
-        settings={"targets": [space.names[i] for i in scored]} if targets else {},
+        names=list(trained.space.names),
+        values=[list(texts) for texts in trained.space.values],
+        mean=mean,
+        factors=factors,
+        readout=trained.in_own_units(readout),
+        eraser=Eraser.fit(trained.as_given, labels.scales),
+        seed=seed,
+        settings={"targets": [trained.space.names[i] for i in scored]} if targets else {},
         rows=counts,
+        choices={"priors": priors, "standardised": labels.scales.standardises},
     )
     return fitted, warnings
+
+
+def split_rows(sample: Sample, targets: Sequence[int]) -> tuple[Mask, Mask]:
+    """Return the training rows that have a target's label, and the validation rows."""
+    split = np.full(sample.count, TRAIN) if sample.split is None else sample.split
+    known = sample.codes != BLANK
+    if ((split == TRAIN) & known.all(axis=1)).sum() < 2:
+        raise ValueError("A readout needs training rows that have every label. Fit fewer concepts.")
+    return (split == TRAIN) & known[:, targets].any(axis=1), split == VALIDATION
+
+
+def fit_readout(
+    data: TuningData,
+    needed: Collection[int] | None = None,
+    tuners: Mapping[Link, Tuner] | None = None,
+) -> Readout:
+    """Return a calibrated readout that takes all values to be equally likely.
+
+    It may be limited to what reads the `needed` concepts. Some links may have `tuners` already.
+    """
+    found = links(data.sample)
+    if needed is not None:
+        found = [link for link in found if set(link.concepts) & set(needed)]
+    joints = []
+    for link in found:
+        if link.needs_tuning:
+            tuner = (tuners or {}).get(link) or Tuner(data, link)
+            joints.append(tuner.ours)
+    without_gaps = [link for link in found if not link.needs_tuning]
+    if without_gaps:
+        joints += fit_without_gaps(data, without_gaps)
+    return Readout(joints)
+
+
+def _with_blanks_filled(rows: ScreenedSample, seed: int) -> ScreenedSample:
+    """Give each blank its likeliest value, by a readout of the rows that have every label."""
+    is_complete = (rows.codes != BLANK).all(axis=1)
+    complete = rows.alone(np.flatnonzero(is_complete))
+    compact = complete.compact
+    every_concept = range(len(rows.space.names))
+    readout = fit_readout(
+        TuningData(compact, np.ones(compact.count, bool), None, every_concept, seed)
+    )
+
+    codes = rows.codes.copy()
+    for block, numbers in rows.reader.blocks(np.flatnonzero(~is_complete)):
+        points = compact.span.transform(block + rows.reader.mean - complete.reader.mean)
+        known = recoded(codes[numbers], rows.space, complete.space)
+        likeliest = likeliest_codes(readout, complete, points, known)
+        guesses = recoded(likeliest, complete.space, rows.space)
+        codes[numbers] = np.where(codes[numbers] == BLANK, guesses, codes[numbers])
+    return rows.relabelled(codes)
+
+
+def _doubts_about_labels(space: ConceptSpace, trained: Sample) -> list[str]:
+    warnings = [
+        f"No training row has {name} = {value!r}, so the readout never gives it."
+        for name, value in untrained_values(space, trained.space)
+    ]
+    tied = unidentified_concepts(trained.codes, trained.space.sizes)
+    if tied:
+        names = listing(space.names[concept] for concept in tied)
+        warnings.append(
+            f"The training combinations cannot tell apart the factors of {names}, so theirs are "
+            "one choice among many."
+        )
+    return warnings
+
+
+def _rows_for_a_pool(trained: Sample) -> int:
+    """Return how many unlabelled rows it takes, or refuse a table with too many combinations."""
+    count = math.prod(link.count for link in links(trained))
+    if count > MOST_COMBINATIONS:
+        raise ValueError(
+            f"The concepts have {count:,} combinations, and unlabelled rows can be used for "
+            f"{MOST_COMBINATIONS:,} at most. Fit fewer concepts or values, or leave those rows out."
+        )
+    return ROWS_PER_CELL * count
+
+
+def _with_pool(trained: TrainedRows, readout: Readout, pool: Any) -> tuple[Readout, int]:
+    """Adapt a readout of centred rows. Also return how many of the pool's rows were used."""
+    joint = as_one(readout)
+    drawn = np.random.default_rng(0).permutation(len(pool))[: _MOST_WEIGHTS // len(joint.bias)]
+    unlabelled = take_rows(pool, np.sort(drawn)).astype(float)
+    if not np.isfinite(unlabelled).all():
+        raise ValueError("The unlabelled embeddings hold NaN or infinity.")
+    sample = trained.screened
+    rows = iterated_rows(sample, np.ones(sample.count, dtype=bool))
+    joint = adapted(
+        joint, sample.reader.take(rows), sample.codes[rows], trained.centred(unlabelled)
+    )
+    return Readout([joint]), len(drawn)

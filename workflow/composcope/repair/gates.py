@@ -12,7 +12,7 @@ import numpy as np
 from composcope.core.arrays import Floats, Integers, Mask
 from composcope.core.design import concept_slices
 from composcope.core.probe import Probe, decide
-from composcope.repair.readout import blocks_for
+from composcope.repair.readout import block_slices
 
 _ROUNDS = 3
 
@@ -44,7 +44,7 @@ class GatedReadout:
 
     def predict(self, points: Floats) -> Integers:
         width = max((gate.margins.size for gate in self.gates), default=1)
-        return np.vstack([*map(self._predict, blocks_for(points, width))])
+        return np.vstack([self._predict(points[rows]) for rows in block_slices(len(points), width)])
 
     def _predict(self, points: Floats) -> Integers:
         """Where gates share a concept, each pair in turn takes its best cell, given the rest."""

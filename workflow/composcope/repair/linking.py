@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy.special import chdtrc
 
 from composcope.core.arrays import Floats, Integers
-from composcope.core.design import MOST_CELLS, cell_counts, full_grid, nested_pairs
+from composcope.core.design import MOST_CELLS, Pair, cell_counts, full_grid, nested_pairs
 from composcope.core.labels import LabelTable
-from composcope.data.gaps import Gaps
+from composcope.core.probe import Probe
+from composcope.data.gaps import SCARCE, THIN, has_scarce_cells, shares_of_expected
+from composcope.repair.readout import Joint
 
 # Beyond two concepts, most combinations tend to occur, and fitting takes time for each of those.
 MOST_COMBINATIONS = 1_000
@@ -20,13 +21,16 @@ MOST_COMBINATIONS = 1_000
 
 @dataclass(frozen=True)
 class Link:
-    """Concepts that are read together. Its `pairs` have gaps, the most first. In its `nested`
-    pairs, the first concept determines the second."""
+    """Concepts that are read together.
+
+    Its `pairs` have scarce cells, the most first. In its `nested` pairs, the first concept
+    determines the second.
+    """
 
     labels: LabelTable
     concepts: tuple[int, ...]
-    pairs: tuple[tuple[int, int], ...] = ()
-    nested: tuple[tuple[int, int], ...] = ()
+    pairs: tuple[Pair, ...] = ()
+    nested: tuple[Pair, ...] = ()
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -38,81 +42,105 @@ class Link:
 
     @property
     def free(self) -> list[int]:
-        return [i for i in self.concepts if all(i != coarse for _, coarse in self.nested)]
+        """The concepts that no other determines."""
+        determined = {coarse for _, coarse in self.nested}
+        return [concept for concept in self.concepts if concept not in determined]
 
     @property
     def count(self) -> int:
-        """At most so many combinations."""
+        """At most so many combinations can occur."""
         return math.prod(self.labels.space.sizes[concept] for concept in self.free)
 
     @cached_property
     def combinations(self) -> Integers:
         """All that can occur: a breed has only its own species."""
         sizes = self.labels.space.sizes
-        columns = dict(zip(self.free, full_grid([sizes[i] for i in self.free]).T, strict=True))
-        possible = np.ones(self.count, dtype=bool)
-        for fine, coarse in (pair for pair in self.nested if pair[0] in self.free):
-            implied = cell_counts(self.labels.codes, sizes, (fine, coarse)).argmax(axis=1)
-            possible &= columns.setdefault(coarse, implied[columns[fine]]) == implied[columns[fine]]
-        return np.asarray(np.column_stack([columns[i] for i in self.concepts])[possible])
+        grid = full_grid([sizes[concept] for concept in self.free])
+        columns = dict(zip(self.free, grid.T, strict=True))
+        possible = np.ones(len(grid), dtype=bool)
+        for fine, coarse in self.nested:
+            if fine in self.free:
+                coarse_of = cell_counts(self.labels.codes, sizes, (fine, coarse)).argmax(axis=1)
+                implied = coarse_of[columns[fine]]
+                # If two concepts determine this one, they must agree on it.
+                possible &= columns.setdefault(coarse, implied) == implied
+        return np.column_stack([columns[concept] for concept in self.concepts])[possible]
+
+    def joint(self, heads: Probe) -> Joint:
+        """Score each of its combinations by the sum of its values' heads."""
+        return Joint.of(self.concepts, self.combinations, heads)
 
     def familiarity(self, trained: Integers, wanted: Integers) -> Floats:
-        """Of the `wanted` combinations, to a readout with the `trained` codes: that of their least
-        familiar cell. A cell of m rows has m / (m + typical / 10), from 0 to about 1."""
+        """Return how well rows with the `trained` codes show each of the `wanted` combinations.
+
+        A combination is as familiar as its least familiar cell. That is 0 for a missing cell, 1/2
+        for one that is just thin, and about 1 for one with its expected rows.
+        """
         result = np.ones(len(wanted))
         for pair in self.pairs:
-            cells = tuple(wanted[:, self.concepts.index(concept)] for concept in pair)
-            shares = Gaps.of(trained, self.labels.space.sizes, pair).shares[cells]
-            result = np.minimum(result, shares / (shares + 0.1))
+            first, second = (wanted[:, self.concepts.index(concept)] for concept in pair)
+            shares = shares_of_expected(trained, self.labels.space.sizes, pair)[first, second]
+            result = np.minimum(result, shares / (shares + THIN))
         return result
 
-    def joined(self, other: "Link", pairs: Sequence[tuple[int, int]] = ()) -> "Link":
-        both = [self] if other is self else [self, other]
-        return Link(
-            self.labels,
-            tuple(sorted({*self.concepts, *other.concepts})),
-            (*(pair for link in both for pair in link.pairs), *pairs),
-            tuple(pair for link in both for pair in link.nested),
-        )
-
-
-def _beyond_chance(labels: LabelTable, pair: tuple[int, int]) -> bool:
-    """A third concept makes tuning slow, so a cell that is small by luck does not bring it in."""
-    counts = cell_counts(labels.codes, labels.space.sizes, pair)
-    return bool(
-        not counts.all()
-        or chdtrc(counts.size - 1, counts.size * counts.var() / counts.mean()) < 0.01
-    )
+    def joined(self, other: "Link") -> "Link":
+        if other is self:
+            return self
+        concepts = tuple(sorted(self.concepts + other.concepts))
+        return Link(self.labels, concepts, self.pairs + other.pairs, self.nested + other.nested)
 
 
 def links(labels: LabelTable) -> list[Link]:
-    """Two concepts are linked if they are nested, or if a cell has under half the typical rows.
-    The others are joined in their order, since knowing one concept helps to read another."""
+    """Divide the concepts into links. Those that need tuning come first."""
     sizes = labels.space.sizes
-    nested = nested_pairs(labels.combinations, sizes)
-    gaps = {
-        pair: float((Gaps.of(labels.codes, sizes, pair).shares < 0.5).mean())
-        for pair in combinations(range(len(sizes)), 2)
-        if pair not in nested and pair[::-1] not in nested
-    }
     link_of = {concept: Link(labels, (concept,)) for concept in range(len(sizes))}
-    for pair in [*nested, *sorted(filter(gaps.get, gaps), key=lambda pair: -gaps[pair])]:
-        first, second = (link_of[concept] for concept in pair)
-        if pair in nested:
-            link = first.joined(second)
-            link = Link(labels, link.concepts, link.pairs, (*link.nested, pair))
-        else:
-            link = first.joined(second, [pair])
-        if len(link.free) > 2:
-            wanted = link.count <= MOST_COMBINATIONS and _beyond_chance(labels, pair)
-        else:
-            wanted = link.count <= MOST_CELLS
-        if wanted or pair in nested:
+
+    nested = nested_pairs(labels.combinations, sizes)
+    for pair in nested:
+        link = link_of[pair[0]].joined(link_of[pair[1]])
+        link = replace(link, nested=(*link.nested, pair))
+        link_of |= dict.fromkeys(link.concepts, link)
+
+    for pair in _pairs_with_scarce_cells(labels, nested):
+        link = link_of[pair[0]].joined(link_of[pair[1]])
+        link = replace(link, pairs=(*link.pairs, pair))
+        if _is_worth_tuning(link, pair):
             link_of |= dict.fromkeys(link.concepts, link)
-    found = [*{link.concepts: link for link in link_of.values()}.values()]
-    rest: list[Link] = []
-    for link in (link for link in found if not link.needs_tuning):
-        if rest and rest[-1].count * link.count <= MOST_COMBINATIONS:
-            link = rest.pop().joined(link)
-        rest.append(link)
-    return [link for link in found if link.needs_tuning] + rest
+
+    found = list({link.concepts: link for link in link_of.values()}.values())
+    tuned = [link for link in found if link.needs_tuning]
+    return tuned + _joined_in_order([link for link in found if not link.needs_tuning])
+
+
+def _pairs_with_scarce_cells(labels: LabelTable, nested: Sequence[Pair]) -> list[Pair]:
+    """Return the pairs of concepts that have any, starting with the largest share of them."""
+    sizes = labels.space.sizes
+    scarce_share = {}
+    for pair in combinations(range(len(sizes)), 2):
+        if pair not in nested and pair[::-1] not in nested:
+            scarce = shares_of_expected(labels.codes, sizes, pair) < SCARCE
+            if scarce.any():
+                scarce_share[pair] = scarce.mean()
+    return sorted(scarce_share, key=lambda pair: -scarce_share[pair])
+
+
+def _is_worth_tuning(link: Link, newest_pair: Pair) -> bool:
+    """A third concept makes tuning slow, so a cell that is small by luck does not bring it in."""
+    if len(link.free) <= 2:
+        return link.count <= MOST_CELLS
+    if link.count > MOST_COMBINATIONS:
+        return False
+    codes, sizes = link.labels.codes, link.labels.space.sizes
+    has_missing_cell = not cell_counts(codes, sizes, newest_pair).all()
+    return has_missing_cell or has_scarce_cells(codes, sizes, [newest_pair])
+
+
+def _joined_in_order(separate: Sequence[Link]) -> list[Link]:
+    """Join links while their combinations are few: knowing one concept helps to read another."""
+    joined: list[Link] = []
+    for link in separate:
+        if joined and joined[-1].count * link.count <= MOST_COMBINATIONS:
+            joined[-1] = joined[-1].joined(link)
+        else:
+            joined.append(link)
+    return joined

@@ -7,23 +7,29 @@ import numpy as np
 from scipy.special import softmax
 
 from composcope.core.arrays import Floats, Integers
-from composcope.core.design import concept_slices, one_hot
+from composcope.core.design import Pair, concept_slices, one_hot
 from composcope.core.probe import Probe
 
 # Scores are computed in blocks that fit the processor's cache.
 _BLOCK_ELEMENTS = 2**17
 
+CellScores = Callable[[Floats], Floats]
+"""From points to a score for each cell of some concepts' table, row by row."""
 
-def blocks_for(points: Floats, width: int) -> Iterator[Floats]:
-    """The points in blocks, for work that gives each of them `width` numbers."""
+
+def block_slices(count: int, width: int) -> Iterator[slice]:
+    """Divide `count` rows into blocks, for work that gives each row `width` numbers."""
     step = max(_BLOCK_ELEMENTS // width, 16)
-    return (points[start : start + step] for start in range(0, max(len(points), 1), step))
+    return (slice(start, start + step) for start in range(0, max(count, 1), step))
 
 
 @dataclass(frozen=True)
 class Joint:
-    """Some `concepts`, read together. Each of their (K, c) `combinations` is scored by its `bias`
-    plus the logits of the (K, m) rows of `weights` that it `uses`: one for each of its values."""
+    """Some `concepts`, read together.
+
+    Each of their (K, c) `combinations` is scored by its `bias`, plus the logits of those rows of
+    `weights` that it `uses`. Usually it uses one row for each of its values.
+    """
 
     concepts: tuple[int, ...]
     combinations: Integers
@@ -33,14 +39,20 @@ class Joint:
 
     @classmethod
     def of(cls, concepts: Sequence[int], combinations: Integers, heads: Probe) -> "Joint":
+        """Score each combination by the sum of its values' `heads`."""
         uses = combinations + np.cumsum([0, *heads.sizes[:-1]])
         return cls(tuple(concepts), combinations, uses, heads.weights, heads.bias[uses].sum(axis=1))
 
     @property
     def sizes(self) -> list[int]:
-        return [*(self.combinations.max(axis=0) + 1).tolist()]
+        return [int(highest) + 1 for highest in self.combinations.max(axis=0)]
+
+    def scaled(self, factor: float) -> "Joint":
+        """Return the joint with every score multiplied by the `factor`."""
+        return replace(self, weights=self.weights * factor, bias=self.bias * factor)
 
     def scores(self, points: Floats) -> Floats:
+        """Return the (N, K) scores of the combinations."""
         logits = points @ self.weights.T
         scores = logits.take(self.uses[:, 0], axis=1)
         for column in self.uses.T[1:]:
@@ -48,47 +60,47 @@ class Joint:
         scores += self.bias
         return scores
 
-    def each_block(self, points: Floats, reduce: Callable[[Floats], np.ndarray]) -> np.ndarray:
-        blocks = blocks_for(points, len(self.bias))
-        return np.concatenate([reduce(self.scores(block)) for block in blocks])
-
     def predict(self, points: Floats) -> Integers:
-        return np.asarray(self.combinations[self.each_block(points, lambda each: each.argmax(1))])
+        """Return the codes of each point's best combination."""
+        best = self._by_blocks(points, lambda scores: scores.argmax(axis=1))
+        return np.asarray(self.combinations[best])
+
+    def margins(self, points: Floats) -> Floats:
+        """Return by how much each point's best combination leads its second best."""
+
+        def margins(scores: Floats) -> Floats:
+            second, best = np.partition(scores, -2, axis=1)[:, -2:].T
+            return np.asarray(best - second)
+
+        return self._by_blocks(points, margins)
 
     def probabilities(self, points: Floats) -> list[Floats]:
-        """For each concept: its values' probabilities, summed over the other concepts."""
+        """Return, for each concept, its values' probabilities, summed over the other concepts."""
         members = one_hot(self.combinations, self.sizes)
-        summed = self.each_block(points, lambda scores: softmax(scores, axis=1) @ members)
+        summed = self._by_blocks(points, lambda scores: softmax(scores, axis=1) @ members)
         return [summed[:, head] for head in concept_slices(self.sizes)]
 
-    def maxima(self, concepts: Sequence[int]) -> Callable[[Floats], Floats]:
-        """From points to the best score in each cell of some of the concepts' table."""
-        places = [*map(self.concepts.index, concepts)]
-        if places == [*range(len(self.concepts))] and len(self.bias) == np.prod(self.sizes):
+    def cell_scores(self, concepts: Sequence[int]) -> CellScores:
+        """Score each cell of some of the concepts' table by the best combination in it."""
+        places = [self.concepts.index(concept) for concept in concepts]
+        is_own_table = places == list(range(len(self.concepts)))
+        if is_own_table and len(self.bias) == np.prod(self.sizes):
             return self.scores
         sizes = np.take(self.sizes, places)
         cell_of = np.ravel_multi_index(tuple(self.combinations.T[places]), sizes)
         order = np.argsort(cell_of)
         cells, starts = np.unique(cell_of[order], return_index=True)
 
-        def of(points: Floats) -> Floats:
+        def best_in_each_cell(points: Floats) -> Floats:
             result = np.full((len(points), sizes.prod()), -np.inf)
             result[:, cells] = np.maximum.reduceat(self.scores(points)[:, order], starts, axis=1)
             return result
 
-        return of
+        return best_in_each_cell
 
-    def scaled(self, factor: float) -> "Joint":
-        return replace(self, weights=self.weights * factor, bias=self.bias * factor)
-
-    def heads(self) -> Probe:
-        """A value's head is the mean of the scores of the combinations that have it."""
-        members = one_hot(self.combinations, self.sizes)
-        means = (members / members.sum(axis=0)).T
-        weights = sum(
-            means @ one_hot(column[:, None], [len(self.weights)]) for column in self.uses.T
-        )
-        return Probe(weights @ self.weights, np.asarray(means @ self.bias), tuple(self.sizes))
+    def _by_blocks(self, points: Floats, reduce: Callable[[Floats], np.ndarray]) -> np.ndarray:
+        blocks = block_slices(len(points), len(self.bias))
+        return np.concatenate([reduce(self.scores(points[rows])) for rows in blocks])
 
 
 @dataclass(frozen=True)
@@ -97,38 +109,34 @@ class Readout:
 
     joints: Sequence[Joint]
 
-    def _by_concept(self, of_joint: Callable[[Joint], Sequence[np.ndarray]]) -> list[np.ndarray]:
-        found = {
-            concept: part
-            for joint in self.joints
-            for concept, part in zip(joint.concepts, of_joint(joint), strict=True)
-        }
-        return [found[concept] for concept in sorted(found)]
-
     def predict(self, points: Floats) -> Integers:
-        """The combination with the highest score."""
-        return np.column_stack(self._by_concept(lambda joint: [*joint.predict(points).T]))
+        """Return the (N, c) codes of the combinations with the highest score."""
+        return np.column_stack(self._by_concept(lambda joint: list(joint.predict(points).T)))
 
     def probabilities(self, points: Floats) -> Floats:
-        """(N, Σnᵢ)."""
+        """Return the (N, Σnᵢ) probabilities of all values."""
         return np.hstack(self._by_concept(lambda joint: joint.probabilities(points)))
 
-    @property
-    def probe(self) -> Probe:
-        """As much of it as one linear head for each concept can hold."""
-
-        def with_biases(joint: Joint) -> list[Floats]:
-            heads = joint.heads()
-            return [np.c_[heads.weights, heads.bias][own] for own in concept_slices(heads.sizes)]
-
-        heads = self._by_concept(with_biases)
-        stacked = np.vstack(heads)
-        return Probe(stacked[:, :-1], stacked[:, -1], tuple(map(len, heads)))
-
-    def cell_scores(self, pair: tuple[int, int]) -> Callable[[Floats], Floats]:
-        """From points to a score for each cell of two concepts. The best is what `predict` says."""
-        first, second = (next(j for j in self.joints if i in j.concepts) for i in pair)
+    def cell_scores(self, pair: Pair) -> CellScores:
+        """Score each cell of two concepts' table. The best one is what `predict` says."""
+        first, second = (self._joint_with(concept) for concept in pair)
         if first is second:
-            return first.maxima(pair)
-        rows, columns = first.maxima(pair[:1]), second.maxima(pair[1:])
-        return lambda x: (rows(x)[:, :, None] + columns(x)[:, None]).reshape(len(x), -1)
+            return first.cell_scores(pair)
+        of_rows = first.cell_scores(pair[:1])
+        of_columns = second.cell_scores(pair[1:])
+
+        def summed(points: Floats) -> Floats:
+            table = of_rows(points)[:, :, None] + of_columns(points)[:, None]
+            return table.reshape(len(points), -1)
+
+        return summed
+
+    def _joint_with(self, concept: int) -> Joint:
+        return next(joint for joint in self.joints if concept in joint.concepts)
+
+    def _by_concept(self, of_joint: Callable[[Joint], Sequence[np.ndarray]]) -> list[np.ndarray]:
+        """Collect one array for each concept of each joint, in the order of the concepts."""
+        found: dict[int, np.ndarray] = {}
+        for joint in self.joints:
+            found.update(zip(joint.concepts, of_joint(joint), strict=True))
+        return [found[concept] for concept in sorted(found)]

@@ -121,6 +121,7 @@ _BENCHMARK = [
 ]
 _READOUTS = {
     "logistic": "An ordinary linear classifier for each concept.",
+    "reweighted": "The same, trained with every pair of values weighing as much as any other.",
     "additive": "A linear classifier that takes the concepts to be independent.",
     "ideal_words": "The nearest sum of the two values' mean embeddings (Trager et al.).",
     "geodesic": "The same, with the sum taken on the sphere of unit vectors (Berasi et al.).",
