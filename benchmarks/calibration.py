@@ -14,7 +14,7 @@ import pandas as pd
 
 from composcope import audit
 from composcope.analyses.comparison import differences
-from composcope.analyses.running import measure
+from composcope.analyses.running import Runner
 from composcope.analyses.twins import is_clear
 from composcope.core.results import combine
 from composcope.core.sample import Sample
@@ -100,7 +100,7 @@ class Simulation:
 
     def measure(self, analysis, draw, **settings):
         sample = Sample(draw(self.rng), *self.labels, groups=self.groups)
-        return measure(BY_NAME[analysis], sample, **settings)
+        return Runner(sample, settings).run(BY_NAME[analysis])
 
     def intervals(self):
         draw = self.encoder(0.6)

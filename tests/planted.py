@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from composcope.api import named_results
+from composcope.audits import named_results
 from composcope.report.findings import findings
 
 

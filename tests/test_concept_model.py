@@ -149,3 +149,8 @@ def test_the_factors_use_every_row_and_a_sample_is_recorded(monkeypatch, tmp_pat
     assert sampled.rows_ == {"summed": 600, "iterated": 120}
     assert np.allclose(sampled.factors_["a"], whole.factors_["a"])
     assert np.allclose(sampled.erase(points, "a"), whole.erase(points, "a"))
+
+
+def test_an_arrays_concepts_keep_their_numbers_beside_a_column_of_groups():
+    labels = np.c_[np.arange(len(CODES)) % 5, CODES]
+    assert [*ConceptModel().fit(POINTS, labels, groups=0).factors_] == [*range(1, labels.shape[1])]

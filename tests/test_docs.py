@@ -180,3 +180,12 @@ def test_every_name_in_the_reference_imports():
     for page in PAGES:
         for name in re.findall(r"`(composcope\.(?!yaml)[\w.]+)`", page.read_text()):
             assert pkgutil.resolve_name(name)
+
+
+def test_the_way_of_a_number_names_real_functions():
+    text = (ROOT / "docs/architecture.md").read_text().split("## One number")[1].split("\n## ")[0]
+    names = re.findall(r"`(\w+(?:\.\w+)+)`", text)
+    assert len(names) > 12
+    for name in names:
+        if not name.endswith((".csv", ".py")):
+            assert pkgutil.resolve_name(f"composcope.{name}")

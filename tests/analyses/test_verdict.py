@@ -15,7 +15,7 @@ from sklearn.covariance import oas
 
 import composcope
 from composcope.analyses.interactions import rotation_p_value
-from composcope.api import named_results
+from composcope.audits import named_results
 from composcope.core.design import PairTable, design_rank, full_grid, one_hot
 from composcope.core.discriminants import shrunk
 from composcope.core.folds import cell_folds
@@ -247,7 +247,7 @@ def test_a_weak_concept_is_called_hard_to_read_and_not_blamed_on_composition():
     assert scores == pytest.approx([bayes] * 2, abs=0.02)
     text = said(result)
     assert "a is hard to read even on seen pairs" in text
-    assert "embedding's" not in text and "For example" not in text
+    assert "embedding's" not in text and "if training never shows" not in text
 
 
 def test_a_wide_but_uncertain_gap_is_not_called_hard_to_read():
@@ -295,7 +295,7 @@ def test_the_named_cell_is_the_planted_one_with_its_counts():
 def test_no_cell_is_named_from_a_handful_of_images(repeats):
     labels = grid(4, 8, repeats=repeats)
     text = " ".join(audit(lookup(labels) + 0.1 * noise(len(labels), 64), labels).findings)
-    assert "For example" not in text
+    assert "if training never shows" not in text
     assert ("cannot be told from one that fails to compose" in text) == (repeats == 1)
 
 

@@ -11,7 +11,7 @@ from composcope import audit, headline
 from composcope.analyses import desiderata as divisibility
 from composcope.analyses import entries, retrieval
 from composcope.analyses.retrieval import auroc
-from composcope.api import named_results
+from composcope.audits import named_results
 from composcope.core import blocks, sample, training
 from composcope.core.crossval import additive_predictions
 from composcope.core.design import (

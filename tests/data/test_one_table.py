@@ -14,7 +14,8 @@ from scipy import sparse
 
 from composcope import ConceptModel, cli, headline
 from composcope.cli.reading import labels_of, opened, selection_of
-from composcope.data.inputs import check_inputs, in_memory
+from composcope.data.arguments import in_memory
+from composcope.data.inputs import check_inputs
 from planted import additive, grid
 from workflows import Project
 
@@ -197,7 +198,7 @@ def test_shuffled_rows_keep_their_labels(kind, labels_in, embeddings_in, names, 
             EMBEDDINGS_IN[embeddings_in](points, names[1]),
             LABELS_IN[labels_in](labels, names[0]),
         )
-        sample = check_inputs(*in_memory(*held)).sample
+        sample = check_inputs(*in_memory(*held, {})).sample
         matrix, codes = sample.reader.matrix, sample.codes
     order, expected = np.argsort(matrix[:, 0]), np.argsort(POINTS[:, 0])
     assert np.allclose(matrix[order], POINTS[expected])

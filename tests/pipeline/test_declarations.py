@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from composcope import audit
+from composcope import ConceptModel, audit
 from composcope.core.sample import Sample
 from composcope.core.space import encode_labels
 from composcope.core.training import train
@@ -154,3 +154,20 @@ def test_figures_never_fall_back_on_another_scoring(tmp_path):
     figures = " ".join(path.name for path in (tmp_path / "results/figures").iterdir())
     assert "d--r2.png" in figures
     assert not re.search("spectra|components", figures)
+
+
+@pytest.mark.workflow
+def test_the_workflows_readout_is_the_one_that_fit_gives(tmp_path):
+    labels = grid(3, 3, repeats=12)
+    points = additive(labels, noise=2)
+    labels["a"] = 10 * labels["a"] + np.random.default_rng(0).random(len(labels))
+    labels.to_csv(tmp_path / "labels.csv", index=False)
+    np.save(tmp_path / "x.npy", points.astype(np.float32))
+    options = {"targets": ["a"], "bin": {"a": 3}, "priors": "equal"}
+    dataset = {"kind": "embeddings", "labels": "labels.csv", "embeddings": {"m": "x.npy"}}
+    run = {"datasets": ["d"], "repair": True}
+    Project(tmp_path, run=run, datasets={"d": dataset | options}).run("results/readouts/d/m.h5")
+    saved = ConceptModel.load(tmp_path / "results/readouts/d/m.h5")
+    direct = ConceptModel().fit(points.astype(np.float32), labels, **options)
+    assert np.allclose(saved.predict_proba(points), direct.predict_proba(points))
+    assert saved.score(points, labels) == direct.score(points, labels) > 0.5

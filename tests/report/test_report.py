@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from composcope import audit
-from composcope.api import named_results
+from composcope.audits import named_results
 from composcope.report.findings import findings
 from composcope.report.folder import write_folder
 from composcope.report.latex import escaped, methods_paragraph, write_latex

@@ -5,7 +5,7 @@ from scipy import stats
 
 from composcope import audit
 from composcope.analyses.comparison import spearman_interval
-from composcope.api import named_results
+from composcope.audits import named_results
 from composcope.report.tables import PUBLISHED, main_tables
 from planted import additive, grid
 from workflows import ROOT

@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from composcope.api import Audit, audit, headline, plan
+    from composcope.api import audit, headline, plan
+    from composcope.audits import Audit
     from composcope.encoders.own_module import embed as embed
     from composcope.model import ConceptModel
     from composcope.util.messages import AuditWarning
@@ -13,6 +14,7 @@ __all__ = ["Audit", "AuditWarning", "ConceptModel", "audit", "headline", "plan"]
 __version__ = "0.4.0"
 # `embed` needs torch, so `from composcope import *` leaves it out.
 _MODULES = {
+    "Audit": "audits",
     "AuditWarning": "util.messages",
     "ConceptModel": "model",
     "embed": "encoders.own_module",

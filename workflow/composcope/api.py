@@ -1,148 +1,25 @@
-"""`audit`: every metric for embeddings in memory, by the same functions as the workflow's."""
+"""The public functions `audit`, `headline` and `plan`, for embeddings and labels in memory."""
 
-import inspect
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from composcope.analyses.pairs import collapsed_results
-from composcope.analyses.running import (
-    Evaluation,
-    measure,
-    named,
-    of_a_run,
-    of_one_model,
-    sample_for,
-)
+from composcope.analyses.running import Runner
+from composcope.audits import Audit, audit_inputs
 from composcope.core.design import MOST_CELLS
-from composcope.core.matrices import as_matrix, rows_view
-from composcope.core.probe import Protocol, by_value
-from composcope.core.results import Results
-from composcope.core.splits import DEFAULT_SUPPORTS, make_rules
-from composcope.core.training import run_trials
+from composcope.core.probe import Protocol
+from composcope.data.arguments import in_memory, labels_in_memory
 from composcope.data.checks import separating_cells
-from composcope.data.describe import describe_labels
 from composcope.data.gaps import collection_plan, widest_gaps
-from composcope.data.inputs import Inputs, check_inputs, check_labels, in_memory, labels_in_memory
+from composcope.data.inputs import check_inputs, check_labels
 from composcope.data.source import Source
-from composcope.registry.analyses import BY_DEFAULT, BY_NAME, ON_REQUEST, Analysis, chosen
-from composcope.registry.settings import DatasetSettings, ModelFacts, Support
-from composcope.report.findings import findings
-from composcope.util.loading import load
-from composcope.util.messages import unknown, warn
-
-
-class NotMade(KeyError, ValueError):
-    def __str__(self) -> str:
-        return str(self.args[0])
-
-
-class _Tables(dict[str, pd.DataFrame]):
-    def __missing__(self, name: str) -> pd.DataFrame:
-        for experiment in (each for each, tables in ON_REQUEST.items() if name in tables):
-            raise NotMade(
-                f"The table {name!r} was not made. Ask for it with experiments=[{experiment!r}], "
-                'or with experiments="all". If you did, the table `notes` says why it is left out.'
-            )
-        if name in BY_NAME["benchmark"].tables:
-            raise NotMade(
-                f"The table {name!r} was not made. It comes with `repair`, if the data allow."
-            )
-        raise NotMade(unknown("table", name, self))
-
-
-class Audit:
-    """The result of `audit`."""
-
-    def __init__(self, data: Results, measured: Results, settings: Mapping[str, Any]) -> None:
-        self._data, self._measured, self._settings = data, measured, settings
-
-    @property
-    def metrics(self) -> pd.DataFrame:
-        """Columns: probe, scoring, metric, concept, value, low, high, chance."""
-        return self._measured.tables["metrics"]
-
-    @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        """Every table, by the name of its CSV file."""
-        tables = self._data.tables | self._measured.tables
-        return _Tables({name: table for name, table in tables.items() if name != "caption_maps"})
-
-    @property
-    def warnings(self) -> list[str]:
-        return self._data.warnings + self._measured.warnings
-
-    @property
-    def findings(self) -> list[str]:
-        """The report's answers, in seven sentences at most."""
-        return findings(named_results({"this model": self}, "data").tables).sentences
-
-    def value(self, metric: str, concept: str | None = None) -> float:
-        """One metric, over all concepts or for one. NaN where the data cannot give it."""
-        rows = self.metrics[self.metrics["metric"] == metric]
-        if rows.empty:
-            raise unknown("metric", metric, self.metrics["metric"].unique())
-        values = dict(zip(rows["concept"], rows["value"], strict=True))
-        key = "" if concept is None else str(concept)
-        if key in values:
-            return float(values[key])
-        if not key:
-            raise ValueError(f"{metric} is given for each concept: pass concept=.")
-        if list(values) == [""]:
-            raise ValueError(f"{metric} is given over all concepts only: leave concept out.")
-        raise unknown("concept", key, filter(None, values))
-
-    def save(
-        self, folder: str | PathLike[str], *, dataset: str = "data", model: str = "embeddings"
-    ) -> None:
-        """Write metrics.csv, tables/, figures/ and report.html, under these two names."""
-        from composcope.report.folder import write_folder
-
-        write_folder(Path(folder).expanduser(), named_results({model: self}, dataset))
-
-    def __repr__(self) -> str:
-        names = ["binding"] if "objects" in self._settings else ["pair_transfer", "parallelism"]
-        shown = ", ".join(f"{name}={self.value(name):.3f}" for name in names)
-        return f"<Audit: {shown}, {len(self.warnings)} warnings>"
-
-    def _repr_html_(self) -> str:
-        from composcope.report.page import render_for_notebook
-
-        return render_for_notebook(named_results({"this model": self}, "data"))
-
-
-def named_results(
-    audits: Mapping[str, Audit],
-    dataset: str,
-    controls: Sequence[str] = (),
-    layers: Mapping[str, tuple[str, int]] | None = None,
-) -> Results:
-    """Audits of one label table, joined as the workflow joins its models. `layers` gives those
-    that are a layer of another one that model's name and their number."""
-    models = []
-    for name, result in audits.items():
-        parent, layer = (layers or {}).get(name, (None, None))
-        whole = parent or name
-        facts = ModelFacts(
-            model=name,
-            control=whole in controls,
-            series=whole,
-            layer=layer,
-            step=None,
-            parent=parent,
-        )
-        results = named(result._measured, dataset, facts)
-        results.tables["models"]["module"] = None
-        models.append(results.about(name) if len(audits) > 1 else results)
-    first = next(iter(audits.values()))
-    return of_a_run({dataset: first._data}, models, first._settings)
+from composcope.registry.analyses import BY_DEFAULT, BY_NAME
+from composcope.registry.settings import DatasetSettings, Support
+from composcope.util.messages import warn
 
 
 def audit(
@@ -245,28 +122,12 @@ def audit(
         For input that cannot be audited. The message names the cause.
     """
     protocol = Protocol(probe, scoring, folds, shuffles, seed, train_share)
-    vectors, source, settings = in_memory(
-        embeddings,
-        labels,
-        groups=groups,
-        split=split,
-        circular=circular,
-        drop=drop,
-        bin=bin,
-        tags=tags,
-        missing=missing,
-        literal=literal,
-        targets=targets,
-        priors=priors,
-        repair=repair,
-        objects=objects,
-        ordered=ordered or None,
-    )
-    given = check_inputs(vectors, source, settings)
+    vectors, source, settings = in_memory(embeddings, labels, locals())
+    inputs = check_inputs(vectors, source, settings)
     result = audit_inputs(
-        given, settings, protocol, text_embeddings, supports, experiments, caption_embeddings
+        inputs, settings, protocol, text_embeddings, supports, experiments, caption_embeddings
     )
-    warn(given.left_out + result.warnings)
+    warn(inputs.left_out + result.warnings)
     return result
 
 
@@ -291,28 +152,24 @@ def headline(
     "concepts" is like metrics.csv, and "pairs" is like tables/pairs.csv.
     """
     seed = Protocol(seed=seed).seed
-    vectors, source, settings = in_memory(
-        embeddings,
-        labels,
-        groups=groups,
-        drop=drop,
-        bin=bin,
-        tags=tags,
-        missing=missing,
-        literal=literal,
-        targets=targets,
-    )
-    given, targets = check_inputs(vectors, source, settings, "headline"), settings.get("targets")
-    if given.sample is None:
-        results = collapsed_results(given.labels.space, targets)
+    vectors, source, settings = in_memory(embeddings, labels, locals())
+    inputs = check_inputs(vectors, source, settings, "headline")
+    if inputs.sample is None:
+        results = collapsed_results(inputs.labels.space, settings.get("targets"))
     else:
-        results = measure(BY_NAME["pairs"], given.sample, seed=seed, targets=targets, quick=True)
-    warn(given.left_out + given.warnings + results.warnings)
+        runner = Runner(inputs.sample, {**settings, "seed": seed, "quick": True})
+        results = runner.run(BY_NAME["pairs"])
+    warn(inputs.left_out + inputs.warnings + results.warnings)
+
     metrics = results.tables["metrics"].query("metric != 'pair_transfer_logistic'")
     overall = metrics[metrics["concept"] == ""].set_index("metric")["value"]
-    scores = {metric: float(overall[metric]) for metric in ("pair_transfer", "parallelism")}
-    concepts = metrics[metrics["concept"] != ""].reset_index(drop=True)
-    return scores | ({"concepts": concepts, "pairs": results.tables["pairs"]} if details else {})
+    scores: dict[str, Any] = {
+        metric: float(overall[metric]) for metric in ("pair_transfer", "parallelism")
+    }
+    if details:
+        scores["concepts"] = metrics[metrics["concept"] != ""].reset_index(drop=True)
+        scores["pairs"] = results.tables["pairs"]
+    return scores
 
 
 def plan(
@@ -333,103 +190,28 @@ def plan(
     Any other concept may have any value, and is left empty. The `budget` of rows is spread evenly,
     and is by default 5 a cell. Warnings name the concepts that are confounded or nested.
     """
-    source, settings = labels_in_memory(
-        labels,
-        groups=groups,
-        targets=targets,
-        drop=drop,
-        bin=bin,
-        tags=tags,
-        missing=missing,
-        literal=literal,
-    )
-    table, remarks = plan_for(source, settings, budget)
-    warn(remarks)
+    source, settings = labels_in_memory(labels, locals())
+    table, warnings = plan_for(source, settings, budget)
+    warn(warnings)
     return table
 
 
 def plan_for(
     source: Source, settings: DatasetSettings, budget: int | None
 ) -> tuple[pd.DataFrame, list[str]]:
-    given = check_labels(source, settings)
-    space, codes = given.space, given.codes
-    if (count := math.prod(sorted(space.sizes)[-2:])) > MOST_CELLS:
+    """Return the table of `plan`, and its warnings."""
+    labels = check_labels(source, settings)
+    space = labels.space
+    count = math.prod(sorted(space.sizes)[-2:])
+    if count > MOST_CELLS:
         raise ValueError(
             f"Two concepts have {count:,} pairs of values. The limit is {MOST_CELLS:,}."
         )
-    gaps = widest_gaps(space, codes, space.targets(settings.get("targets")))
-    cells, table = collection_plan(gaps, budget)
+    gaps = widest_gaps(space, labels.codes, space.targets(settings.get("targets")))
+    cells, figures = collection_plan(gaps, budget)
     columns: dict[str, Any] = dict.fromkeys(space.names, np.full(len(cells), None))
-    for concept, wanted in zip(gaps.pair if gaps else (), cells.T, strict=False):
-        columns[space.names[concept]] = pd.Series(given.originals(concept)).to_numpy()[wanted]
-    table = pd.concat([pd.DataFrame(columns), table], axis=1)
-    return table, given.warnings + separating_cells(space, codes)
-
-
-def audit_inputs(
-    given: Inputs,
-    data: DatasetSettings,
-    protocol: Protocol,
-    text_embeddings: Mapping[Any, Any] | None,
-    supports: Sequence[Support] | None,
-    experiments: str | Sequence[str],
-    caption_embeddings: Any = None,
-) -> Audit:
-    asked = [experiments] if isinstance(experiments, str) else [*experiments]
-    for name in {*asked} - {*ON_REQUEST, "all"}:
-        raise unknown("experiment", name, [*ON_REQUEST, "all"])
-    experiments = [*ON_REQUEST] if "all" in asked else asked + ["desiderata"] * bool(supports)
-    supports = DEFAULT_SUPPORTS if supports is None else supports
-    sample = given.sample
-    assert sample
-    scenes = "objects" in data
-    if caption_embeddings is not None:
-        caption_embeddings = _captions(as_matrix(caption_embeddings), given, scenes)
-    # This refuses a bad support before the long work.
-    if not scenes and "desiderata" in experiments and (complete := sample.complete):
-        make_rules(supports, complete.space, complete.combinations)
-    if text_embeddings is not None:
-        text_embeddings = by_value(text_embeddings, sample.space, sample.dimension)
-    described = describe_labels(sample.space, sample.codes, sample.groups, data.get("targets"))
-    facts = {**given.facts, "evaluation": asdict(protocol)}
-    settings = asdict(protocol) | {"supports": supports, "circular": None, "targets": None, **data}
-    inputs: dict[str, Any] = {
-        "experiments": experiments,
-        "text_embeddings": text_embeddings,
-        "caption_embeddings": caption_embeddings,
-    }
-
-    def settings_of(analysis: Analysis) -> dict[str, Any]:
-        wanted = inspect.signature(load(analysis.run)).parameters
-        return {name: value for name, value in (settings | inputs).items() if name in wanted}
-
-    per_trial = chosen(("trials", "views"), [*experiments], scenes=scenes)
-    analyses = per_trial + chosen(("sample",), [*experiments], bool(data.get("repair")), scenes)
-    parts = [Results({}, given.embedding_warnings)]
-    with tqdm(None, "Audit", 1 + len(analyses), unit="step", delay=10, leave=False) as progress:
-        probed = sample_for(protocol, sample) if per_trial else None
-        evaluation = Evaluation(probed, protocol, run_trials(probed, protocol, text_embeddings))
-        for analysis in analyses:
-            progress.set_postfix_str(analysis.name, refresh=False)
-            progress.update()
-            if analysis in per_trial:
-                parts.append(evaluation.measure(analysis, **settings_of(analysis)))
-            else:
-                parts.append(measure(analysis, sample, **settings_of(analysis)))
-            if analysis.name == "pairs":
-                inputs["verdict"] = parts[-1]
-
-    main = {"probe": protocol.probe, "scoring": protocol.scoring}
-    return Audit(
-        Results(described.tables, given.labels.warnings),
-        of_one_model(parts, main, facts),
-        settings,
-    )
-
-
-def _captions(matrix: Any, given: Inputs, scenes: bool) -> Any:
-    if not scenes:
-        raise ValueError("Captions' embeddings are for scenes of two objects: give `objects` too.")
-    if len(matrix) != (count := len(given.vectors.matrix)):
-        raise ValueError(f"Unequal lengths: {count:,} embeddings but {len(matrix):,} captions.")
-    return rows_view(matrix, given.embedding_rows)
+    if gaps is not None:
+        for concept, codes in zip(gaps.pair, cells.T, strict=True):
+            columns[space.names[concept]] = pd.Series(labels.originals(concept)).to_numpy()[codes]
+    table = pd.concat([pd.DataFrame(columns), figures], axis=1)
+    return table, labels.warnings + separating_cells(space, labels.codes)

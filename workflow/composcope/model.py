@@ -18,24 +18,17 @@ from composcope.core.arrays import Floats, Integers
 from composcope.core.design import concept_slices, one_hot
 from composcope.core.matrices import LazyMatrix, rows_view
 from composcope.core.probe import Protocol
-from composcope.core.space import BLANK, by_position, encode_column, meaning
+from composcope.core.space import BLANK, by_position, encode_column, label_frame, meaning
 from composcope.data.columns import refuse_blank_words
-from composcope.data.inputs import (
-    Inputs,
-    allows_blanks,
-    check_inputs,
-    in_memory,
-    in_order_of,
-    priors_of,
-    vectors_of,
-)
+from composcope.data.arguments import in_memory, in_order_of, vectors_of
+from composcope.data.inputs import Inputs, allows_blanks, check_inputs, with_edges
 from composcope.data.matching import match
 from composcope.data.selection import reselect
 from composcope.io.disk import replacing
 from composcope.io.features import Vectors
 from composcope.registry.settings import DatasetSettings
 from composcope.repair.fitted import Fitted
-from composcope.repair.fitting import fit_sample
+from composcope.repair.fitting import fit_model
 from composcope.repair.readout import Readout
 from composcope.util.messages import listing, unknown, warn
 
@@ -43,22 +36,20 @@ _BLOCK_ROWS = 4096
 
 
 def fit_inputs(
-    given: Inputs, settings: DatasetSettings, seed: int, pool: Vectors | None = None
+    inputs: Inputs, settings: DatasetSettings, seed: int, pool: Vectors | None = None
 ) -> tuple[Fitted, list[str]]:
-    """A model with its names and values as text; and all warnings."""
-    assert given.sample
-    columns, matrix = given.vectors.columns, None
+    """Return a model whose names and values are text, and all warnings."""
+    assert inputs.sample
+    columns = inputs.vectors.columns
+    unlabelled = None
     if pool is not None:
-        order, whole = _column_order(pool, columns, given.sample.dimension), pool.matrix
-        matrix = LazyMatrix(whole.shape, whole.dtype, lambda rows: whole[rows][:, order])
+        order = _column_order(pool, columns, inputs.sample.dimension)
+        matrix = pool.matrix
+        unlabelled = LazyMatrix(matrix.shape, matrix.dtype, lambda rows: matrix[rows][:, order])
     seed = int(Protocol(seed=seed).seed)
-    fitted, doubts = fit_sample(
-        given.sample, seed, settings.get("targets"), priors_of(settings), matrix
-    )
-    keys = settings.keys() & {"drop", "tags", "missing", "literal"}
-    kept = {key: value for key, value in settings.items() if key in keys}
-    kept |= {"bin": given.labels.selection.edges, **fitted.settings}
-    return replace(fitted, columns=columns, settings=kept), given.warnings + doubts
+    settings = with_edges(settings, inputs.labels.selection)
+    fitted, warnings = fit_model(inputs.sample, settings, seed, columns, unlabelled)
+    return fitted, inputs.warnings + warnings
 
 
 def _index_of(embeddings: Any) -> Any:
@@ -66,22 +57,32 @@ def _index_of(embeddings: Any) -> Any:
 
 
 def _column_order(vectors: Vectors, fitted: list[str] | None, count: int) -> Integers:
-    """Where the given embeddings have each of the `fitted` dimensions."""
+    """Return where the `vectors` have each of the `count` dimensions that were `fitted`."""
     if vectors.matrix.shape[1] != count:
         raise ValueError(
             f"The embeddings have {vectors.matrix.shape[1]} dimensions, but the model was "
             f"fitted on {count}."
         )
-    given, positions = vectors.columns, [*map(str, range(count))]
-    if fitted and given and fitted != given:
-        if sorted(fitted) == sorted(given) and len(set(given)) == count:
-            return np.asarray(pd.Index(given).get_indexer(pd.Index(fitted)))
-        if positions not in (fitted, given):
-            raise ValueError(
-                f"The model was fitted on the columns {listing(fitted)}, but the embeddings "
-                f"have {listing(given)}. Rename them, or pass a plain array in the same order."
-            )
-    return np.arange(count)
+    given = vectors.columns
+    if not fitted or not given or fitted == given:
+        return np.arange(count)
+    if sorted(fitted) == sorted(given) and len(set(given)) == count:
+        return np.asarray(pd.Index(given).get_indexer(pd.Index(fitted)))
+    # Columns that are only numbered have no names to disagree about.
+    if [str(place) for place in range(count)] in (fitted, given):
+        return np.arange(count)
+    raise ValueError(
+        f"The model was fitted on the columns {listing(fitted)}, but the embeddings "
+        f"have {listing(given)}. Rename them, or pass a plain array in the same order."
+    )
+
+
+def _column_names(labels: Any) -> list[Any]:
+    """Return the names of the labels' columns as the caller has them. An array's are numbers."""
+    if hasattr(labels, "keys"):
+        return list(labels.keys())
+    names = label_frame(labels).columns
+    return [int(name) if name.isdigit() else name for name in names]
 
 
 class ConceptModel(BaseEstimator):  # type: ignore[misc]
@@ -91,7 +92,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     seed : int
-        Decides the fitted of the training data on which the readout is tuned.
+        Decides which training rows and pairs of values are held out while the readout is tuned.
 
     Attributes
     ----------
@@ -141,104 +142,93 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         shares, and "equal" is best if the worst group matters most. "auto" takes "data", unless
         pairs of values are missing or rare beyond chance.
         """
-        vectors, source, settings = in_memory(
-            embeddings,
-            labels,
-            groups=groups,
-            split=split,
-            drop=drop,
-            bin=bin,
-            tags=tags,
-            missing=missing,
-            literal=literal,
-            targets=targets,
-            priors=priors,
-        )
-        given = check_inputs(vectors, source, settings, "fit")
-        features = given.vectors.columns or ()
-        pool = None if unlabelled is None else vectors_of(unlabelled, features=features)
-        fitted, doubts = fit_inputs(given, settings, self.seed, pool)
-        warn(given.left_out + doubts)
+        vectors, source, settings = in_memory(embeddings, labels, locals())
+        inputs = check_inputs(vectors, source, settings, "fit")
+        pool = None
+        if unlabelled is not None:
+            pool = vectors_of(unlabelled, features=inputs.vectors.columns or ())
+        fitted, warnings = fit_inputs(inputs, settings, self.seed, pool)
+        warn(inputs.left_out + warnings)
 
         # Give the names and values back as the caller has them, and not as text.
-        given_names = labels.keys() if hasattr(labels, "keys") else range(len(fitted.names))
-        as_given = {str(name): name for name in given_names}
-        values = [given.labels.originals(*each) for each in enumerate(fitted.values)]
+        as_given = {str(name): name for name in _column_names(labels)}
         names = [as_given.get(name, name) for name in fitted.names]
+        values = [
+            inputs.labels.originals(concept, texts) for concept, texts in enumerate(fitted.values)
+        ]
         return self._use(replace(fitted, names=names, values=values))
 
     def predict(self, embeddings: Any) -> pd.DataFrame:
-        """The likeliest combination: one row per embedding, and one column per target."""
-        fitted, vectors = self._fitted(), self._vectors(embeddings)
+        """Return the likeliest combination: one row per embedding, and one column per target."""
+        fitted = self._fitted()
+        vectors = self._vectors(embeddings)
         warn(vectors.doubts())
         codes = self._each_block(vectors, fitted.readout.predict)
-        columns = {
-            fitted.names[i]: pd.Series(fitted.values[i]).to_numpy()[codes[:, i]]
-            for i in fitted.targets
-        }
+        columns = {}
+        for target in fitted.targets:
+            values = pd.Series(fitted.values[target]).to_numpy()
+            columns[fitted.names[target]] = values[codes[:, target]]
         return pd.DataFrame(columns, _index_of(embeddings))
 
     def predict_proba(self, embeddings: Any) -> pd.DataFrame:
-        """Each value's probability. The columns have two levels, so `[concept]` picks one's."""
-        fitted, vectors = self._fitted(), self._vectors(embeddings)
+        """Return each value's probability. The columns have two levels: concept, and value."""
+        fitted = self._fitted()
+        vectors = self._vectors(embeddings)
         warn(vectors.doubts())
-        chances, heads = (
-            self._each_block(vectors, self._readout().probabilities),
-            concept_slices(fitted.sizes),
-        )
+        probabilities = self._each_block(vectors, self._readout().probabilities)
+        heads = concept_slices(fitted.sizes)
         pairs = [(fitted.names[i], value) for i in fitted.targets for value in fitted.values[i]]
         # Levels of objects keep each value's type: 1 does not become 1.0 beside another's 0.5.
         levels = [pd.Index(level, dtype=object) for level in zip(*pairs, strict=True)]
         return pd.DataFrame(
-            np.hstack([chances[:, heads[i]] for i in fitted.targets]),
+            np.hstack([probabilities[:, heads[target]] for target in fitted.targets]),
             _index_of(embeddings),
             pd.MultiIndex.from_arrays(levels, names=["concept", "value"]),
         )
 
     def score(self, embeddings: Any, labels: Any, sample_weight: Any = None) -> float:
-        """The share of the embeddings with every target right.
+        """Return the share of the embeddings with every target right.
 
         The labels are matched, dropped, binned and tagged as in `fit`. If that skipped blanks, each
         row is judged by the labels that it has.
         """
         fitted = self._fitted()
-        names = [str(fitted.names[concept]) for concept in fitted.targets]
-        settings = cast(DatasetSettings, fitted.settings)
-        vectors, source, _ = in_memory(
-            embeddings,
-            labels,
-            fitted.columns or (),
-            concepts=names,
-            **{key: settings.get(key) for key in ("bin", "tags", "drop")},
-        )
-        known = {str(fitted.names[i]): fitted.values[i] for i in fitted.targets}
-        selection = reselect(source, settings, known)
-        table = selection.table
-        if not allows_blanks(settings):
-            refuse_blank_words(table, selection.words, by_position)
-        vectors, rows, _ = match(vectors, source, table.index.to_numpy())
-        doubts = [*vectors.doubts()]
-        predicted = self._each_block(
-            replace(vectors, matrix=rows_view(vectors.matrix, rows)), fitted.readout.predict
-        )
-        right, judged = np.ones(len(rows), dtype=bool), np.zeros(len(rows), dtype=bool)
-        for concept, name in zip(fitted.targets, names, strict=True):
-            values, codes = encode_column(name, table[name], blanks=True)
-            code_of = {meaning(value): code for code, value in enumerate(fitted.values[concept])}
-            if new := [value for value in values if meaning(value) not in code_of]:
-                doubts.append(
+        vectors, rows, table = self._with_labels(embeddings, labels)
+        matched = replace(vectors, matrix=rows_view(vectors.matrix, rows))
+        predicted = self._each_block(matched, fitted.readout.predict)
+
+        warnings = list(vectors.doubts())
+        right = np.ones(len(rows), dtype=bool)
+        judged = np.zeros(len(rows), dtype=bool)
+        for target, (name, column) in zip(fitted.targets, table.items(), strict=True):
+            values, codes = encode_column(str(name), column, blanks=True)
+            code_of = self._codes_by_meaning(target)
+            new = [value for value in values if meaning(value) not in code_of]
+            if new:
+                warnings.append(
                     f"Training had no {listing(new)} of {name!r}, so those rows count as wrong."
                 )
             truth = np.array([*(code_of.get(meaning(value), BLANK) for value in values), BLANK])
-            right &= (codes == BLANK) | (truth[codes] == predicted[:, concept])
+            right &= (codes == BLANK) | (truth[codes] == predicted[:, target])
             judged |= codes != BLANK
-        warn(doubts)
-        weights = (
-            np.ones(len(source.labels)) if sample_weight is None else np.asarray(sample_weight)
-        )
+        warn(warnings)
         if not judged.any():
             raise ValueError("No row has a label to score.")
-        return float(np.average(right[judged], weights=weights[table.index][judged]))
+        weights = None if sample_weight is None else np.asarray(sample_weight)[table.index][judged]
+        return float(np.average(right[judged], weights=weights))
+
+    def _with_labels(self, embeddings: Any, labels: Any) -> tuple[Vectors, Integers, pd.DataFrame]:
+        """Return the embeddings, the rows of them that have labels, and the targets' labels."""
+        fitted = self._fitted()
+        settings = cast(DatasetSettings, fitted.settings)
+        known = {str(fitted.names[target]): fitted.values[target] for target in fitted.targets}
+        options = {**fitted.settings, "concepts": list(known)}
+        vectors, source, _ = in_memory(embeddings, labels, options, fitted.columns or ())
+        selection = reselect(source, settings, known)
+        if not allows_blanks(settings):
+            refuse_blank_words(selection.table, selection.words, by_position)
+        vectors, rows, _ = match(vectors, source, selection.table.index.to_numpy())
+        return vectors, rows, selection.table
 
     def compose(self, labels: Mapping[Any, Any] | pd.DataFrame) -> Floats:
         """The expected embedding of one combination, or of each row of a DataFrame.
@@ -259,14 +249,14 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         vectors = self._vectors(embeddings)
         warn(vectors.doubts())
         codes = self._each_block(vectors, self._fitted().readout.predict)
-        wanted, index = codes.copy(), _index_of(embeddings)
+        wanted = codes.copy()
         for name, given in changes.items():
             concept = self._concept(name)
             if np.ndim(given) and len(given) != len(codes):
                 raise ValueError(
                     f"{name!r} has {len(given):,} values for {len(codes):,} embeddings."
                 )
-            wanted[:, concept] = self._codes(concept, in_order_of(index, given))
+            wanted[:, concept] = self._codes(concept, in_order_of(_index_of(embeddings), given))
         steps = one_hot(wanted, self._fit.sizes) - one_hot(codes, self._fit.sizes)
         edited = self._each_block(vectors, lambda block: block) + steps @ self._fit.factors
         return np.asarray(edited[:, np.argsort(self._column_order(vectors))])
@@ -274,7 +264,8 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
     def erase(self, embeddings: Any, concept: Any) -> Floats:
         """The least change after which the concept's values have one mean on the training rows
         (LEACE). On other rows, a new probe may still read some of it."""
-        fitted, vectors = self._fitted(), self._vectors(embeddings)
+        fitted = self._fitted()
+        vectors = self._vectors(embeddings)
         warn(vectors.doubts())
         head = concept_slices(fitted.sizes)[self._concept(concept)]
         points = self._each_block(vectors, lambda block: block)
@@ -292,27 +283,27 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
     def export(self, path: str | PathLike[str]) -> None:
         """Write all that `predict` needs as safetensors. docs/repair.md shows how to apply it."""
+        fitted = self._fitted()
         tensors: dict[str, np.ndarray] = {}
         groups: list[dict[str, list[Any]]] = []
-        fitted = self._fitted()
         for joint in self._readout().joints:
-            if targets := [concept for concept in joint.concepts if concept in fitted.targets]:
-                codes = joint.combinations[:, [*map(joint.concepts.index, targets)]]
-                parts = {
-                    "weight": joint.weights,
-                    "uses": joint.uses,
-                    "bias": joint.bias,
-                    "codes": codes,
-                }
-                tensors |= {f"{len(groups)}.{k}": np.ascontiguousarray(v) for k, v in parts.items()}
-                groups.append({str(fitted.names[i]): fitted.values[i] for i in targets})
+            targets = [concept for concept in joint.concepts if concept in fitted.targets]
+            if not targets:
+                continue
+            codes = joint.combinations[:, [joint.concepts.index(target) for target in targets]]
+            parts = {"weight": joint.weights, "uses": joint.uses, "bias": joint.bias, "codes": codes}
+            for name, array in parts.items():
+                tensors[f"{len(groups)}.{name}"] = np.ascontiguousarray(array)
+            groups.append({str(fitted.names[target]): fitted.values[target] for target in targets})
         metadata = {"groups": groups, "features": fitted.columns}
         texts = {key: json.dumps(value, default=str) for key, value in metadata.items()}
         with replacing(Path(path).expanduser()) as temporary:
             safetensors.numpy.save_file(tensors, temporary, texts)
 
     def _use(self, fitted: Fitted) -> Self:
-        self._fit, self.mean_, self.n_features_in_ = fitted, fitted.mean, len(fitted.mean)
+        self._fit = fitted
+        self.mean_ = fitted.mean
+        self.n_features_in_ = len(fitted.mean)
         self.rows_ = fitted.rows
         # Releases before 0.5 always took equal priors, and did not record their scaling.
         self.priors_ = fitted.choices.get("priors", "equal")
@@ -337,15 +328,18 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         return self._fit.factors[concept_slices(self._fit.sizes)[concept]]
 
     def _concept(self, name: Any) -> int:
-        names = [*map(str, self._fit.names)]
+        names = [str(each) for each in self._fit.names]
         if str(name) not in names:
             raise unknown("concept", name, names)
         return names.index(str(name))
 
+    def _codes_by_meaning(self, concept: int) -> dict[object, int]:
+        return {meaning(value): code for code, value in enumerate(self._fit.values[concept])}
+
     def _codes(self, concept: int, given: Any) -> Integers:
-        """Of one value or several. A value may be given as it is or as its text."""
+        """Return the codes of one value or several. A value may be given as it is or as its text."""
         values = self._fit.values[concept]
-        code_of = {meaning(value): code for code, value in enumerate(values)}
+        code_of = self._codes_by_meaning(concept)
         wanted = np.asarray(given.tolist() if hasattr(given, "tolist") else given, dtype=object)
         codes = [code_of.get(meaning(value)) for value in wanted.ravel()]
         if None in codes:
@@ -365,11 +359,13 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         return readout
 
     def _each_block(self, vectors: Vectors, work: Callable[[Floats], Any]) -> Any:
-        matrix, order = vectors.matrix, self._column_order(vectors)
+        matrix = vectors.matrix
+        order = self._column_order(vectors)
         results = []
         for start in range(0, max(len(matrix), 1), _BLOCK_ROWS):
             block = np.asarray(matrix[start : start + _BLOCK_ROWS], dtype=np.float64)
-            if broken := (start + np.flatnonzero(~np.isfinite(block).all(axis=1))).tolist():
+            broken = (start + np.flatnonzero(~np.isfinite(block).all(axis=1))).tolist()
+            if broken:
                 raise ValueError(
                     f"The embeddings hold NaN or infinity in row {listing(broken)} (counting from "
                     "0)."

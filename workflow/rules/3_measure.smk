@@ -177,6 +177,7 @@ use rule stage as repair with:
 use rule stage as readout with:
     input:
         stamp=analysis_stamp,
+        dataset="results/data/{dataset}.h5",
         embeddings=EMBEDDINGS,
     output:
         main="results/readouts/{dataset}/{model}.h5",
@@ -191,8 +192,8 @@ use rule stage as readout with:
         command=job(
             "analysis_stages",
             "readout",
+            dataset=dataset_keys(*FIT_OPTIONS),
             seed=EVALUATION["seed"],
-            priors=dataset_key("priors", "auto"),
         ),
 
 

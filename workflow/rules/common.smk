@@ -162,6 +162,13 @@ def dataset_keys(*only, but=()):
     return lambda wildcards: subset(PLAN.dataset(wildcards), only, but)
 
 
+FIT_OPTIONS = [
+    name
+    for name, option in module_of_package("registry.settings").OPTIONS.items()
+    if option.for_fit
+]
+
+
 def dataset_key(key, default=None):
     return lambda wildcards: PLAN.dataset(wildcards).get(key, default)
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from composcope.analyses.cells import Cells
 from composcope.analyses.parallelism import two_way
-from composcope.analyses.transfer import Cells, Reading, in_trained_cells
+from composcope.analyses.transfer import Reading, in_trained_cells
 from composcope.core.arrays import Integers
 from composcope.core.crossval import additive_predictions
-from composcope.core.design import PairTable
+from composcope.core.design import Pair, PairTable
 from composcope.core.folds import (
+    FOLDS,
     MOST_SAMPLED,
     SHUFFLES,
     Fold,
@@ -21,19 +23,21 @@ from composcope.core.folds import (
 )
 from composcope.core.sample import CanonicalSample
 from composcope.core.training import DECISIONS_ONLY, train
-from composcope.core.uncertainty import Estimate, freedom_of, training_inflation
+from composcope.core.uncertainty import Estimate, satterthwaite, training_inflation
 
 # With every cell in training, the training rows add less variance than to pair transfer.
 _SEEN_INFLATION = training_inflation(variance=1.6)
-
-Pair = tuple[int, int]
+# An effect under this share of the rows' variance is float64 round-off.
+_ROUND_OFF = 1e-10
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One metric of the concept `pair[0]`, read across `pair[1]`. Where the metric is pair
-    transfer, it has its `cells` too, and says if the concept is `encoded`. The logistic probe's has
-    the number of `rows` that it used."""
+    """One metric of the concept `pair[0]`, read across `pair[1]`.
+
+    An entry of pair transfer has its `cells` too, and says whether the concept is `encoded`.
+    The logistic probe's has the number of `rows` that it used.
+    """
 
     metric: str
     pair: Pair
@@ -44,112 +48,131 @@ class Entry:
     rows: int = 0
     warning: str = ""
 
+    @property
+    def concept(self) -> int:
+        return self.pair[0]
+
 
 class PairStudy:
-    """For some `concepts`, whose labels every row of the sample must have."""
+    """The additive probe's entries for some `concepts`, whose labels every row must have.
+
+    If it is `quick`, there are no cells and no gaps.
+    """
 
     def __init__(
         self, sample: CanonicalSample, concepts: Sequence[int], seed: int, quick: bool
     ) -> None:
-        self.sample, self._seed, self._quick = sample, seed, quick
+        self._sample = sample
         self._concepts = concepts
+        self._seed = seed
+        self._quick = quick
         # One probe per fold serves all pairs of concepts, as every cell is in training.
-        self._folds = image_folds(sample, seed)
-        self._seen = np.zeros(sample.codes.shape, dtype=np.int16)
-        predictions = additive_predictions(sample, self._folds, concepts) if self._folds else []
-        for fold, predicted in zip(self._folds, predictions, strict=True):
-            self._seen[np.flatnonzero(fold.test)[:, None], [*concepts]] = predicted
-        self.encoded = {concept: self._is_encoded(concept) for concept in concepts}
-
-    def _is_encoded(self, concept: int) -> bool:
-        """False if the probe reads it no better than chance, in cells that it was trained on."""
-        sizes, kappas = self.sample.space.sizes, []
-        for other in set(self._concepts) - {concept}:
-            table = PairTable.of(self.sample.codes, sizes, (concept, other))
-            if (kappa := self._seen_reading(table, 0).kappa()).value > kappa.half_width():
-                return True
-            kappas.append(kappa)
-        # With too few trials even a perfect score would not be significant.
-        return not any(kappa.half_width() < 1 for kappa in kappas)
-
-    def _seen_reading(self, table: PairTable, side: int) -> Reading:
-        folds = [replace(fold, test=in_trained_cells(fold, table.cell_of)) for fold in self._folds]
-        predicted = [self._seen[fold.test, table.pair[side]] for fold in folds]
-        return Reading(table, side, self.sample.units, folds, predicted, _SEEN_INFLATION)
+        self._seen_folds = image_folds(sample, seed)
+        self._seen_answers = np.zeros(sample.codes.shape, dtype=np.int16)
+        predictions = additive_predictions(sample, self._seen_folds, concepts)
+        for fold, predicted in zip(self._seen_folds, predictions, strict=True):
+            self._seen_answers[np.ix_(fold.test, concepts)] = predicted
+        self._encoded = {concept: self._is_encoded(concept) for concept in concepts}
 
     def entries(self, pair: Pair) -> list[Entry]:
-        table = PairTable.of(self.sample.codes, self.sample.space.sizes, pair)
-        found, folds = [*self._parallelism(table)], pair_folds(self.sample, table, self._seed)
-        predictions = additive_predictions(self.sample, folds, pair) if folds else []
-        unseen = _readings(self.sample, table, folds, predictions)
-        for side, ordered in enumerate([pair, (pair[1], pair[0])]):
+        """Return the entries of each of the two concepts, read across the other."""
+        sample = self._sample
+        table = PairTable.of(sample.codes, sample.space.sizes, pair)
+        entries = list(self._parallelism(table))
+        folds = pair_folds(sample, table, self._seed)
+        unseen = _readings(sample, table, folds, additive_predictions(sample, folds, pair))
+        for side in (0, 1):
             seen = self._seen_reading(table, side)
             if not np.isnan(seen.right).all():
-                found.append(Entry("pair_transfer_seen", ordered, seen.kappa(), seen.chance()))
+                entries.append(Entry("pair_transfer_seen", seen.pair, seen.kappa(), seen.chance()))
             if unseen:
-                reading = unseen[side]
-                cells = None if self._quick else Cells.of(reading, seen)
-                found.append(
-                    Entry(
-                        "pair_transfer",
-                        ordered,
-                        reading.kappa(),
-                        reading.chance(),
-                        cells,
-                        self.encoded[ordered[0]],
-                    )
-                )
-                if not (self._quick or np.isnan(seen.right + reading.right).all()):
-                    found.append(Entry("pair_transfer_gap", ordered, reading.gap_below(seen)))
-        return found
+                entries += self._transfer(unseen[side], seen)
+        return entries
+
+    def _transfer(self, unseen: Reading, seen: Reading) -> Iterator[Entry]:
+        yield Entry(
+            "pair_transfer",
+            unseen.pair,
+            unseen.kappa(),
+            unseen.chance(),
+            cells=None if self._quick else Cells.of(unseen, seen),
+            encoded=self._encoded[unseen.pair[0]],
+        )
+        tested_both_ways = ~np.isnan(seen.right + unseen.right)
+        if not self._quick and tested_both_ways.any():
+            yield Entry("pair_transfer_gap", unseen.pair, unseen.gap_below(seen))
+
+    def _is_encoded(self, concept: int) -> bool:
+        """Say whether the probe beats chance in cells that it was trained on, or might do so."""
+        could_have_shown_it = False
+        for other in set(self._concepts) - {concept}:
+            table = PairTable.of(self._sample.codes, self._sample.space.sizes, (concept, other))
+            kappa = self._seen_reading(table, 0).kappa()
+            if kappa.value > kappa.half_width():
+                return True
+            # With too few trials, even a perfect score would not be significant.
+            could_have_shown_it |= kappa.half_width() < 1
+        return not could_have_shown_it
+
+    def _seen_reading(self, table: PairTable, side: int) -> Reading:
+        folds = [in_trained_cells(fold, table.cell_of) for fold in self._seen_folds]
+        answers = [self._seen_answers[fold.test, table.pair[side]] for fold in folds]
+        return Reading(table, side, self._sample.units, folds, answers, _SEEN_INFLATION)
 
     def _parallelism(self, table: PairTable) -> Iterator[Entry]:
-        analysis, grouped = two_way(self.sample, table), self.sample.groups is not None
-        visits, negligible = (
-            analysis.visits,
-            1e-10 * self.sample.residuals.fit.raw_total / self.sample.count,
-        )
-        found = analysis.both(negligible)
-        warning = (
-            f"No pair of values has two {'groups' if grouped else 'rows'}, so noise "
-            "cannot be told from an interaction, and lowers parallelism. Add repeats."
-        ) * (not analysis.has_repeats)
-        freedom = freedom_of(1 / np.bincount(visits.cell_of)[visits.cell_of], visits.unit_of)
-        for pair, (value, deviations) in zip([table.pair, table.pair[::-1]], found, strict=False):
-            estimate = Estimate(value, deviations, freedom).with_draws([], SHUFFLES)
+        sample = self._sample
+        analysis = two_way(sample, table)
+        warning = ""
+        if not analysis.has_repeats:
+            units = "rows" if sample.groups is None else "groups"
+            warning = (
+                f"No pair of values has two {units}, so noise cannot be told from an interaction, "
+                "and lowers parallelism. Add repeats."
+            )
+        cell_of = analysis.visits.cell_of
+        degrees_of_freedom = satterthwaite(1 / np.bincount(cell_of)[cell_of], analysis.visits.unit_of)
+        negligible = _ROUND_OFF * sample.residuals.fit.raw_total / sample.count
+        both_ways = [table.pair, table.pair[::-1]]
+        for pair, (value, deviations) in zip(both_ways, analysis.both(negligible), strict=False):
+            estimate = Estimate(value, deviations, degrees_of_freedom).with_draws([], SHUFFLES)
             yield Entry("parallelism", pair, estimate, warning=warning)
 
 
 def logistic_entries(sample: CanonicalSample, pair: Pair, seed: int) -> list[Entry]:
-    """On a sample of the rows, and with fewer folds."""
+    """Return the logistic probe's pair transfer, from a draw of the rows and with fewer folds."""
     table = PairTable.of(sample.codes, sample.space.sizes, pair)
     rows = sampled_rows(sample, table.cell_of, MOST_SAMPLED, seed)
-    drawn, chosen = sample.subset(rows, share_axes=True), np.isin(np.arange(sample.count), rows)
-    folds, predictions = [], []
+    drawn = sample.subset(rows, share_axes=True)
+    place_in_draw = np.full(sample.count, -1)
+    place_in_draw[rows] = np.arange(len(rows))
+
+    folds = []
+    predictions = []
     for fold in pair_folds(sample, table, seed, every=False):
+        # A set of copies trains with the first of its rows that was drawn.
         trained = fold.train[sample.original_of[rows]] & drawn.is_original
-        if (test := fold.test & chosen).any() and trained.any():
+        tested = fold.test & (place_in_draw >= 0)
+        if tested.any() and trained.any():
             probe = train(drawn, "logistic", trained, pair, tolerance=DECISIONS_ONLY)
-            places = np.flatnonzero(test[rows])
-            predictions.append(drawn.reader.predict(probe, places[np.argsort(rows[places])]))
-            folds.append(replace(fold, test=test))
-    readings = _readings(sample, table, folds, predictions)
+            predictions.append(drawn.reader.predict(probe, place_in_draw[tested]))
+            folds.append(replace(fold, test=tested))
     return [
-        Entry("pair_transfer_logistic", ordered, reading.kappa(), reading.chance(), rows=len(rows))
-        for ordered, reading in zip([pair, (pair[1], pair[0])], readings, strict=False)
+        Entry("pair_transfer_logistic", each.pair, each.kappa(), each.chance(), rows=len(rows))
+        for each in _readings(sample, table, folds, predictions)
     ]
 
 
 def _readings(
     sample: CanonicalSample, table: PairTable, folds: list[Fold], predictions: list[Integers]
 ) -> list[Reading]:
-    """For each of the two concepts, or none if there are no folds."""
+    """Return a reading of each of the two concepts in held-out cells, or none without folds."""
     if not folds:
         return []
     # All folds are alike in size, so a few stand for all.
-    leverages = [leverage(table.cells, table.sizes, table.cell_of, fold) for fold in folds[:4]]
-    inflation, units = training_inflation(float(np.mean(leverages))), sample.units
-    return [
-        Reading(table, side, units, folds, [codes[:, side] for codes in predictions], inflation)
-        for side in (0, 1)
-    ]
+    leverages = [leverage(table.cells, table.sizes, table.cell_of, fold) for fold in folds[:FOLDS]]
+    inflation = training_inflation(float(np.mean(leverages)))
+    readings = []
+    for side in (0, 1):
+        answers = [codes[:, side] for codes in predictions]
+        readings.append(Reading(table, side, sample.units, folds, answers, inflation))
+    return readings

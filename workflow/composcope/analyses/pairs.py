@@ -1,219 +1,140 @@
-"""The verdict's measures, for each two concepts: pair transfer, parallelism and the cosine."""
+"""The verdict: pair transfer and parallelism, for every two concepts of which one is a target.
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+`measure_pairs` has the steps. `entries` measures one pair, `twins` tests its gap, and `scoreboard`
+turns the entries into scores for each concept and for the model.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, combinations, permutations, product
+from itertools import chain, combinations, permutations
 
 import numpy as np
-import pandas as pd
 
-from composcope.analyses.entries import Entry, Pair, PairStudy, logistic_entries
+from composcope.analyses.cells import cell_tables
+from composcope.analyses.entries import Entry, PairStudy, logistic_entries
 from composcope.analyses.geometry import cosine_between_halves
-from composcope.analyses.transfer import Cells, cell_tables
-from composcope.analyses.twins import NOTABLE_GAP, candidates, is_clear, twin_entries
+from composcope.analyses.scoreboard import SCORES, Scoreboard
+from composcope.analyses.twins import twin_entries
 from composcope.core.arrays import Integers, in_parallel
-from composcope.core.design import concept_slices
+from composcope.core.design import Pair, concept_slices
 from composcope.core.folds import SHUFFLES, two_halves
 from composcope.core.results import Results, combine, rows_used
 from composcope.core.sample import CanonicalSample, ScreenedSample
 from composcope.core.space import BLANK, ConceptSpace
-from composcope.core.uncertainty import Estimate, Key, estimate_results, lowest_of, mean_of
-from composcope.util.messages import listing
+from composcope.core.uncertainty import Estimate
 
+# After the largest few gaps, only significant ones are worth the cost of their twins.
 _GAPS_ALWAYS_TESTED = 3
-_GAPS = ("pair_transfer_gap", "pair_transfer_gap_additive", "pair_transfer_excess")
-_METRICS = ("pair_transfer", "pair_transfer_seen", "pair_transfer_logistic", "parallelism")
+
+PairMeasure = Callable[[CanonicalSample, Pair], list[Entry]]
+"""Measures one pair of concepts, on rows that all have both labels."""
 
 
 def measure_pairs(
     screened: ScreenedSample, seed: int, targets: Sequence[str] | None = None, quick: bool = False
 ) -> Results:
-    """If `quick`, without the logistic probe, the cosines and the cells."""
-    space, sample = screened.space, screened.compact.canonical
-    concepts, scores = range(len(space.names)), _Scores(space, space.targets(targets))
-    pairs = [pair for pair in combinations(concepts, 2) if set(pair) & set(scores.targets)]
-    # Without blanks all pairs have the same rows, and so share their sums and their seen probes.
-    shared = None if (sample.codes == BLANK).any() else PairStudy(sample, concepts, seed, quick)
-
-    def entries(rows: CanonicalSample, pair: Pair) -> list[Entry]:
-        return (shared or PairStudy(rows, pair, seed, quick)).entries(pair)
-
-    scores.add(_for_pairs(sample, pairs, entries, "Pairs"))
+    """Return the verdict's tables. If `quick`, only the additive probe's scores and parallelism."""
+    sample = screened.compact.canonical
+    board = Scoreboard(screened.space, screened.space.targets(targets))
+    concepts = range(len(sample.space.names))
+    pairs = [pair for pair in combinations(concepts, 2) if set(pair) & set(board.targets)]
+    board.add(_for_each_pair(sample, pairs, _additive_measure(sample, seed, quick), "Pairs"))
     if quick:
-        return scores.results(sample.unit_names)
-    chosen = _test_against_twins(sample, scores, seed)
-    weakest = {i: lowest[0].pair for i, lowest in scores.lowest["pair_transfer"].items()}
-    weakest |= {chosen[0]: chosen} if chosen else {}
-    pairs = sorted({(min(pair), max(pair)) for pair in weakest.values()})
-    scores.add(_for_pairs(sample, pairs, partial(logistic_entries, seed=seed), "Logistic"))
-    scores.add(_cosines(sample, seed))
-    transfer = {pair: scores.rows["pair_transfer"][pair][0] for pair in weakest.values()}
-    cells = cell_tables(space, sample, scores.cells, transfer, scores.encoded, chosen)
-    used = rows_used("pair_transfer_logistic", min(scores.logistic_rows, default=0))
-    return combine([scores.results(sample.unit_names), cells, used])
+        return board.results(sample.unit_names)
 
+    _test_against_twins(sample, board, seed)
+    named_pair = board.named_pair()
+    weakest = board.weakest_pairs(named_pair)
+    # Logistic fits are costly, so they are made only for each concept's weakest pair.
+    unordered = sorted({(min(pair), max(pair)) for pair in weakest})
+    board.add(_for_each_pair(sample, unordered, partial(logistic_entries, seed=seed), "Logistic"))
+    board.add(_cosines(sample, seed))
 
-def _test_against_twins(sample: CanonicalSample, scores: "_Scores", seed: int) -> Pair | None:
-    """Add the excess of every gap that could decide which pair is named, and return that pair."""
-    gaps = {pair: gap for pair, gap in scores.gaps.items() if scores.encoded[pair[0]]}
-    excesses = scores.rows["pair_transfer_excess"]
-
-    def test(pair: Pair) -> None:
-        rows = _rows_with(sample, pair)
-        own = sample if len(rows) == sample.count else sample.subset(rows)
-        scores.add(twin_entries(own, pair, seed, gaps[pair], scores.comparisons))
-
-    for place, pair in enumerate(sorted(gaps, key=lambda pair: -round(gaps[pair].value, 6))):
-        largest = max((row[0] for row in excesses.values() if is_clear(*row[:2])), default=0)
-        is_significant = scores.rows["pair_transfer_gap"][pair][1] > 0
-        if gaps[pair].value > largest and (place < _GAPS_ALWAYS_TESTED or is_significant):
-            test(pair)
-    chosen = scores.chosen()
-    if chosen in gaps and chosen not in excesses:
-        test(chosen)
-    return chosen
-
-
-def _rows_with(sample: CanonicalSample, pair: Pair) -> Integers:
-    return np.flatnonzero((sample.codes[:, pair] != BLANK).all(axis=1))
+    cells = cell_tables(screened.space, sample, board.cells, weakest, board.encoded, named_pair)
+    used = rows_used("pair_transfer_logistic", min(board.logistic_rows, default=0))
+    return combine([board.results(sample.unit_names), cells, used])
 
 
 def collapsed_results(space: ConceptSpace, targets: Sequence[str] | None) -> Results:
-    """The quick tables for embeddings that are all the same, from which nothing can be read."""
-    scores, zero = _Scores(space, space.targets(targets)), Estimate.unknown(0.0)
-    metrics = [metric for metric in _METRICS if metric != "pair_transfer_logistic"]
-    pairs = permutations(range(len(space.names)), 2)
-    scores.add(Entry(metric, pair, zero) for pair, metric in product(pairs, metrics))
-    return scores.results()
+    """Return the quick tables for embeddings that are all the same, and so score 0."""
+    board = Scoreboard(space, space.targets(targets))
+    metrics = [metric for metric in SCORES if metric != "pair_transfer_logistic"]
+    for pair in permutations(range(len(space.names)), 2):
+        board.add(Entry(metric, pair, Estimate.unknown(0.0)) for metric in metrics)
+    return board.results()
 
 
-def _for_pairs(
-    sample: CanonicalSample,
-    pairs: list[Pair],
-    work: Callable[[CanonicalSample, Pair], list[Entry]],
-    label: str,
+def _additive_measure(sample: CanonicalSample, seed: int, quick: bool) -> PairMeasure:
+    if sample.has_blanks:
+        return lambda rows, pair: PairStudy(rows, pair, seed, quick).entries(pair)
+    # All pairs have the same rows, and so share their sums and their probes for seen cells.
+    study = PairStudy(sample, range(len(sample.space.names)), seed, quick)
+    return lambda _, pair: study.entries(pair)
+
+
+def _for_each_pair(
+    sample: CanonicalSample, pairs: list[Pair], measure: PairMeasure, label: str
 ) -> Iterator[Entry]:
-    """Each pair is given the rows that have both of its labels."""
+    """Apply the `measure` to each pair, on the rows that have both of its labels."""
 
     def of_pair(pair: Pair) -> list[Entry]:
-        rows = _rows_with(sample, pair)
+        rows = _rows_with_both(sample, pair)
         if len(rows) == sample.count:
-            return work(sample, pair)
+            return measure(sample, pair)
         if any(len(np.unique(column)) < 2 for column in sample.codes[rows][:, pair].T):
             return []
-        # The parts of its intervals and its examples are numbered as in the whole sample.
-        parts = np.r_[np.unique(sample.units[rows]), -SHUFFLES:0]
+        return [_in_whole(entry, sample, rows) for entry in measure(sample.subset(rows), pair)]
 
-        def in_whole(entry: Entry) -> Entry:
-            deviations = np.zeros(sample.units.max() + 1 + SHUFFLES)
-            deviations[parts] = entry.estimate.deviations
-            cells = entry.cells and replace(entry.cells, rows=rows[entry.cells.rows])
-            return replace(
-                entry, estimate=replace(entry.estimate, deviations=deviations), cells=cells
-            )
+    bytes_each = 400 * sample.count + 240 * sample.dimension**2
+    return chain.from_iterable(in_parallel(of_pair, pairs, label, bytes_each))
 
-        return [*map(in_whole, work(sample.subset(rows), pair))]
 
-    size = 400 * sample.count + 240 * sample.dimension**2
-    return chain.from_iterable(in_parallel(of_pair, pairs, label, size))
+def _rows_with_both(sample: CanonicalSample, pair: Pair) -> Integers:
+    return np.flatnonzero((sample.codes[:, pair] != BLANK).all(axis=1))
+
+
+def _in_whole(entry: Entry, sample: CanonicalSample, rows: Integers) -> Entry:
+    """Renumber the deviations and the examples of an entry for some `rows`, as in the sample."""
+    # An entry has a deviation for each of its units, and then one for each shuffle.
+    places = np.concatenate([np.unique(sample.units[rows]), np.arange(-SHUFFLES, 0)])
+    deviations = np.zeros(sample.units.max() + 1 + SHUFFLES)
+    deviations[places] = entry.estimate.deviations
+    entry = replace(entry, estimate=replace(entry.estimate, deviations=deviations))
+    if entry.cells is None:
+        return entry
+    return replace(entry, cells=replace(entry.cells, rows=rows[entry.cells.rows]))
+
+
+def _test_against_twins(sample: CanonicalSample, board: Scoreboard, seed: int) -> None:
+    """Add the excess over the twins for every gap that could decide which pair is named."""
+    gaps = {pair: gap for pair, gap in board.notable_gaps.items() if board.encoded[pair[0]]}
+
+    def test(pair: Pair) -> None:
+        rows = _rows_with_both(sample, pair)
+        labelled = sample if len(rows) == sample.count else sample.subset(rows)
+        board.add(twin_entries(labelled, pair, seed, gaps[pair], board.comparisons))
+
+    largest_first = sorted(gaps, key=lambda pair: -round(gaps[pair].value, 6))
+    for place, pair in enumerate(largest_first):
+        could_be_largest = gaps[pair].value > board.largest_clear_excess()
+        is_significant = board.figures["pair_transfer_gap"][pair].low > 0
+        if could_be_largest and (place < _GAPS_ALWAYS_TESTED or is_significant):
+            test(pair)
+
+    named_pair = board.named_pair()
+    if named_pair in gaps and named_pair not in board.figures["pair_transfer_excess"]:
+        test(named_pair)
 
 
 def _cosines(sample: CanonicalSample, seed: int) -> list[Entry]:
-    halves = [np.flatnonzero(fold.test) for fold in two_halves(sample, seed)]
-    fits = [*map(sample.fit_factors, halves)]
+    """Return the cosine between each two concepts' factors, if both halves identify them."""
+    fits = [sample.fit_factors(np.flatnonzero(fold.test)) for fold in two_halves(sample, seed)]
     if not fits or not all(fit.identified for fit in fits):
         return []
-    factors = [[fit.factors[head] for fit in fits] for head in concept_slices(fits[0].sizes)]
-    return [
-        Entry("cosine", pair, Estimate.unknown(cosine_between_halves(factors[i], factors[j])))
-        for i, j in combinations(range(len(factors)), 2)
-        for pair in ((i, j), (j, i))
-    ]
-
-
-class _Scores:
-    """Collects the targets' entries. An estimate has a number for every row, so it keeps only each
-    concept's two lowest."""
-
-    def __init__(self, space: ConceptSpace, targets: list[int]) -> None:
-        self._space, self.targets = space, targets
-        self._warnings: list[str] = []
-        self.encoded = [False] * len(space.names)
-        self.logistic_rows: list[int] = []
-        self.rows: dict[str, dict[Pair, tuple[float, ...]]] = defaultdict(dict)
-        self.lowest: dict[str, dict[int, list[Entry]]] = {metric: {} for metric in _METRICS}
-        self.cells: dict[Pair, Cells] = {}
-        self.gaps: dict[Pair, Estimate] = {}
-        # The findings look at every gap, so those intervals must hold together.
-        self.comparisons = len(targets) * (len(space.names) - 1)
-
-    def add(self, entries: Iterable[Entry]) -> None:
-        sizes = self._space.sizes
-        for entry in entries:
-            concept, estimate = entry.pair[0], entry.estimate
-            if concept not in self.targets:
-                continue
-            self._warnings += filter(None, [entry.warning])
-            self.logistic_rows += filter(None, [entry.rows])
-            bounds, comparisons = (-1 / (sizes[concept] - 1), 1), 1
-            if entry.metric in _GAPS:
-                bounds, comparisons = (-2, 2), self.comparisons
-            if entry.metric == "pair_transfer_gap" and estimate.value >= NOTABLE_GAP:
-                error = np.array([np.linalg.norm(estimate.deviations)])
-                self.gaps[entry.pair] = replace(estimate, deviations=error)
-            bounds = (0, 1) if entry.metric == "parallelism" else bounds
-            self.rows[entry.metric][entry.pair] = estimate.row(bounds, comparisons)
-            if entry.cells:
-                self.cells[entry.pair] = entry.cells
-                self.encoded[concept] |= entry.encoded
-            # Of equal entries the first comes first, whatever their round-off.
-            lowest = self.lowest.get(entry.metric, {})
-            smaller = replace(estimate, deviations=estimate.deviations.astype(np.float32))
-            both = [*lowest.get(concept, []), replace(entry, estimate=smaller)]
-            lowest[concept] = sorted(both, key=lambda entry: round(entry.estimate.value, 6))[:2]
-
-    def table(self) -> pd.DataFrame:
-        records = [
-            (self._space.names[i], self._space.names[j], metric, *row)
-            for metric in (*_METRICS, *_GAPS, "cosine")
-            for (i, j), row in sorted(self.rows[metric].items())
-        ]
-        return pd.DataFrame(records, columns=["concept", "other", "metric", "value", "low", "high"])
-
-    def chosen(self) -> Pair | None:
-        names = self._space.names
-        not_encoded = [names[i] for i in self.lowest["pair_transfer"] if not self.encoded[i]]
-        for concept, other, eligible in candidates(self.table(), not_encoded):
-            if eligible:
-                return names.index(concept), names.index(other)
-        return None
-
-    def results(self, unit_names: Integers | None = None) -> Results:
-        """A concept's score is its lowest entry, floored at 0. The overall score is their mean."""
-        names = self._space.names
-        estimates: dict[Key, tuple[Estimate, float]] = {}
-        for metric, lowest in self.lowest.items():
-            scores = {names[concept]: _floored(entries) for concept, entries in lowest.items()}
-            chances = [chance for _, chance in scores.values()]
-            overall = mean_of([estimate for estimate, _ in scores.values()])
-            estimates[metric, ""] = overall, float(np.mean(chances)) if chances else np.nan
-            for name in (names[concept] for concept in self.targets):
-                estimates[metric, name] = scores.get(name, (Estimate.unknown(), np.nan))
-        warnings = [*self._warnings]
-        if untested := [names[i] for i in self.targets if i not in self.lowest["pair_transfer"]]:
-            warnings.append(
-                f"No pair of values of {listing(untested)} can be held out: each is needed to link "
-                "the values in training. So pair_transfer leaves that out."
-            )
-        return combine(
-            [estimate_results(estimates, unit_names), Results({"pairs": self.table()}, warnings)]
-        )
-
-
-def _floored(entries: list[Entry]) -> tuple[Estimate, float]:
-    estimate = lowest_of([entry.estimate for entry in entries])
-    if estimate.value + estimate.half_width() < 0:
-        estimate = estimate.widened(0)
-    return replace(estimate, value=max(estimate.value, 0.0)), max(entries[0].chance, 0.0)
+    by_half = [[fit.factors[head] for fit in fits] for head in concept_slices(sample.space.sizes)]
+    entries = []
+    for first, second in combinations(range(len(by_half)), 2):
+        cosine = Estimate.unknown(cosine_between_halves(by_half[first], by_half[second]))
+        entries += [Entry("cosine", (first, second), cosine), Entry("cosine", (second, first), cosine)]
+    return entries

@@ -1,129 +1,103 @@
-"""Run declared analyses and join their results. `audit()` and the workflow both do it here."""
+"""Run declared analyses on one sample. `audit()` and the workflow both do it with a `Runner`."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import inspect
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from math import nan
 from typing import Any
 
-import pandas as pd
-
-from composcope import __version__
-from composcope.analyses.comparison import compare_models
 from composcope.analyses.geometry import View, view_trials
 from composcope.core.probe import Protocol, Trial
-from composcope.core.results import MAY_SAMPLE, Results, combine, note
+from composcope.core.results import Results, combine, note
 from composcope.core.sample import Sample
-from composcope.core.screening import screen
+from composcope.core.screening import Screening, screen
+from composcope.core.training import run_trials
 from composcope.registry.analyses import Analysis
-from composcope.registry.settings import ModelFacts
-from composcope.util.loading import load, versions
+from composcope.util.loading import load
 
 
-def measure(analysis: Analysis, sample: Sample, **settings: Any) -> Results:
-    """An analysis that needs only the sample. Most can use only the rows that have every label."""
-    usable: Sample | None = sample
-    remarks = Results()
-    if analysis.screened:
-        screening = screen(sample, settings.get("objects"))
-        usable = screening.evidence
-        # The report has one verdict or one binding analysis, so these are said once.
-        remarks = Results() if analysis.optional else Results({}, screening.warnings())
-    if usable and not analysis.takes_blanks:
-        usable = usable.complete
-    if usable is None:
-        return note(f"The analysis {analysis.name!r} is left out, as too few rows have every label")
-    results: Results = load(analysis.run)(usable, **settings)
-    for table in results.tables.values():
-        if "row" in table:
-            table["row"] = usable.places[table["row"].to_numpy(int)]
-    return combine([results, remarks])
-
-
-def sample_for(protocol: Protocol, sample: Sample) -> Sample | None:
-    """The rows that a protocol's probes are fitted and scored on."""
-    complete = sample.complete
-    return complete.normalised() if complete and protocol.normalises else complete
-
-
-class Evaluation:
-    """The rows from `sample_for` with the probes of one protocol."""
+class Probes:
+    """The `trials` of one protocol, and the rows that they were fitted and are scored on."""
 
     def __init__(self, sample: Sample | None, protocol: Protocol, trials: Sequence[Trial]) -> None:
-        self.sample, self.protocol, self.trials = sample, protocol, trials
+        self.sample = sample
+        self.protocol = protocol
+        self.trials = trials
 
     @cached_property
     def views(self) -> list[View]:
         assert self.sample
         return view_trials(self.sample, self.trials, self.protocol.scoring)
 
-    def measure(self, analysis: Analysis, **settings: Any) -> Results:
-        # There are no trials without complete rows, nor for the text probe without a text tower.
-        if not self.trials:
-            return Results()
-        splits = self.trials if analysis.needs == "trials" else self.views
-        results: Results = load(analysis.run)(self.sample, splits, **settings)
-        return results.labelled(probe=self.protocol.probe, scoring=self.protocol.scoring)
 
+class Runner:
+    """Gives each analysis the rows that it is declared to need, and the settings that it names.
 
-_RECORDED_LIBRARIES = ("numpy", "scipy", "pandas")
-
-
-def of_one_model(
-    parts: Iterable[Results], main: Mapping[str, str], facts: Mapping[str, Any]
-) -> Results:
-    """Join a model's analyses. `main` has the probe and the scoring of the main evaluation.
-
-    Metrics that depend on no evaluation are listed under that one.
+    The `settings` may hold more than an analysis takes. What several analyses need is made once.
     """
 
-    def listed(part: Results) -> Results:
-        scores = {
-            name: table
-            for name, table in part.tables.items()
-            if name in ("metrics", "splits", "deviations")
-        }
-        if any("probe" in table for table in scores.values()):
-            return part
-        return Results(part.tables | Results(scores).labelled(**main).tables, part.warnings)
+    def __init__(self, sample: Sample, settings: Mapping[str, Any]) -> None:
+        self._sample = sample
+        self._settings = settings
 
-    results = combine(map(listed, parts))
-    unevaluated = pd.DataFrame([{**main, "folds": 0, "rows": 0}])
-    evaluations = results.tables.setdefault("evaluations", unevaluated)
-    evaluations["main"] = (evaluations[list(main)] == pd.Series(main)).all(axis=1)
-    sampled = results.tables.pop("rows_used", pd.DataFrame())
-    for analysis, count in (dict.fromkeys(MAY_SAMPLE, nan) | dict(sampled.to_numpy())).items():
-        evaluations[f"rows_{analysis}"] = count
-    known = {"composcope": __version__, **facts, "analysis_versions": versions(_RECORDED_LIBRARIES)}
-    return combine([results, Results({"provenance": provenance_table(known)})])
+    def fit_probes(self, protocol: Protocol) -> Probes:
+        """Fit a protocol's probes. There are none for the text probe without a text tower."""
+        rows = self._rows_for(protocol)
+        text_embeddings = self._settings.get("text_embeddings")
+        if text_embeddings == {}:
+            return Probes(rows, protocol, [])
+        return Probes(rows, protocol, run_trials(rows, protocol, text_embeddings))
+
+    def stored_probes(self, protocol: Protocol, trials: Sequence[Trial]) -> Probes:
+        """Take the trials of an earlier `fit_probes`."""
+        return Probes(self._rows_for(protocol), protocol, trials)
+
+    def run(self, analysis: Analysis, probes: Probes | None = None, **inputs: Any) -> Results:
+        """Run one analysis. Further `inputs`, such as the verdict, count as settings."""
+        if analysis.needs == "sample":
+            return self._on_rows(analysis, inputs)
+        assert probes is not None
+        if not probes.trials:
+            return Results()
+        splits = probes.trials if analysis.needs == "trials" else probes.views
+        results: Results = load(analysis.run)(probes.sample, splits, **self._named(analysis, inputs))
+        return results.labelled(probe=probes.protocol.probe, scoring=probes.protocol.scoring)
+
+    def _on_rows(self, analysis: Analysis, inputs: Mapping[str, Any]) -> Results:
+        rows: Sample | None = self._screening.evidence if analysis.screened else self._sample
+        if rows is not None and not analysis.takes_blanks:
+            rows = rows.complete
+        if rows is None:
+            return note(
+                f"The analysis {analysis.name!r} is left out, as too few rows have every label"
+            )
+        arguments = self._named(analysis, inputs)
+        if "screening" in _parameters(analysis):
+            arguments["screening"] = self._screening if rows is self._sample else screen(rows)
+        results: Results = load(analysis.run)(rows, **arguments)
+
+        # Examples are numbered among the rows that the analysis got, and must be among all.
+        for table in results.tables.values():
+            if "row" in table:
+                table["row"] = rows.places[table["row"].to_numpy(int)]
+        # A report has one verdict or one binding analysis, so these warnings are given once.
+        if analysis.screened and not analysis.optional:
+            return combine([results, Results({}, self._screening.warnings())])
+        return results
+
+    @cached_property
+    def _screening(self) -> Screening:
+        return screen(self._sample, self._settings.get("objects"))
+
+    def _rows_for(self, protocol: Protocol) -> Sample | None:
+        complete = self._sample.complete
+        if complete is not None and protocol.normalises:
+            return complete.normalised()
+        return complete
+
+    def _named(self, analysis: Analysis, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        available = {**self._settings, **inputs}
+        return {name: available[name] for name in _parameters(analysis) if name in available}
 
 
-def named(results: Results, dataset: str, model: ModelFacts) -> Results:
-    """One model's results under its name and its data set's."""
-    own = results.labelled(dataset=dataset, model=model["model"])
-    return combine([own, Results({"models": pd.DataFrame([{"dataset": dataset, **model}])})])
-
-
-def of_a_run(
-    datasets: Mapping[str, Results], others: Sequence[Results], config: Mapping[str, Any]
-) -> Results:
-    """Join the data sets' descriptions with the named models and the synthetic experiments."""
-    described = [results.labelled(dataset=name) for name, results in datasets.items()]
-    settings = Results({"config": provenance_table(config)})
-    return compare_models(combine([*described, *others, settings]))
-
-
-def provenance_table(facts: Mapping[str, Any]) -> pd.DataFrame:
-    """Nested facts as rows of a dotted key and its text."""
-
-    def rows(prefix: str, mapping: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-        for key, value in mapping.items():
-            if isinstance(value, Mapping):
-                yield from rows(f"{prefix}{key}.", value)
-            else:
-                yield (
-                    f"{prefix}{key}",
-                    value if isinstance(value, str) else json.dumps(value, default=str),
-                )
-
-    return pd.DataFrame(rows("", facts), columns=["key", "value"])
+def _parameters(analysis: Analysis) -> list[str]:
+    return list(inspect.signature(load(analysis.run)).parameters)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from composcope.analyses.entries import Entry, Pair
+from composcope.analyses.entries import Entry
 from composcope.analyses.transfer import Reading, in_trained_cells
 from composcope.analyses.twin_rows import Twin, TwinMaker
 from composcope.core.crossval import additive_predictions
-from composcope.core.design import PairTable
+from composcope.core.design import Pair, PairTable
 from composcope.core.folds import Fold, image_folds, pair_folds
 from composcope.core.sample import CanonicalSample
 from composcope.core.uncertainty import Estimate
@@ -59,10 +59,7 @@ def _twin_gaps(sample: CanonicalSample, pair: Pair, seed: int) -> Iterator[float
     table = PairTable.of(sample.codes, sample.space.sizes, (min(pair), max(pair)))
     side = table.pair.index(pair[0])
     new_folds = pair_folds(sample, table, seed)
-    seen_folds = [
-        replace(fold, test=in_trained_cells(fold, table.cell_of))
-        for fold in image_folds(sample, seed)
-    ]
+    seen_folds = [in_trained_cells(fold, table.cell_of) for fold in image_folds(sample, seed)]
 
     def reading(twin: Twin, folds: list[Fold]) -> Reading:
         answers = [codes[:, 0] for codes in additive_predictions(twin, folds, pair[:1])]
@@ -73,8 +70,10 @@ def _twin_gaps(sample: CanonicalSample, pair: Pair, seed: int) -> Iterator[float
 
 
 class Candidate(NamedTuple):
-    """`concept`, read across `other`. It is not `eligible` if either is not encoded, unless it has
-    a clear excess."""
+    """`concept`, read across `other`, as a pair that the verdict could name.
+
+    It is not `eligible` if either concept is not encoded, unless it has a clear excess.
+    """
 
     concept: str
     other: str
@@ -82,22 +81,25 @@ class Candidate(NamedTuple):
 
 
 def is_clear(excess: float, low: float) -> bool:
+    """Say whether an excess over the twins, with this lower bound, shows a failure to compose."""
     return excess >= NOTABLE_GAP and low > 0
 
 
 def candidates(pairs: pd.DataFrame, not_encoded: Collection[str]) -> list[Candidate]:
-    """From the table `pairs`: by their clear excess, largest first, and then by pair transfer."""
-    excess, transfer = {}, {}
+    """Rank the rows of the table `pairs`: by clear excess, and then by the lowest pair transfer."""
+    transfer = {}
+    clear_excess = {}
     for row in pairs.to_dict("records"):
         names = row["concept"], row["other"]
         if row["metric"] == "pair_transfer":
             transfer[names] = round(row["value"], 6)
         elif row["metric"] == "pair_transfer_excess" and is_clear(row["value"], row["low"]):
-            excess[names] = round(row["value"], 6)
-    found = [
-        Candidate(*names, names in excess or not set(names) & set(not_encoded))
-        for names in transfer
-    ]
-    return sorted(
-        found, key=lambda each: (not each.eligible, -excess.get(each[:2], 0), transfer[each[:2]])
-    )
+            clear_excess[names] = round(row["value"], 6)
+
+    def is_eligible(names: tuple[str, str]) -> bool:
+        return names in clear_excess or set(names).isdisjoint(not_encoded)
+
+    def rank(names: tuple[str, str]) -> tuple[bool, float, float]:
+        return not is_eligible(names), -clear_excess.get(names, 0), transfer[names]
+
+    return [Candidate(*names, is_eligible(names)) for names in sorted(transfer, key=rank)]

@@ -50,7 +50,7 @@ def _bins(text: str) -> tuple[str, int | list[float]]:
     name, _, bins = text.rpartition("=")
     try:
         if name:
-            return name, [*map(float, bins.split(","))] if "," in bins else int(bins)
+            return name, [float(edge) for edge in bins.split(",")] if "," in bins else int(bins)
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} should look like age=4 or age=0,18,65,120")
@@ -180,7 +180,7 @@ def _add_audit(parser: argparse.ArgumentParser) -> None:
     add(
         "--experiments",
         nargs="+",
-        choices=[*ON_REQUEST],
+        choices=list(ON_REQUEST),
         default=BY_DEFAULT,
         metavar="NAME",
         help=f"among {', '.join(ON_REQUEST)} (default: interactions)",

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from composcope.api import Audit, audit_inputs, named_results
-from composcope.cli.reading import labels_of, opened, selection_of
+from composcope.audits import Audit, audit_inputs, named_results
+from composcope.cli.reading import FILE_FLAGS, labels_of, opened, selection_of
 from composcope.core.blocks import CollapsedEmbeddings
 from composcope.core.probe import Protocol
 from composcope.core.results import Results
@@ -22,7 +22,7 @@ from composcope.io.disk import file_digest
 from composcope.io.vectors import count_layers, open_arrays, open_vectors
 from composcope.registry.analyses import HEADLINES
 from composcope.registry.datasets import with_keys
-from composcope.registry.settings import DatasetSettings
+from composcope.registry.settings import OPTIONS, DatasetSettings
 from composcope.report.findings import findings
 from composcope.report.folder import check_folder, write_folder
 from composcope.util.messages import listing, once_each, unknown
@@ -31,45 +31,46 @@ from composcope.util.messages import listing, once_each, unknown
 def run_audit(arguments: Namespace) -> int:
     paths = dict(zip(model_names(arguments.embeddings), arguments.embeddings, strict=True))
     files = with_keys(paths, arguments.key or [None])
-    for name in set(arguments.control) - set(files):
-        raise unknown("control", name, files)
-    for kind in ("text", "caption"):
-        if getattr(arguments, f"{kind}_embeddings") and len(files) > 1:
-            raise ValueError(
-                f"--{kind}-embeddings belong to one model, so give one embeddings file."
-            )
-    dataset = arguments.labels.stem if arguments.labels else "data"
-    check_folder(folder := arguments.out or Path("audit"))
+    _check_flags(arguments, list(files))
+    folder = arguments.out or Path("audit")
+    check_folder(folder)
+
     selection = selection_of(arguments)
     selection["repair"] = not arguments.no_repair and (arguments.repair or True)
-    source = labels_of(arguments.embeddings, selection)
-    audits, inner, layers, warnings = {}, {}, {}, []
+    auditor = _Auditor(labels_of(arguments.embeddings, selection), selection, arguments)
     for name, (path, key) in files.items():
-        last = count_layers(path, key) - 1 if arguments.layers else None
-        audits[name] = _audit_file(path, key, source, selection, arguments, last)
-        for layer in range(last or 0):
-            own_name = f"{name}@layer{layer}"
-            try:
-                inner[own_name] = _audit_file(
-                    path, key, source, selection, arguments, layer, inner=True
-                )
-                layers[own_name] = name, layer
-            except CollapsedEmbeddings:
-                warnings.append(f"{own_name}: It is left out, as every row has the same vector.")
-    results = named_results(audits | inner, dataset, arguments.control, layers)
-    results.warnings.extend(warnings)
-    failures = _failures(audits, arguments)
+        auditor.add(name, path, key)
+    dataset = arguments.labels.stem if arguments.labels else "data"
+    results = auditor.results(dataset)
+    failures = _failures(auditor.models, arguments)
+
     for warning in once_each(results.warnings):
         print(f"Warning: {warning}", file=sys.stderr)
     if not arguments.json:
         print(_summary(results), flush=True)
     others = arguments.labels, arguments.text_embeddings, arguments.caption_embeddings
-    write_folder(folder, results, [*paths.values(), *filter(None, others)], bool(arguments.out))
-    report, hint = folder / "report.html", "" if arguments.out else " (add --out for pictures)"
-    print(_as_json(results, failures, report) if arguments.json else f"\nReport: {report}{hint}")
+    inputs = [*paths.values(), *filter(None, others)]
+    write_folder(folder, results, inputs, draw=bool(arguments.out))
+    report = folder / "report.html"
+    if arguments.json:
+        print(_as_json(results, failures, report))
+    else:
+        hint = "" if arguments.out else " (add --out for pictures)"
+        print(f"\nReport: {report}{hint}")
     for failure in failures:
         print(f"Failed: {failure}", file=sys.stderr)
-    return int(bool(failures))
+    return 1 if failures else 0
+
+
+def _check_flags(arguments: Namespace, models: Sequence[str]) -> None:
+    for name in arguments.control:
+        if name not in models:
+            raise unknown("control", name, models)
+    for kind in ("text", "caption"):
+        if getattr(arguments, f"{kind}_embeddings") and len(models) > 1:
+            raise ValueError(
+                f"--{kind}-embeddings belong to one model, so give one embeddings file."
+            )
 
 
 def model_names(paths: Sequence[Path]) -> list[str]:
@@ -83,91 +84,107 @@ def model_names(paths: Sequence[Path]) -> list[str]:
     raise ValueError("An embeddings file is named twice.")
 
 
-def _audit_file(
-    path: Path,
-    key: str | None,
-    source: Source,
-    selection: DatasetSettings,
-    arguments: Namespace,
-    layer: int | None,
-    inner: bool = False,
-) -> Audit:
-    """An `inner` layer gets neither the repair nor the optional analyses."""
-    selection = selection | {"repair": False} if inner else selection
-    protocol = Protocol(
-        **{field.name: getattr(arguments, field.name) for field in fields(Protocol)}
-    )
-    supports = () if arguments.no_supports else None
-    with opened(path, key, source, selection, layer=layer) as given, ExitStack() as stack:
-        captions = arguments.caption_embeddings
-        captions = captions and stack.enter_context(open_vectors(captions, None)).matrix
-        given.facts.update(file=path.name, file_sha256=file_digest(path))
-        if layer is None:
-            given.facts["fit_command"] = _fit_command(path, key, arguments)
-        text = _text_embeddings(arguments.text_embeddings, given.labels.space.names)
-        return audit_inputs(
-            given,
-            selection,
-            protocol,
-            text,
-            supports,
-            () if inner else arguments.experiments,
-            captions,
-        )
+class _Auditor:
+    """Audits one file after another, with one table of labels."""
+
+    def __init__(self, source: Source, selection: DatasetSettings, arguments: Namespace) -> None:
+        self._source = source
+        self._selection = selection
+        self._arguments = arguments
+        self.models: dict[str, Audit] = {}
+        self._inner_layers: dict[str, Audit] = {}
+        self._layer_of: dict[str, tuple[str, int]] = {}
+        self._warnings: list[str] = []
+
+    def add(self, name: str, path: Path, key: str | None) -> None:
+        """Audit a file. If it has layers, the last one is the model itself."""
+        last = count_layers(path, key) - 1 if self._arguments.layers else None
+        self.models[name] = self._audit(path, key, last, is_inner=False)
+        for layer in range(last or 0):
+            layer_name = f"{name}@layer{layer}"
+            try:
+                self._inner_layers[layer_name] = self._audit(path, key, layer, is_inner=True)
+                self._layer_of[layer_name] = name, layer
+            except CollapsedEmbeddings:
+                reason = "It is left out, as every row has the same vector."
+                self._warnings.append(f"{layer_name}: {reason}")
+
+    def results(self, dataset: str) -> Results:
+        audits = self.models | self._inner_layers
+        results = named_results(audits, dataset, self._arguments.control, self._layer_of)
+        return Results(results.tables, results.warnings + self._warnings)
+
+    def _audit(self, path: Path, key: str | None, layer: int | None, is_inner: bool) -> Audit:
+        """An inner layer gets neither the repair nor the optional analyses."""
+        arguments = self._arguments
+        selection = self._selection | {"repair": False} if is_inner else self._selection
+        experiments = () if is_inner else arguments.experiments
+        supports = () if arguments.no_supports else None
+        protocol = Protocol(**{each.name: getattr(arguments, each.name) for each in fields(Protocol)})
+        with opened(path, key, self._source, selection, layer=layer) as inputs, ExitStack() as stack:
+            captions = None
+            if arguments.caption_embeddings:
+                captions = stack.enter_context(open_vectors(arguments.caption_embeddings)).matrix
+            inputs.facts.update(file=path.name, file_sha256=file_digest(path))
+            if layer is None:
+                inputs.facts["fit_command"] = _fit_command(path, key, arguments)
+            text = _text_embeddings(arguments.text_embeddings, inputs.labels.space.names)
+            return audit_inputs(inputs, selection, protocol, text, supports, experiments, captions)
 
 
 def _fit_command(path: Path, key: str | None, arguments: Namespace) -> str:
-    """The command that fits a readout to the same rows and columns."""
-    given: dict[str, Any] = vars(arguments) | {"key": key}
+    """Return the command that fits a readout to the same rows and columns."""
+    values: dict[str, Any] = vars(arguments) | {"key": key}
+    options = [option.name for option in OPTIONS.values() if option.for_fit]
     words = ["composcope", "fit", str(path)]
-    for name in (
-        "labels",
-        "key",
-        "encoding",
-        "image_column",
-        "groups",
-        "split",
-        "missing",
-        "priors",
-    ):
-        words += [f"--{name.replace('_', '-')}={given[name]}"] * bool(given[name])
-    words += [f"--literal={word}" for word in arguments.literal or ()]
-    for name in ("drop", "bin", "tags"):
-        for column, value in given[name]:
-            text = ",".join(map(str, value)) if isinstance(value, list) else value
-            words.append(f"--{name}={column}={text}")
-    for name in ("concepts", "targets", "features"):
-        words += [f"--{name}", *given[name]] if given[name] else []
+    for name in ("key", *FILE_FLAGS, *options):
+        if values[name]:
+            words += _as_flags(name, values[name])
     return shlex.join(words)
+
+
+def _as_flags(name: str, value: Any) -> list[str]:
+    flag = f"--{name.replace('_', '-')}"
+    if not isinstance(value, list):
+        return [f"{flag}={value}"]
+    kind = OPTIONS[name].kind if name in OPTIONS else "names"
+    if kind == "names":
+        return [flag, *value]
+    if kind == "words":
+        return [f"{flag}={word}" for word in value]
+    flags = []
+    for column, setting in value:
+        text = ",".join(map(str, setting)) if isinstance(setting, list) else setting
+        flags.append(f"{flag}={column}={text}")
+    return flags
 
 
 def _text_embeddings(path: Path | None, concepts: Sequence[str]) -> dict[str, Any] | None:
     if path is None:
         return None
     with open_arrays(path) as arrays:
-        for name in set(concepts) - set(arrays):
-            raise ValueError(f"In {path}: {unknown('array', name, arrays)}")
+        for name in concepts:
+            if name not in arrays:
+                raise ValueError(f"In {path}: {unknown('array', name, arrays)}")
         return {name: np.array(arrays[name][:]) for name in concepts}
 
 
 def _failures(audits: dict[str, Audit], arguments: Namespace) -> list[str]:
     """A metric that the data cannot give fails too. Controls are not expected to pass."""
+    limits = [("under", *limit) for limit in arguments.fail_under]
+    limits += [("over", *limit) for limit in arguments.fail_over]
     failures = []
-    for sign, side, limits in (
-        (1, "under", arguments.fail_under),
-        (-1, "over", arguments.fail_over),
-    ):
-        for name, limit in limits:
-            metric, _, concept = name.partition(":")
-            for model, result in audits.items():
-                value = result.value(metric, concept or None)
-                if model not in arguments.control and not sign * value >= sign * limit:
-                    found = (
-                        "could not be measured"
-                        if np.isnan(value)
-                        else f"is {value:.4f}, {side} {limit:g}"
-                    )
-                    failures.append(f"{name} of {model} {found}.")
+    for side, name, limit in limits:
+        metric, _, concept = name.partition(":")
+        for model, result in audits.items():
+            value = result.value(metric, concept or None)
+            passes = value >= limit if side == "under" else value <= limit
+            if passes or model in arguments.control:
+                continue
+            if np.isnan(value):
+                failures.append(f"{name} of {model} could not be measured.")
+            else:
+                failures.append(f"{name} of {model} is {value:.4f}, {side} {limit:g}.")
     return failures
 
 
@@ -176,7 +193,7 @@ def _summary(results: Results) -> str:
     overall = metrics[metrics["concept"] == ""].dropna(subset="value")
     table = overall.pivot(index="model", columns="metric", values="value").reindex(
         index=overall["model"].unique(),
-        columns=[name for name in HEADLINES if name in {*overall["metric"]}],
+        columns=[name for name in HEADLINES if name in set(overall["metric"])],
     )
     text = table.rename_axis(index=None, columns=None).to_string(
         float_format="{:.3f}".format, na_rep="-"

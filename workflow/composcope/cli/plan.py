@@ -14,7 +14,7 @@ def run_plan(arguments: Namespace) -> int:
     path = arguments.labels
     check_outputs([arguments.out], [path], arguments.force)
     # An HDF5 file is one of embeddings with their labels, and anything else a table of labels.
-    files = [path] * h5py.is_hdf5(path)
+    files = [path] if h5py.is_hdf5(path) else []
     given = vars(arguments) | {"embeddings": files, "labels": None if files else path}
     selection = selection_of(Namespace(**given))
     table, remarks = plan_for(labels_of(files, selection), selection, arguments.budget)

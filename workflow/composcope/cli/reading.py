@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import h5py
 
@@ -19,41 +19,33 @@ from composcope.data.source import Source, numbered
 from composcope.io.archive import open_embeddings
 from composcope.io.disk import check_unchanged, check_writable, statuses
 from composcope.io.vectors import holds_labels
-from composcope.registry.settings import DatasetSettings
+from composcope.registry.settings import OPTIONS, DatasetSettings
+
+# The flags that say how to read the files. The others are the `OPTIONS`.
+FILE_FLAGS = ("labels", "image_column", "encoding", "features")
 
 
 def selection_of(arguments: Namespace) -> DatasetSettings:
-    """The flags that choose rows and columns, as a data set's settings."""
-    drop = defaultdict(list)
-    for name, value in arguments.drop:
-        drop[name].append(value)
-    keys = (
-        "labels",
-        "concepts",
-        "image_column",
-        "encoding",
-        "features",
-        "missing",
-        "literal",
-        "targets",
-        "priors",
-        "ordered",
-        *ROLES,
-    )
-    given = {key: getattr(arguments, key) for key in keys if getattr(arguments, key, None)}
-    for key in ("bin", "tags", "circular"):
-        given[key] = dict(getattr(arguments, key, []))
-    if objects := getattr(arguments, "objects", []):
-        given["objects"] = {name: columns.split(",") for name, columns in objects}
-    if "targets" in given:
-        given["targets"] = [name for names in given["targets"] for name in names.split(",")]
-    files = (
-        arguments.embeddings if isinstance(arguments.embeddings, list) else [arguments.embeddings]
-    )
-    return cast(
-        DatasetSettings,
-        given | {"drop": drop, "embeddings": {str(path): str(path) for path in files}},
-    )
+    """Return the flags that choose rows and columns, as a data set's settings."""
+    flags = vars(arguments)
+    settings: dict[str, Any] = {
+        name: flags[name] for name in (*FILE_FLAGS, *OPTIONS) if flags.get(name)
+    }
+    # These flags are repeated, once for each column.
+    for name in ("bin", "tags", "circular"):
+        settings[name] = dict(flags.get(name, []))
+    settings["drop"] = defaultdict(list)
+    for column, value in arguments.drop:
+        settings["drop"][column].append(value)
+    if "objects" in settings:
+        settings["objects"] = {name: columns.split(",") for name, columns in settings["objects"]}
+    if "targets" in settings:
+        settings["targets"] = [name for names in settings["targets"] for name in names.split(",")]
+
+    files = arguments.embeddings
+    paths = files if isinstance(files, list) else [files]
+    settings["embeddings"] = {str(path): str(path) for path in paths}
+    return cast(DatasetSettings, settings)
 
 
 def labels_of(embeddings: Sequence[Path], selection: DatasetSettings) -> Source:

@@ -7,6 +7,7 @@ No fold divides a group or a set of copies. Of such a set, one row trains, and a
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, permutations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -87,24 +88,40 @@ def group_folds(sample: CanonicalSample, cell_of: Integers, seed: int) -> list[F
     return [Fold(sample.is_original, np.ones(sample.count, dtype=bool))]
 
 
-def cell_folds(table: PairTable, seed: int, every: bool = True) -> list[tuple[Mask, int]]:
-    """Sets of cells to hold out together, each with its draw.
+class HeldCells(NamedTuple):
+    """A mask of the cells that are held out together, and the `draw` that chose them."""
+
+    cells: Mask
+    draw: int
+
+
+def cell_folds(table: PairTable, seed: int, every: bool = True) -> list[HeldCells]:
+    """Return sets of cells to hold out together.
 
     A small table gets every largest set with no two cells in a row or a column, so nothing is
     drawn. A large one gets the diagonals of several shuffles of its values. Unless `every`, there
     is one shuffle, and each of its diagonals counts as a draw.
     """
+    cell_count = len(table.cells)
     if table.sizes == (2, 2):
-        return [(np.arange(len(table.cells)) == cell, 0) for cell in range(len(table.cells))]
-    (fewer, more), count = table.cells.T[np.argsort(table.sizes)], max(table.sizes)
-    if every and count <= FOLDS:
-        matchings = permutations(range(count), min(table.sizes))
-        return [(np.take(matching, fewer) == more, 0) for matching in matchings]
-    rng, count, folds = np.random.default_rng([seed, 15, *table.pair]), min(count, FOLDS), []
+        return [HeldCells(np.arange(cell_count) == cell, 0) for cell in range(cell_count)]
+
+    # Each cell's value of the concept with fewer values, and of that with more.
+    of_smaller, of_larger = table.cells.T[np.argsort(table.sizes)]
+    smaller, larger = sorted(table.sizes)
+    if every and larger <= FOLDS:
+        matchings = permutations(range(larger), smaller)
+        return [HeldCells(np.take(matching, of_smaller) == of_larger, 0) for matching in matchings]
+
+    rng = np.random.default_rng([seed, 15, *table.pair])
+    diagonals = min(larger, FOLDS)
+    folds = []
     for shuffle in range(SHUFFLES if every else 1):
-        rows, columns = (rng.permutation(size) for size in sorted(table.sizes))
-        diagonal_of = (rows[fewer] - columns[more]) % count
-        folds += [(diagonal_of == fold, shuffle if every else fold) for fold in range(count)]
+        rows = rng.permutation(smaller)[of_smaller]
+        columns = rng.permutation(larger)[of_larger]
+        diagonal_of = (rows - columns) % diagonals
+        for diagonal in range(diagonals):
+            folds.append(HeldCells(diagonal_of == diagonal, shuffle if every else diagonal))
     return folds
 
 
@@ -118,33 +135,38 @@ def without_cells(table: PairTable, cells: Mask, within: Fold, draw: int = 0) ->
 def pair_folds(
     sample: CanonicalSample, table: PairTable, seed: int, every: bool = True
 ) -> list[Fold]:
-    """Folds that test pairs of values which their training rows do not have."""
+    """Return folds that test pairs of values which their training rows do not have."""
     sides = group_folds(sample, table.cell_of, seed)
-    folds = (
-        without_cells(table, cells, side, draw)
-        for cells, draw in cell_folds(table, seed, every)
+    folds = [
+        without_cells(table, held.cells, side, held.draw)
+        for held in cell_folds(table, seed, every)
         for side in sides
-    )
+    ]
     return [fold for fold in folds if fold.test.any()]
 
 
 def leverage(codes: Integers, sizes: Sequence[int], cell_of: Integers, fold: Fold) -> float:
-    """The variance of the additive model's prediction for a tested cell, on average, in units of
-    that of a cell's own mean. It is 3 on a 2 × 2 table, and under 1 on a large one."""
-    trained, tested = (codes[np.bincount(cell_of, rows) > 0] for rows in (fold.train, fold.test))
+    """Return the mean variance of the additive model's prediction for a tested cell.
+
+    Its unit is the variance of a cell's own mean. It is 3 on a 2 × 2 table, and under 1 on a large
+    one. `codes` has the values of each cell.
+    """
+    trained = codes[np.bincount(cell_of, fold.train) > 0]
+    tested = codes[np.bincount(cell_of, fold.test) > 0]
     inverse = gram_inverse(design_gram(trained, sizes))[0]
     return float(np.vdot(inverse, design_gram(tested, sizes))) / len(tested)
 
 
 def sampled_rows(sample: CanonicalSample, cell_of: Integers, most: int, seed: int) -> Integers:
-    """About `most` rows in random order: the same share of each cell, but a few of every one."""
+    """Return about `most` rows in random order: one share of each cell, but a few of every one."""
     rng = np.random.default_rng([seed, 6])
-    rows = rng.permutation(sample.order)
-    counts, places = np.bincount(cell_of), places_within(cell_of[rows])
+    shuffled = rng.permutation(sample.order)
+    counts = np.bincount(cell_of)
     # Rounding at random keeps the share right where cells are small.
     quotas = np.floor(counts * most / sample.count + rng.random(len(counts)))
     quotas = np.maximum(quotas, min(_LEAST_PER_CELL, most // len(counts)))
-    return np.asarray(rows[places < quotas[cell_of[rows]]])
+    cells = cell_of[shuffled]
+    return np.asarray(shuffled[places_within(cells) < quotas[cells]])
 
 
 def held_out_folds(
@@ -159,8 +181,8 @@ def held_out_folds(
     if sample.is_original.sum() < 2 * len(table.cells):
         sides = group_folds(sample, table.cell_of, seed)
     folds = []
-    for (cells, _), side in zip(cell_folds(table, seed, every=False), cycle(sides), strict=False):
-        train = without_cells(table, cells, side).train
+    for held, side in zip(cell_folds(table, seed, every=False), cycle(sides), strict=False):
+        train = without_cells(table, held.cells, side).train
         test = ~train[sample.original_of]
         if sample.groups is not None:
             test &= side.test

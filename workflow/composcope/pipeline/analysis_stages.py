@@ -9,20 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from composcope.analyses.running import Evaluation, measure, named, of_one_model, sample_for
+from composcope.analyses.joining import named, of_one_model
+from composcope.analyses.running import Runner
 from composcope.core.probe import Protocol, by_value
 from composcope.core.results import Results, combine, note
 from composcope.core.roles import group_codes, split_codes
 from composcope.core.sample import Sample
 from composcope.core.training import run_trials
 from composcope.data.describe import shown
+from composcope.data.inputs import check_embeddings
 from composcope.io.archive import open_archive, open_embeddings
 from composcope.io.disk import changed_while_read
 from composcope.io.formats import read_json
 from composcope.io.results import read_results, read_trials, write_csv, write_results, write_trials
 from composcope.pipeline.job import Job
 from composcope.registry.analyses import BY_NAME
-from composcope.registry.settings import ModelFacts
+from composcope.registry.settings import DatasetSettings, ModelFacts
 from composcope.util.loading import load
 
 logger = logging.getLogger(__name__)
@@ -32,12 +34,11 @@ logger = logging.getLogger(__name__)
 def open_sample(job: Job) -> Iterator[Sample]:
     with open_embeddings(job.path("embeddings")) as file:
         labels = file.labels
-        groups, split = group_codes(labels.roles), split_codes(labels.roles)
-        yield Sample(file.vectors, labels.space, labels.codes, labels.images, groups, split)
+        yield check_embeddings(file.vectors, labels.space, labels.codes, labels.roles, labels.images)
 
 
 def read_prompts(job: Job, sample: Sample) -> dict[str, Any]:
-    """Empty for a model without a text tower."""
+    """Return the prompts' vectors. They are empty for a model without a text tower."""
     stored = read_json(job.path("text"))["embeddings"]
     if job.paths("text_vectors") and (vectors := _text_vectors(job)) is not None:
         with np.load(job.path("text_vectors")) as file:
@@ -48,7 +49,7 @@ def read_prompts(job: Job, sample: Sample) -> dict[str, Any]:
 
 
 def _text_vectors(job: Job) -> Any:
-    """Those of the captions, or of the repair's pairs of values. None if there are none."""
+    """Return the vectors of the captions or of the repair's pairs of values, if there are any."""
     with np.load(job.path("text_vectors")) as file:
         return file["vectors"][file["index"]] if len(file["index"]) else None
 
@@ -61,9 +62,8 @@ def run_probes(
     def build(folder: Path) -> None:
         with open_sample(job) as sample:
             text = read_prompts(job, sample) if protocol.probe == "text" else None
-            # A model without a text tower has no trials, and so no rows in any table.
-            trials = [] if text == {} else run_trials(sample_for(protocol, sample), protocol, text)
-        write_trials(folder / "output", protocol, trials)
+            probes = Runner(sample, {"text_embeddings": text}).fit_probes(protocol)
+        write_trials(folder / "output", protocol, probes.trials)
 
     job.cached(build, ["embeddings", "text"])
 
@@ -75,25 +75,30 @@ def run_analysis(job: Job, **settings: Any) -> None:
         if analysis.needs == "nothing":
             results = load(analysis.run)(**settings)
             write_csv(folder / "table", results.tables[analysis.tables[0]])
-        elif analysis.needs == "sample":
-            if job.paths("verdict"):
-                settings["verdict"] = read_results(job.path("verdict"))
-            if analysis.scenes and job.paths("text_vectors"):
-                settings["caption_embeddings"] = _text_vectors(job)
-            with open_sample(job) as sample:
-                if job.paths("text"):
-                    settings["text_embeddings"] = read_prompts(job, sample)
-                results = measure(analysis, sample, **settings)
         else:
-            protocol, trials = read_trials(job.path("probes"))
             with open_sample(job) as sample:
-                evaluation = Evaluation(sample_for(protocol, sample), protocol, trials)
-                results = evaluation.measure(analysis, **settings)
+                runner = Runner(sample, settings | _further_inputs(job, sample, analysis.scenes))
+                probes = None
+                if job.paths("probes"):
+                    probes = runner.stored_probes(*read_trials(job.path("probes")))
+                results = runner.run(analysis, probes)
         if job.paths("dataset"):
             _add_images(job, results)
         write_results(folder / "output", results)
 
     job.cached(build, ["embeddings", "probes", "text", "text_vectors", "verdict"])
+
+
+def _further_inputs(job: Job, sample: Sample, scenes: bool) -> dict[str, Any]:
+    """Read what earlier stages made for this one, by the names that the analyses know it by."""
+    inputs: dict[str, Any] = {}
+    if job.paths("verdict"):
+        inputs["verdict"] = read_results(job.path("verdict"))
+    if scenes and job.paths("text_vectors"):
+        inputs["caption_embeddings"] = _text_vectors(job)
+    if job.paths("text"):
+        inputs["text_embeddings"] = read_prompts(job, sample)
+    return inputs
 
 
 def _add_images(job: Job, results: Results) -> None:
@@ -112,18 +117,21 @@ def _add_images(job: Job, results: Results) -> None:
                     table[column] = cells
 
 
-def run_readout(job: Job, seed: int, priors: str) -> None:
-    from composcope.repair.fitting import fit_sample
+def run_readout(job: Job, dataset: DatasetSettings, seed: int) -> None:
+    from composcope.repair.fitting import fit_model
+
+    with open_archive(job.path("dataset")) as archive:
+        settings = dataset | {"bin": archive.provenance.get("bin", {})}
 
     def build(folder: Path) -> None:
         with open_embeddings(job.path("embeddings")) as file, open_sample(job) as sample:
-            fitted, warnings = fit_sample(sample, seed, priors=priors)
-            fitted = replace(fitted, columns=file.columns)
+            fitted, warnings = fit_model(sample, settings, seed, file.columns)
         for warning in warnings:
             logger.warning("Warning: %s", warning)
+        logger.info(" ".join(fitted.choices_in_words()))
         fitted.save(folder / "output")
 
-    job.cached(build, ["embeddings"])
+    job.cached(build, ["embeddings"], content=[settings, seed])
 
 
 def run_summarise(

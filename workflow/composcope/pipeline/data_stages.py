@@ -13,8 +13,7 @@ from tqdm import tqdm
 from composcope.core.matrices import take_rows
 from composcope.data.describe import describe_archive
 from composcope.data.download import download, folder_of, local_files, verified_digest
-from composcope.data.inputs import check_embeddings, check_labels, refuse_blank_features
-from composcope.data.matching import match
+from composcope.data.inputs import check_embeddings, check_labels, match_embeddings
 from composcope.data.own import label_files, open_embeddings_of, read_labels
 from composcope.data.source import read_source
 from composcope.io.archive import COLUMNS, Labels, open_archive, write_archive
@@ -33,7 +32,8 @@ def run_download(job: Job, dataset: DatasetSettings) -> None:
     source = publication(dataset)
     if "path" in dataset:
         files = local_files(source, Path(dataset["path"]))
-        job.watch(files + [files[0].parent] * (len(files) > 1))
+        # A folder of several files is watched too, since one may be added to it.
+        job.watch(files if len(files) == 1 else [*files, files[0].parent])
         digests = {path: verified_digest(path, source, path, job.store) for path in files}
     else:
         job.reserve([folder_of(source, job.store)])
@@ -66,6 +66,8 @@ def run_prepare(job: Job, dataset: DatasetSettings) -> None:
         key: value for key, value in dataset.items() if key in ("frame", "bits")
     }
     provenance |= options
+    if checked.selection.edges:
+        provenance["bin"] = checked.selection.edges
     if (items := items_of(dataset)) != "image":
         provenance["items"] = items
     if published:
@@ -148,19 +150,20 @@ def run_adopt(job: Job, dataset: DatasetSettings, file: str, key: str | None) ->
         open_archive(job.path("dataset")) as archive,
         open_embeddings_of(source, dataset, path, key) as vectors,
     ):
-        labels, checked = archive.labels, check_labels(source, dataset)
+        labels = archive.labels
+        checked = check_labels(source, dataset)
         if not np.array_equal(checked.codes, labels.codes):
             raise changed_while_read(label_files(dataset)[0])
         try:
-            vectors, rows, matched_by = match(vectors, source, checked.rows)
-            refuse_blank_features(vectors, rows)
+            matched = match_embeddings(vectors, source, checked)
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from error
+        vectors = matched.vectors
+        rows = matched.rows
         provenance = {
             "file_sha256": file_digest(path),
             "key": key,
-            "array": vectors.name,
-            "rows_matched_by": matched_by,
+            **matched.facts,
             "labels_digest": labels.digest(),
             "warnings": vectors.doubts(),
         }

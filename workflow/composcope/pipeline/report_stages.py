@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from composcope.analyses.running import of_a_run
+from composcope.analyses.joining import of_a_run
 from composcope.core.results import Results
 from composcope.io.disk import write_json
 from composcope.io.formats import read_json

@@ -1,10 +1,48 @@
 """The shape of a config's entries, once the schema has accepted them. See docs/config.md."""
 
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
 
 Support = str | Mapping[str, Any]
 PRIORS = ("auto", "data", "equal")
+
+
+@dataclass(frozen=True)
+class Option:
+    """A setting of a data set that is also an argument in Python, and a flag of the commands.
+
+    Its `kind` is the shape of its value: a column's name, a list of concepts' names, a list of
+    words, a mapping by column, a switch, or anything else. One that is `for_fit` decides a fitted
+    readout. One that is `remembered` is also stored with it, so that later labels are read alike.
+    """
+
+    name: str
+    kind: Literal["column", "names", "words", "by column", "switch", "value"]
+    for_fit: bool = True
+    remembered: bool = False
+    example: str = ""
+
+
+OPTIONS = {
+    option.name: option
+    for option in (
+        Option("concepts", "names"),
+        Option("groups", "column"),
+        Option("split", "column"),
+        Option("circular", "value", for_fit=False),
+        Option("drop", "by column", remembered=True, example="{'colour': ['NA']}"),
+        Option("bin", "by column", remembered=True, example="{'age': 4}"),
+        Option("tags", "by column", remembered=True, example="{'wears': '|'}"),
+        Option("missing", "value", remembered=True),
+        Option("literal", "words", remembered=True),
+        Option("targets", "names", remembered=True),
+        Option("priors", "value"),
+        Option("repair", "value", for_fit=False),
+        Option("objects", "value", for_fit=False),
+        Option("ordered", "switch", for_fit=False),
+    )
+}
 
 
 class Prompts(TypedDict, total=False):

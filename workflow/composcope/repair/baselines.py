@@ -11,7 +11,7 @@ from composcope.repair.readout import CellScores, Joint
 
 
 def _marginal_means(points: Floats, codes: Integers, sizes: Sequence[int]) -> Probe:
-    """Each value's mean point, and a bias that rules out the values that do not occur."""
+    """Return each value's mean point, and a bias that rules out the values that do not occur."""
     design = one_hot(codes, sizes)
     counts = design.sum(axis=0)
     means = design.T @ points / np.maximum(counts, 1)[:, None]
@@ -19,6 +19,7 @@ def _marginal_means(points: Floats, codes: Integers, sizes: Sequence[int]) -> Pr
 
 
 def sums_of(heads: Probe) -> CellScores:
+    """Score each cell of two concepts by the sum of its two values' logits."""
     return Joint.of((0, 1), full_grid(heads.sizes), heads).scores
 
 
@@ -37,14 +38,7 @@ def geodesic(units: Floats, codes: Integers, sizes: Sequence[int]) -> CellScores
     sphere."""
     cells, cell_of = np.unique(codes, axis=0, return_inverse=True)
     weights = 1 / np.bincount(cell_of)[cell_of] / len(cells)
-    centre = weights @ units
-    for _ in range(50):
-        centre = centre / (np.linalg.norm(centre) or 1)
-        cosines, stretches = _towards(centre, units)
-        step = (weights * stretches) @ units - (weights * stretches) @ cosines * centre
-        if (length := np.linalg.norm(step)) < 1e-7:
-            break
-        centre = np.cos(length) * centre + np.sinc(length / np.pi) * step
+    centre = _intrinsic_mean(units, weights)
     cosines, stretches = _towards(centre, units)
     tangents = means_by(units * stretches[:, None], cell_of) - np.outer(
         means_by((cosines * stretches)[:, None], cell_of), centre
@@ -52,12 +46,29 @@ def geodesic(units: Floats, codes: Integers, sizes: Sequence[int]) -> CellScores
     factors = _marginal_means(tangents, cells, sizes)
     first, second = factors.heads
     squares = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) + 2 * first @ second.T
-    angles, sums = np.sqrt(np.maximum(squares, 0)).ravel(), sums_of(factors)
-    along_sum, along_centre = np.sinc(angles / np.pi), np.cos(angles)
+    # The exponential map takes a sum of tangents, of length θ, to cos θ · centre + sin θ / θ · sum.
+    angles = np.sqrt(np.maximum(squares, 0)).ravel()
+    along_sum = np.sinc(angles / np.pi)
+    along_centre = np.cos(angles)
+    sums = sums_of(factors)
     return lambda points: sums(points) * along_sum + np.outer(points @ centre, along_centre)
 
 
+def _intrinsic_mean(units: Floats, weights: Floats) -> Floats:
+    """Walk along the sphere by the weighted mean of the tangents, until that vanishes."""
+    centre = weights @ units
+    for _ in range(50):
+        centre = centre / (np.linalg.norm(centre) or 1)
+        cosines, stretches = _towards(centre, units)
+        step = (weights * stretches) @ units - (weights * stretches) @ cosines * centre
+        length = np.linalg.norm(step)
+        if length < 1e-7:
+            break
+        centre = np.cos(length) * centre + np.sinc(length / np.pi) * step
+    return centre
+
+
 def _towards(centre: Floats, units: Floats) -> tuple[Floats, Floats]:
-    """cos θ and θ / sin θ, which give the logarithmic map: (x − cos θ · centre) · θ / sin θ."""
+    """Return cos θ and θ / sin θ. The logarithmic map is (x − cos θ · centre) · θ / sin θ."""
     cosines = np.clip(units @ centre, -1 + 1e-9, 1)
     return cosines, 1 / np.sinc(np.arccos(cosines) / np.pi)

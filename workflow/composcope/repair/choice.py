@@ -7,7 +7,7 @@ import numpy as np
 
 from composcope.analyses.twins import candidates
 from composcope.core.arrays import Integers
-from composcope.core.design import PairTable
+from composcope.core.design import Pair, PairTable
 from composcope.core.results import Results
 from composcope.core.roles import TEST, TRAIN
 from composcope.core.space import BLANK, ConceptSpace
@@ -19,36 +19,42 @@ def chosen_pair(
     split: Integers | None,
     verdict: Results,
     repair: bool | Sequence[str],
-) -> tuple[int, int] | None:
-    """The one that `repair` names, or else the one that the verdict names, if there is one.
+) -> Pair | None:
+    """Return the pair that `repair` names, or else the one that the verdict names, if any.
 
-    With the user's split, it must have unseen test cells, or else is the most correlated.
+    With the user's split, it is the first that has unseen test cells, or else the most correlated.
     """
-    if named := space.pair(repair):
-        return named
+    asked_for = space.pair(repair)
+    if asked_for is not None:
+        return asked_for
     weakest = verdict.tables["weakest_pairs"]
     not_encoded = weakest.loc[~weakest["encoded"].astype(bool), "concept"].tolist()
     ranked = candidates(verdict.tables["pairs"], not_encoded)
     if split is None and ranked and not ranked[0].eligible:
         return None
+
     # Some pairs have parallelism alone, and pairs of two nuisances have nothing.
-    names = [each[:2] for each in ranked] + verdict.tables["pairs"][
-        ["concept", "other"]
-    ].to_numpy().tolist()
-    indices = ([*map(space.concept_index, both)] for both in names)
-    pairs = [*dict.fromkeys((min(both), max(both)) for both in indices)]
-    pairs = pairs or [*combinations(range(len(space.names)), 2)]
+    names = [(candidate.concept, candidate.other) for candidate in ranked]
+    names += verdict.tables["pairs"][["concept", "other"]].to_numpy().tolist()
+    indices = [sorted(map(space.concept_index, both)) for both in names]
+    pairs = list(dict.fromkeys((first, second) for first, second in indices))
+    pairs = pairs or list(combinations(range(len(space.names)), 2))
     if split is None:
         return pairs[0]
+
     complete = (codes != BLANK).all(axis=1)
-    trained, tested = (codes[complete & (split == part)] for part in (TRAIN, TEST))
+    trained = codes[complete & (split == TRAIN)]
+    tested = codes[complete & (split == TEST)]
+    for pair in pairs:
+        if _has_unseen_cells(trained[:, pair], tested[:, pair], space.sizes[pair[1]]):
+            return pair
+    if len(trained) < 2:
+        return min(pairs)
+    return max(sorted(pairs), key=lambda pair: PairTable.of(trained, space.sizes, pair).association())
 
-    def has_unseen_cells(pair: tuple[int, int]) -> bool:
-        known = np.all([np.isin(tested[:, i], trained[:, i]) for i in pair], axis=0)
-        cells = [rows[:, pair] @ [space.sizes[pair[1]], 1] for rows in (tested[known], trained)]
-        return not np.isin(*cells).all()
 
-    def association(pair: tuple[int, int]) -> float:
-        return PairTable.of(trained, space.sizes, pair).association() if len(trained) > 1 else 0
-
-    return next(filter(has_unseen_cells, pairs), None) or max(sorted(pairs), key=association)
+def _has_unseen_cells(trained: Integers, tested: Integers, second_size: int) -> bool:
+    """Say whether a test row has two trained values that no training row has together."""
+    known = np.isin(tested[:, 0], trained[:, 0]) & np.isin(tested[:, 1], trained[:, 1])
+    as_cell = [second_size, 1]
+    return not np.isin(tested[known] @ as_cell, trained @ as_cell).all()

@@ -24,63 +24,70 @@ def measure_editing(
     row_numbers: Integers,
     seed: int,
 ) -> Results:
-    """Edit one concept of a held-out row, and search the held-out rows of other groups. Only edits
-    whose intended combination is among those are tried."""
+    """Edit one concept of a held-out point, and search the held-out points of other groups.
+
+    Only edits whose intended combination is among those are tried. The `readout` reads the
+    `points`, which are in the units of the `trained` rows.
+    """
     if len(points) < 2:
         return note("Editing is left out, as too few held-out rows have trained values")
-    rng, space = np.random.default_rng([seed, 13]), trained.space
-    names, heads, fit = space.names, concept_slices(space.sizes), trained.fit_factors()
+    rng = np.random.default_rng([seed, 13])
+    space = trained.space
+    all_factors = trained.fit_factors().factors
     units = np.arange(len(points)) if groups is None else groups
     estimates: dict[tuple[str, str], Estimate] = {}
     examples = []
-    for concept, name in enumerate(names):
+    for concept, head in enumerate(concept_slices(space.sizes)):
         queries, partners = _partners(codes, units, concept, rng)
         if not len(queries):
             continue
-        now = readout.predict(points[queries])[:, concept]
-        factors = fit.factors[heads[concept]]
-        edited = points[queries] - factors[now] + factors[codes[partners, concept]]
-        nearest = {}
-        for metric, vectors in (("edited", edited), ("unedited", points[queries])):
-            barred = units[queries][:, None] == units
-            nearest[metric] = _nearest(vectors, points, barred)
-            right = (codes[nearest[metric]] == codes[partners]).all(axis=1)
-            scores = np.full(len(points), np.nan)
-            scores[queries] = right
-            estimates[name, metric] = Estimate.of_mean(scores, units, np.zeros_like(units))
-        if concept < _MOST_EXAMPLES:
-            wanted = space.values[concept][codes[partners[0], concept]]
-            for role, row in (("original", queries[0]), ("nearest", nearest["edited"][0])):
-                right = bool((codes[row] == codes[partners[0]]).all())
-                examples.append((name, wanted, role, right, int(row_numbers[row])))
+        name = space.names[concept]
+        intended = codes[partners]
+        predicted = readout.predict(points[queries])[:, concept]
+        factors = all_factors[head]
+        edited = points[queries] - factors[predicted] + factors[intended[:, concept]]
 
-    overall = {
-        ("", metric): mean_of(
-            [estimate for (_, own), estimate in estimates.items() if own == metric]
-        )
-        for metric in ("edited", "unedited")
-        if estimates
-    }
-    records = [(*key, *estimate.row((0, 1))) for key, estimate in (overall | estimates).items()]
-    return Results(
-        {
-            "editing": pd.DataFrame(records, columns=["concept", "metric", "value", "low", "high"]),
-            "edit_examples": pd.DataFrame(
-                examples, columns=["concept", "label", "role", "as_intended", "row"]
-            ),
+        barred = units[queries][:, None] == units
+        nearest = {
+            "edited": _nearest(edited, points, barred),
+            "unedited": _nearest(points[queries], points, barred),
         }
-    )
+        for metric, found in nearest.items():
+            scores = np.full(len(points), np.nan)
+            scores[queries] = (codes[found] == intended).all(axis=1)
+            estimates[name, metric] = Estimate.of_mean(scores, units, strata=np.zeros_like(units))
+        if concept < _MOST_EXAMPLES:
+            wanted = space.values[concept][intended[0, concept]]
+            for role, row in (("original", queries[0]), ("nearest", nearest["edited"][0])):
+                as_intended = bool((codes[row] == intended[0]).all())
+                examples.append((name, wanted, role, as_intended, int(row_numbers[row])))
+
+    columns = ["concept", "label", "role", "as_intended", "row"]
+    example_table = pd.DataFrame(examples, columns=columns)
+    return Results({"editing": _table(estimates), "edit_examples": example_table})
+
+
+def _table(estimates: dict[tuple[str, str], Estimate]) -> pd.DataFrame:
+    """Return the mean over the concepts, and then each concept's rows."""
+    overall = {}
+    if estimates:
+        for metric in ("edited", "unedited"):
+            of_concepts = [estimate for key, estimate in estimates.items() if key[1] == metric]
+            overall["", metric] = mean_of(of_concepts)
+    records = [(*key, *estimate.row((0, 1))) for key, estimate in (overall | estimates).items()]
+    return pd.DataFrame(records, columns=["concept", "metric", "value", "low", "high"])
 
 
 def _partners(
     codes: Integers, units: Integers, concept: int, rng: np.random.Generator
 ) -> tuple[Integers, Integers]:
-    """Random rows, each with a row of another group that differs from it in this concept alone."""
+    """Draw rows, each with a row of another group that differs from it in this concept alone."""
     rest = distinct_combinations(np.delete(codes, concept, axis=1))[1]
     found = []
     for query in rng.permutation(len(codes))[:_MOST_QUERIES]:
         fits = (rest == rest[query]) & (codes[:, concept] != codes[query, concept])
-        if len(options := np.flatnonzero(fits & (units != units[query]))):
+        options = np.flatnonzero(fits & (units != units[query]))
+        if len(options):
             found.append((query, rng.choice(options)))
     queries, partners = np.array(found, dtype=np.intp).reshape(-1, 2).T
     return queries, partners

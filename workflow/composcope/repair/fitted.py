@@ -44,8 +44,8 @@ class Fitted:
 
     @property
     def targets(self) -> list[int]:
-        names = [*map(str, self.names)]
-        return [*map(names.index, self.settings.get("targets", names))]
+        names = [str(name) for name in self.names]
+        return [names.index(target) for target in self.settings.get("targets", names)]
 
     def choices_in_words(self) -> list[str]:
         """Say what the fit decided for itself."""
@@ -63,14 +63,7 @@ class Fitted:
                 {name: getattr(self, name) for name in _FITTED_WITH}, default=str
             )
             file.update(mean=self.mean, factors=self.factors, **vars(self.eraser))
-            if isinstance(self.readout, Readout):
-                for index, joint in enumerate(self.readout.joints):
-                    file.create_group(f"joints/{index}").update(vars(joint))
-                return
-            file["weights"], file["bias"] = self.readout.probe.weights, self.readout.probe.bias
-            for index, gate in enumerate(self.readout.gates):
-                file[f"gates/{index}"], file[f"gate_biases/{index}"] = gate.margins, gate.bias
-                file[f"gates/{index}"].attrs.update(pair=gate.pair, threshold=gate.threshold)
+            _write_readout(file, self.readout)
 
     @classmethod
     def load(cls, path: Path) -> "Fitted":
@@ -81,20 +74,37 @@ class Fitted:
                 **concepts,
                 mean=file["mean"][()],
                 factors=file["factors"][()],
-                readout=_readout(file, tuple(map(len, concepts["values"]))),
+                readout=_read_readout(file, tuple(map(len, concepts["values"]))),
                 eraser=Eraser(*(file[name][()] for name in ("centre", "readers", "writers"))),
             )
 
 
-def _readout(file: h5py.File, sizes: tuple[int, ...]) -> Readout | GatedReadout:
+def _write_readout(file: h5py.File, readout: Readout | GatedReadout) -> None:
+    if isinstance(readout, Readout):
+        for index, joint in enumerate(readout.joints):
+            file.create_group(f"joints/{index}").update(vars(joint))
+        return
+    file["weights"] = readout.probe.weights
+    file["bias"] = readout.probe.bias
+    for index, gate in enumerate(readout.gates):
+        file[f"gates/{index}"] = gate.margins
+        file[f"gate_biases/{index}"] = gate.bias
+        file[f"gates/{index}"].attrs.update(pair=gate.pair, threshold=gate.threshold)
+
+
+def _read_readout(file: h5py.File, sizes: tuple[int, ...]) -> Readout | GatedReadout:
+    """Formats 1 and 2 have gates, and later ones have joints."""
     if "joints" in file:
-        groups = (file[f"joints/{index}"] for index in range(len(file["joints"])))
-        stored = ({name: array[()] for name, array in group.items()} for group in groups)
-        return Readout([Joint(tuple(each.pop("concepts").tolist()), **each) for each in stored])
+        return Readout([_read_joint(file[f"joints/{i}"]) for i in range(len(file["joints"]))])
     gates = []
     for index in range(len(file.get("gates", ()))):
         margins = file[f"gates/{index}"]
         bias = file.get(f"gate_biases/{index}", np.zeros(margins.shape))[()]
-        pair, threshold = margins.attrs["pair"].tolist(), float(margins.attrs["threshold"])
-        gates.append(Gate(tuple(pair), margins[()], threshold, bias))
+        pair = tuple(margins.attrs["pair"].tolist())
+        gates.append(Gate(pair, margins[()], float(margins.attrs["threshold"]), bias))
     return GatedReadout(Probe(file["weights"][()], file["bias"][()], sizes), gates)
+
+
+def _read_joint(group: h5py.Group) -> Joint:
+    arrays = {name: array[()] for name, array in group.items()}
+    return Joint(tuple(arrays.pop("concepts").tolist()), **arrays)

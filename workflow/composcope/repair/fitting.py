@@ -1,4 +1,4 @@
-"""From a sample's training rows to a fitted model. `fit_sample` has the steps in their order."""
+"""From a sample's training rows to a fitted model. `fit_model` has the steps in their order."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -13,6 +13,7 @@ from composcope.core.matrices import take_rows
 from composcope.core.roles import TRAIN, VALIDATION
 from composcope.core.sample import Sample, ScreenedSample
 from composcope.core.space import BLANK, ConceptSpace
+from composcope.registry.settings import OPTIONS, DatasetSettings
 from composcope.repair.erasure import Eraser
 from composcope.repair.filling import likeliest_codes
 from composcope.repair.fitted import Fitted
@@ -29,18 +30,20 @@ from composcope.util.messages import listing
 _MOST_WEIGHTS = 20_000_000
 
 
-def fit_sample(
+def fit_model(
     whole: Sample,
+    settings: DatasetSettings,
     seed: int,
-    targets: Sequence[str] | None = None,
-    priors: str = "auto",
+    columns: list[str] | None = None,
     pool: Any = None,
 ) -> tuple[Fitted, list[str]]:
-    """Return a model and its warnings. The `pool` is a matrix of rows without labels.
+    """Return a model and its warnings. Python, the command and the workflow all fit here.
 
-    With the user's split, it is fitted to the training rows and tuned on the validation rows.
+    The `settings` must have the edges of any bins. `columns` name the dimensions, and the `pool` is
+    a matrix of rows without labels. With the user's split, the model is fitted to the training
+    rows, and tuned on the validation rows.
     """
-    scored = whole.space.targets(targets)
+    scored = whole.space.targets(settings.get("targets"))
     train, validation = split_rows(whole, scored)
     trained = TrainedRows.of(whole, train)
     labels = trained.screened
@@ -52,7 +55,7 @@ def fit_sample(
     rows_needed = 0 if pool is None else _rows_for_a_pool(sample)
 
     data = TuningData(sample, have_real_labels, trained.validation(whole, validation), scored, seed)
-    priors = chosen_priors(labels, priors)
+    priors = chosen_priors(labels, settings.get("priors", "auto"))
     readout = trained.from_compact(with_priors(fit_readout(data), labels, priors))
     counts = {"summed": sample.count, "iterated": len(iterated_rows(sample, data.all_rows))}
     if pool is not None and len(pool) < rows_needed:
@@ -72,11 +75,22 @@ def fit_sample(
         readout=trained.in_own_units(readout),
         eraser=Eraser.fit(trained.as_given, labels.scales),
         seed=seed,
-        settings={"targets": [trained.space.names[i] for i in scored]} if targets else {},
+        columns=columns,
+        settings=_remembered(settings, whole.space),
         rows=counts,
         choices={"priors": priors, "standardised": labels.scales.standardises},
     )
     return fitted, warnings
+
+
+def _remembered(settings: DatasetSettings, space: ConceptSpace) -> dict[str, Any]:
+    """Return the settings by which later labels are read. Each tag is a target of its own."""
+    kept: dict[str, Any] = {
+        name: value for name, value in settings.items() if name in OPTIONS and OPTIONS[name].remembered
+    }
+    if "targets" in kept:
+        kept["targets"] = [space.names[concept] for concept in space.targets(kept["targets"])]
+    return kept
 
 
 def split_rows(sample: Sample, targets: Sequence[int]) -> tuple[Mask, Mask]:

@@ -50,7 +50,8 @@ class GatedReadout:
         """Where gates share a concept, each pair in turn takes its best cell, given the rest."""
         logits = self.probe.logits(points)
         heads = [logits[:, head] for head in concept_slices(self.probe.sizes)]
-        codes, penalties = decide(logits, self.probe.sizes), []
+        codes = decide(logits, self.probe.sizes)
+        penalties = []
         for gate in self.gates:
             cells = gate.best([heads[concept] for concept in gate.pair], gate.seen)[0]
             penalties.append(gate.threshold * gate.margins.ravel()[cells])
@@ -68,7 +69,8 @@ class GatedReadout:
         for _ in range(_ROUNDS if len(set(gated)) < len(gated) else 1):
             for gate, penalty in zip(self.gates, penalties, strict=True):
                 both = [given_the_rest(concept, gate) for concept in gate.pair]
-                seen, unseen = gate.best(both, gate.seen), gate.best(both, ~gate.seen)
-                winner = np.where(seen[1] - unseen[1] >= penalty, seen[0], unseen[0])
+                seen_cell, seen_score = gate.best(both, gate.seen)
+                unseen_cell, unseen_score = gate.best(both, ~gate.seen)
+                winner = np.where(seen_score - unseen_score >= penalty, seen_cell, unseen_cell)
                 codes[:, gate.pair] = np.column_stack(np.divmod(winner, both[1].shape[1]))
         return codes

@@ -60,6 +60,7 @@ class _Rows:
 
 def measure_repair(
     sample: Sample,
+    screening: Screening,
     verdict: Results,
     seed: int,
     repair: bool | Sequence[str] = True,
@@ -71,7 +72,6 @@ def measure_repair(
     """Benchmark the readouts on the pair of concepts that the `verdict` or `repair` names."""
     if not repair:
         return Results()
-    screening = screen(sample)
     scored = sample.space.targets(targets)
     forecast = measure_forecast(screening.evidence, scored, seed)
     pair = chosen_pair(sample.space, sample.codes, sample.split, verdict, repair)
