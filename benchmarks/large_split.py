@@ -51,7 +51,9 @@ def simulate(rng):
 if __name__ == "__main__":
     sample, start = simulate(np.random.default_rng(0)), time.perf_counter()
     screening = screen(sample)
-    table = measure_repair(sample, screening, measure_pairs(screening.evidence, 0), 0).tables["benchmark"]
+    table = measure_repair(sample, screening, measure_pairs(screening.evidence, 0), 0).tables[
+        "benchmark"
+    ]
     wide = table.pivot(index=["world", "method"], columns="metric", values="value")
     print(wide[["seen", "unseen", "harmonic_mean", "best_harmonic_mean", "auc"]].round(3))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

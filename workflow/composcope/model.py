@@ -19,8 +19,8 @@ from composcope.core.design import concept_slices, one_hot
 from composcope.core.matrices import LazyMatrix, rows_view
 from composcope.core.probe import Protocol
 from composcope.core.space import BLANK, by_position, encode_column, label_frame, meaning
-from composcope.data.columns import refuse_blank_words
 from composcope.data.arguments import in_memory, in_order_of, vectors_of
+from composcope.data.columns import refuse_blank_words
 from composcope.data.inputs import Inputs, allows_blanks, check_inputs, with_edges
 from composcope.data.matching import match
 from composcope.data.selection import reselect
@@ -291,7 +291,12 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
             if not targets:
                 continue
             codes = joint.combinations[:, [joint.concepts.index(target) for target in targets]]
-            parts = {"weight": joint.weights, "uses": joint.uses, "bias": joint.bias, "codes": codes}
+            parts = {
+                "weight": joint.weights,
+                "uses": joint.uses,
+                "bias": joint.bias,
+                "codes": codes,
+            }
             for name, array in parts.items():
                 tensors[f"{len(groups)}.{name}"] = np.ascontiguousarray(array)
             groups.append({str(fitted.names[target]): fitted.values[target] for target in targets})
@@ -337,7 +342,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         return {meaning(value): code for code, value in enumerate(self._fit.values[concept])}
 
     def _codes(self, concept: int, given: Any) -> Integers:
-        """Return the codes of one value or several. A value may be given as it is or as its text."""
+        """Return the codes of one value or several, each given as it is or as its text."""
         values = self._fit.values[concept]
         code_of = self._codes_by_meaning(concept)
         wanted = np.asarray(given.tolist() if hasattr(given, "tolist") else given, dtype=object)

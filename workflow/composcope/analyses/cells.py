@@ -64,7 +64,9 @@ class Cells:
         rows = rows[np.argsort(unseen.right[rows], kind="stable")]
 
         codes = unseen.table.cells[:, [unseen.side, 1 - unseen.side]]
-        return cls(codes, figures, _commonest_mistakes(unseen), worst, bool(significant.any()), rows)
+        return cls(
+            codes, figures, _commonest_mistakes(unseen), worst, bool(significant.any()), rows
+        )
 
 
 def _half_widths(reading: Reading, scores: Floats, comparisons: int = 1) -> Floats:
@@ -147,10 +149,14 @@ def _labels(sample: CanonicalSample, pair: Pair, row: int) -> list[str]:
     return texts
 
 
-def _examples(sample: CanonicalSample, pair: Pair, worst_rows: Integers) -> list[tuple[object, ...]]:
+def _examples(
+    sample: CanonicalSample, pair: Pair, worst_rows: Integers
+) -> list[tuple[object, ...]]:
     """Return rows of the worst cell, and training rows that share only one of its two values."""
     labelled = sample.order[(sample.codes[sample.order][:, pair] != BLANK).all(axis=1)]
-    same_first, same_second = (sample.codes[labelled][:, pair] == sample.codes[worst_rows[0], pair]).T
+    same_first, same_second = (
+        sample.codes[labelled][:, pair] == sample.codes[worst_rows[0], pair]
+    ).T
     candidates = [
         ("trained", labelled[same_first & ~same_second]),
         ("trained", labelled[same_second & ~same_first]),

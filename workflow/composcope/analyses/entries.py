@@ -71,7 +71,7 @@ class PairStudy:
         self._seen_answers = np.zeros(sample.codes.shape, dtype=np.int16)
         predictions = additive_predictions(sample, self._seen_folds, concepts)
         for fold, predicted in zip(self._seen_folds, predictions, strict=True):
-            self._seen_answers[np.ix_(fold.test, concepts)] = predicted
+            self._seen_answers[np.flatnonzero(fold.test)[:, None], list(concepts)] = predicted
         self._encoded = {concept: self._is_encoded(concept) for concept in concepts}
 
     def entries(self, pair: Pair) -> list[Entry]:
@@ -130,7 +130,9 @@ class PairStudy:
                 "and lowers parallelism. Add repeats."
             )
         cell_of = analysis.visits.cell_of
-        degrees_of_freedom = satterthwaite(1 / np.bincount(cell_of)[cell_of], analysis.visits.unit_of)
+        degrees_of_freedom = satterthwaite(
+            1 / np.bincount(cell_of)[cell_of], analysis.visits.unit_of
+        )
         negligible = _ROUND_OFF * sample.residuals.fit.raw_total / sample.count
         both_ways = [table.pair, table.pair[::-1]]
         for pair, (value, deviations) in zip(both_ways, analysis.both(negligible), strict=False):

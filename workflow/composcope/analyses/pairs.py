@@ -136,5 +136,8 @@ def _cosines(sample: CanonicalSample, seed: int) -> list[Entry]:
     entries = []
     for first, second in combinations(range(len(by_half)), 2):
         cosine = Estimate.unknown(cosine_between_halves(by_half[first], by_half[second]))
-        entries += [Entry("cosine", (first, second), cosine), Entry("cosine", (second, first), cosine)]
+        entries += [
+            Entry("cosine", (first, second), cosine),
+            Entry("cosine", (second, first), cosine),
+        ]
     return entries

@@ -59,7 +59,9 @@ class Runner:
         if not probes.trials:
             return Results()
         splits = probes.trials if analysis.needs == "trials" else probes.views
-        results: Results = load(analysis.run)(probes.sample, splits, **self._named(analysis, inputs))
+        results: Results = load(analysis.run)(
+            probes.sample, splits, **self._named(analysis, inputs)
+        )
         return results.labelled(probe=probes.protocol.probe, scoring=probes.protocol.scoring)
 
     def _on_rows(self, analysis: Analysis, inputs: Mapping[str, Any]) -> Results:

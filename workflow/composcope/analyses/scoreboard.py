@@ -100,7 +100,7 @@ class Scoreboard:
         return None
 
     def weakest_pairs(self, named_pair: Pair | None) -> dict[Pair, float]:
-        """Return one pair for each concept, with its pair transfer: the named one, or its lowest."""
+        """Return each concept's named or else lowest pair, with its pair transfer."""
         tested = self._two_lowest["pair_transfer"]
         pair_of = {concept: entries[0].pair for concept, entries in tested.items()}
         if named_pair is not None:

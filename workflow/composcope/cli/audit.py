@@ -120,8 +120,13 @@ class _Auditor:
         selection = self._selection | {"repair": False} if is_inner else self._selection
         experiments = () if is_inner else arguments.experiments
         supports = () if arguments.no_supports else None
-        protocol = Protocol(**{each.name: getattr(arguments, each.name) for each in fields(Protocol)})
-        with opened(path, key, self._source, selection, layer=layer) as inputs, ExitStack() as stack:
+        protocol = Protocol(
+            **{each.name: getattr(arguments, each.name) for each in fields(Protocol)}
+        )
+        with (
+            opened(path, key, self._source, selection, layer=layer) as inputs,
+            ExitStack() as stack,
+        ):
             captions = None
             if arguments.caption_embeddings:
                 captions = stack.enter_context(open_vectors(arguments.caption_embeddings)).matrix
@@ -171,8 +176,8 @@ def _text_embeddings(path: Path | None, concepts: Sequence[str]) -> dict[str, An
 
 def _failures(audits: dict[str, Audit], arguments: Namespace) -> list[str]:
     """A metric that the data cannot give fails too. Controls are not expected to pass."""
-    limits = [("under", *limit) for limit in arguments.fail_under]
-    limits += [("over", *limit) for limit in arguments.fail_over]
+    limits = [("under", name, limit) for name, limit in arguments.fail_under]
+    limits += [("over", name, limit) for name, limit in arguments.fail_over]
     failures = []
     for side, name, limit in limits:
         metric, _, concept = name.partition(":")

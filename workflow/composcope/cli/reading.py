@@ -11,7 +11,6 @@ from typing import Any, cast
 import h5py
 
 from composcope.core.blocks import CollapsedEmbeddings
-from composcope.core.roles import ROLES
 from composcope.core.space import BLANK
 from composcope.data.inputs import Inputs, Purpose, check_inputs
 from composcope.data.own import open_embeddings_of, read_labels

@@ -80,7 +80,9 @@ def _as_setting(option: Option, value: Any, labels: pd.DataFrame) -> Any:
         return [str(item) for item in _as_list(value)]
     if option.kind == "by column":
         if not isinstance(value, Mapping):
-            raise ValueError(f"{option.name} must be a mapping like {option.example}, not {value!r}.")
+            raise ValueError(
+                f"{option.name} must be a mapping like {option.example}, not {value!r}."
+            )
         if option.name == "drop":
             return {str(column): _as_list(values) for column, values in value.items()}
         return {str(column): setting for column, setting in value.items()}
@@ -147,7 +149,7 @@ def _role_column(role: str, values: Any, frame: pd.DataFrame, labels: Any) -> li
 
 
 def _is_a_shuffle_beside_positions(embeddings: Any, labels: Any) -> bool:
-    """Say whether one has pandas' default index, and the other the same numbers in another order."""
+    """Say whether one has pandas' default index, and the other a shuffle of it."""
     first = getattr(embeddings, "index", None)
     second = getattr(labels, "index", None)
     if not (isinstance(first, pd.Index) and isinstance(second, pd.Index)):

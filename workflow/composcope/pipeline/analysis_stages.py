@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,7 @@ from composcope.analyses.joining import named, of_one_model
 from composcope.analyses.running import Runner
 from composcope.core.probe import Protocol, by_value
 from composcope.core.results import Results, combine, note
-from composcope.core.roles import group_codes, split_codes
 from composcope.core.sample import Sample
-from composcope.core.training import run_trials
 from composcope.data.describe import shown
 from composcope.data.inputs import check_embeddings
 from composcope.io.archive import open_archive, open_embeddings
@@ -34,7 +31,9 @@ logger = logging.getLogger(__name__)
 def open_sample(job: Job) -> Iterator[Sample]:
     with open_embeddings(job.path("embeddings")) as file:
         labels = file.labels
-        yield check_embeddings(file.vectors, labels.space, labels.codes, labels.roles, labels.images)
+        yield check_embeddings(
+            file.vectors, labels.space, labels.codes, labels.roles, labels.images
+        )
 
 
 def read_prompts(job: Job, sample: Sample) -> dict[str, Any]:

@@ -50,7 +50,9 @@ def chosen_pair(
             return pair
     if len(trained) < 2:
         return min(pairs)
-    return max(sorted(pairs), key=lambda pair: PairTable.of(trained, space.sizes, pair).association())
+    return max(
+        sorted(pairs), key=lambda pair: PairTable.of(trained, space.sizes, pair).association()
+    )
 
 
 def _has_unseen_cells(trained: Integers, tested: Integers, second_size: int) -> bool:

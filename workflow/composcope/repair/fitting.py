@@ -86,7 +86,9 @@ def fit_model(
 def _remembered(settings: DatasetSettings, space: ConceptSpace) -> dict[str, Any]:
     """Return the settings by which later labels are read. Each tag is a target of its own."""
     kept: dict[str, Any] = {
-        name: value for name, value in settings.items() if name in OPTIONS and OPTIONS[name].remembered
+        name: value
+        for name, value in settings.items()
+        if name in OPTIONS and OPTIONS[name].remembered
     }
     if "targets" in kept:
         kept["targets"] = [space.names[concept] for concept in space.targets(kept["targets"])]

@@ -22,7 +22,7 @@ from composcope.core.folds import (
 from composcope.core.results import Results, combine, note, rows_used
 from composcope.core.roles import TEST, TRAIN, VALIDATION
 from composcope.core.sample import CanonicalSample, Sample
-from composcope.core.screening import Screening, screen
+from composcope.core.screening import Screening
 from composcope.core.space import BLANK
 from composcope.core.uncertainty import training_inflation
 from composcope.registry.analyses import WITH_THE_REPAIR
