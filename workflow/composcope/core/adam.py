@@ -12,7 +12,9 @@ from composcope.core.probe import Probe
 LEARNING_RATE = 1e-2
 BATCH_SIZE = 256
 EPOCHS = 500
-_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+_BETA1 = 0.9
+_BETA2 = 0.999
+_EPSILON = 1e-8
 
 
 def fit_adam(
@@ -22,7 +24,7 @@ def fit_adam(
     rng: np.random.Generator,
     epochs: int = EPOCHS,
 ) -> Probe:
-    """Adam with cosine decay on raw (N, d) features, with no penalty; keeps the last epoch.
+    """Run Adam with cosine decay on raw (N, d) features, with no penalty; keep the last epoch.
 
     The heads keep their random starting mean, as the paper's do.
     """
@@ -32,7 +34,8 @@ def fit_adam(
     targets = one_hot(codes, sizes).astype(np.float32).toarray()
     bound = dimension**-0.5
     parameters = rng.uniform(-bound, bound, (sum(sizes), dimension + 1)).astype(np.float32)
-    momentum, power = np.zeros_like(parameters), np.zeros_like(parameters)
+    first_moment = np.zeros_like(parameters)
+    second_moment = np.zeros_like(parameters)
     heads = concept_slices(sizes)
     step = 0
     for epoch in range(epochs):
@@ -41,18 +44,23 @@ def fit_adam(
         for start in range(0, count, BATCH_SIZE):
             rows = order[start : start + BATCH_SIZE]
             batch = inputs[rows]
-            errors = parameters @ batch.T
-            for head in heads:
-                # The floor keeps denormal numbers, which are very slow, out of the products.
-                powers = np.exp(np.maximum(errors[head] - errors[head].max(axis=0), -40))
-                errors[head] = powers / powers.sum(axis=0)
-            gradient = (errors - targets[rows].T) @ batch / len(rows)
+            probabilities = _probabilities(parameters @ batch.T, heads)
+            gradient = (probabilities - targets[rows].T) @ batch / len(rows)
             step += 1
-            momentum += (1 - _BETA1) * (gradient - momentum)
-            power += (1 - _BETA2) * (gradient**2 - power)
-            scale = np.sqrt(power / (1 - _BETA2**step)) + _EPSILON
-            parameters -= rate / (1 - _BETA1**step) * momentum / scale
+            first_moment += (1 - _BETA1) * (gradient - first_moment)
+            second_moment += (1 - _BETA2) * (gradient**2 - second_moment)
+            scale = np.sqrt(second_moment / (1 - _BETA2**step)) + _EPSILON
+            parameters -= rate / (1 - _BETA1**step) * first_moment / scale
     if not np.isfinite(parameters).all():
         raise ValueError("The adam probe overflowed on these embeddings. Use logistic or additive.")
     fitted = parameters.astype(np.float64)
     return Probe(fitted[:, :-1], fitted[:, -1], tuple(sizes))
+
+
+def _probabilities(logits: Floats, heads: Sequence[slice]) -> Floats:
+    """Turn (Σnᵢ, N) logits into each head's softmax, in place."""
+    for head in heads:
+        # The floor keeps denormal numbers, which are very slow, out of the products.
+        powers = np.exp(np.maximum(logits[head] - logits[head].max(axis=0), -40))
+        logits[head] = powers / powers.sum(axis=0)
+    return logits

@@ -15,7 +15,7 @@ RANK_TOLERANCE = 1e-6
 
 
 def probe_span(heads: Sequence[Floats]) -> Floats:
-    """An orthonormal (d, k) basis of the span of all heads' rows."""
+    """Return an orthonormal (d, k) basis of the span of all heads' rows."""
     # Heads of unequal length would push one another under the cut-off.
     rows = np.vstack([head / (np.linalg.norm(head) or 1.0) for head in heads])
     _, singular, right = np.linalg.svd(rows, full_matrices=False)
@@ -44,20 +44,27 @@ class Moments:
         sizes: Sequence[int],
         span: Floats | None = None,
     ) -> "Moments":
-        """From one or more blocks, holding one at a time. A block has (n, d) points, (n, c) codes,
-        and perhaps how many rows each point stands for."""
+        """Sum over one or more blocks, holding one at a time.
+
+        A block has (n, d) points, (n, c) codes, and perhaps how many rows each point stands for.
+        """
 
         def of_block(block: Floats, codes: Integers, weights: Floats | None = None) -> Moments:
-            points, design = block.astype(np.float64, copy=False), design_matrix(codes, sizes)
+            points = block.astype(np.float64, copy=False)
+            design = design_matrix(codes, sizes)
             if weights is not None:
-                points, design = (part * np.sqrt(weights[:, None]) for part in (points, design))
+                root_weights = np.sqrt(weights[:, None])
+                points = points * root_weights
+                design = design * root_weights
             projected = points if span is None else points @ span
-            gram, sums, scatter = (
-                dense(design.T @ design),
-                design.T @ points,
-                projected.T @ projected,
+            return cls(
+                sizes=tuple(sizes),
+                span=span,
+                gram=dense(design.T @ design),
+                sums=design.T @ points,
+                scatter=projected.T @ projected,
+                squares=float(np.vdot(points, points)),
             )
-            return cls(tuple(sizes), span, gram, sums, scatter, float(np.vdot(points, points)))
 
         remaining = iter(blocks)
         total = of_block(*next(remaining))
@@ -67,10 +74,12 @@ class Moments:
 
     @property
     def count(self) -> int:
+        """Return the number of rows. Each adds 1 to the first concept's block of AᵀA."""
         return round(float(self.gram[: self.sizes[0], : self.sizes[0]].sum()))
 
     @property
     def mean(self) -> Floats:
+        """Return the mean of the rows."""
         return np.asarray(self.sums[: self.sizes[0]].sum(axis=0) / self.count)
 
     def __iadd__(self, other: "Moments") -> "Moments":
@@ -98,8 +107,12 @@ class AdditiveFit:
     """
 
     def __init__(self, moments: Moments) -> None:
-        self.count, self.sizes, self.span = moments.count, moments.sizes, moments.span
-        self._scatter, self._mean = moments.scatter, moments.mean
+        self.count = moments.count
+        self.sizes = moments.sizes
+        self.span = moments.span
+        self._scatter = moments.scatter
+        self._mean = moments.mean
+
         counts = moments.gram.sum(axis=1) / len(self.sizes)
         self.present = counts > 0
         self._sums = moments.sums - np.outer(counts, self._mean)
@@ -117,53 +130,59 @@ class AdditiveFit:
         self.intercept: Floats = self._mean + centres.sum(axis=0)
 
     def in_span(self, vectors: Floats) -> Floats:
+        """Return the vectors' coordinates in the span, if there is one."""
         return vectors if self.span is None else vectors @ self.span
 
     @cached_property
     def total(self) -> Floats:
+        """Return the scatter of the points about their mean."""
         mean = self.in_span(self._mean)
         return self._scatter - self.count * np.outer(mean, mean)
 
     @cached_property
     def explained(self) -> Floats:
+        """Return the scatter of the fitted points about their mean."""
         return self.in_span(self._sums).T @ self.in_span(self._solution)
 
     def residual(self) -> Floats:
-        """`total` minus `explained`, as a new array. One product spares each fold two passes."""
+        """Return `total` minus `explained`, as a new array."""
+        # One product spares each fold two passes.
         sums = self.in_span(np.vstack([self._sums, self.count * self._mean]))
         fitted = sums.T @ self.in_span(np.vstack([self._solution, self._mean]))
         return np.asarray(np.subtract(self._scatter, fitted, out=fitted))
 
     def predict(self, codes: Integers) -> Floats:
-        """The (N, d) points that the model gives for (N, c) combinations."""
+        """Return the (N, d) points that the model gives for (N, c) combinations."""
         return np.asarray(self.intercept + one_hot(codes, self.sizes) @ self.factors)
 
     def factors_in_span(self) -> list[Floats]:
-        """Each concept's (values that occur, k) factors."""
+        """Return each concept's (values that occur, k) factors."""
         heads = concept_slices(self.sizes)
         return [self.in_span(self.factors[head][self.present[head]]) for head in heads]
 
     def adjust(self, r2: float) -> float:
-        """Correct R² for the freedom of the fit, so that noise scores 0."""
+        """Correct R² for the fit's degrees of freedom, so that noise scores 0."""
         if self.count <= self.rank:
             return np.nan
         return 1 - (1 - r2) * (self.count - 1) / (self.count - self.rank)
 
     def r2_raw(self) -> float:
+        """Return R² in the whole space."""
         return _ratio(self.raw_explained, self.raw_total)
 
     def r2_projected(self) -> float:
+        """Return R² in the span."""
         return _ratio(np.trace(self.explained), np.trace(self.total))
 
     def r2_whitened(self) -> float:
-        """R² in the span, after scaling each principal direction to unit variance."""
+        """Return R² in the span, after scaling each principal direction to unit variance."""
         variances, directions = np.linalg.eigh(self.total)
         kept = variances > RANK_TOLERANCE**2 * variances.max(initial=0)
         whitening = directions[:, kept] / np.sqrt(variances[kept])
         return _ratio(np.trace(whitening.T @ self.explained @ whitening), kept.sum())
 
     def r2_logit(self, head: Floats) -> float:
-        """R² of one head's logits, centred over its values."""
+        """Return R² of one head's logits, centred over its values."""
         rows = self.in_span(head - head.mean(axis=0))
         return _ratio(np.vdot(rows @ self.explained, rows), np.vdot(rows @ self.total, rows))
 

@@ -49,12 +49,12 @@ class BlockReader:
 
     @cached_property
     def squared_distances(self) -> Floats:
-        """Each row's squared distance from the mean."""
+        """Return each row's squared distance from the mean."""
         return np.concatenate([np.einsum("ij,ij->i", block, block) for block, _ in self.blocks()])
 
     @cached_property
     def in_span(self) -> tuple[Floats, "BlockReader"]:
-        """An orthonormal basis of the centred rows, and a reader of their coordinates in it."""
+        """Return an orthonormal basis of the centred rows, and a reader of their coordinates."""
         basis, coordinates = np.linalg.qr(self.take(np.arange(self.count)).T)
         matrix = np.ascontiguousarray(coordinates.T)
         reader = BlockReader(matrix, self._describe, mean=np.zeros(self.count))
@@ -97,54 +97,58 @@ class BlockReader:
 
     @property
     def fits_in_memory(self) -> bool:
+        """Say whether the whole matrix is at most one page."""
         return self.count * self.dimension <= _PAGE_ELEMENTS
 
     def stored(self, rows: Integers) -> Any:
-        """The `rows` exactly as the user gave them."""
+        """Return the `rows` exactly as the user gave them."""
         result = np.empty((len(rows), self.dimension), self.matrix.dtype)
         for _, block, places in self._read([rows]):
             result[places] = block
         return result
 
     def stored_blocks(self) -> Iterator[tuple[Any, Integers]]:
+        """Yield blocks of all rows as the user gave them, each with its row numbers."""
         return ((block, rows) for _, block, rows in self._read([np.arange(self.count)]))
 
     def raw(self, rows: Integers) -> Floats:
-        """The `rows` as a probe reads them: not centred."""
+        """Return the `rows` as a probe reads them: not centred."""
         return self.take(rows) + self.mean
 
     def blocks(self, rows: Integers | None = None) -> Iterator[tuple[Floats, Integers]]:
-        """Centred float64 blocks of the `rows`, each with its row numbers."""
+        """Yield centred float64 blocks of the `rows`, each with its row numbers."""
         rows = np.arange(self.count) if rows is None else rows
         return ((block, numbers) for _, block, numbers in self.blocks_of([rows]))
 
     def blocks_of(self, row_sets: Sequence[Integers]) -> Iterator[tuple[int, Floats, Integers]]:
-        """The `blocks` of several sets of rows, each after its set's index, in one pass on disk."""
+        """Yield the `blocks` of several sets of rows, each after its set's index, in one pass."""
         for index, block, places in self._read(row_sets):
             centred = self._scaled(block)
             centred -= self.mean
             yield index, centred, row_sets[index][places]
 
     def take(self, rows: Integers, dtype: type = np.float64) -> Floats:
-        """The centred `rows` as one array."""
+        """Return the centred `rows` as one array."""
         result: Floats = np.empty((len(rows), self.dimension), dtype)
         for _, block, places in self._read([rows]):
             result[places] = self._scaled(block) - self.mean
         return result
 
     def predict(self, probe: Probe, rows: Integers) -> Integers:
-        """The codes that a probe for these embeddings gives the `rows`."""
-        codes, centred = np.empty((len(rows), len(probe.sizes)), int), probe.shifted(-self.mean)
+        """Return the codes that a probe for these embeddings gives the `rows`."""
+        codes = np.empty((len(rows), len(probe.sizes)), int)
+        centred = probe.shifted(-self.mean)
         for _, block, places in self._read([rows]):
             codes[places] = centred.predict(self._scaled(block) - self.mean)
         return codes
 
     def in_blocks(self, places: Integers) -> Iterator[Integers]:
+        """Yield the `places` in runs of one block's length."""
         step = max(1, _BLOCK_ELEMENTS // self.dimension)
         return (places[start : start + step] for start in range(0, len(places), step))
 
     def _scaled(self, block: Floats) -> Floats:
-        """A new float64 array."""
+        """Return the block as a new float64 array, normalised if the reader is."""
         points = block.astype(np.float64)
         if self._normalise:
             lengths = np.linalg.norm(points, axis=1, keepdims=True)
@@ -152,31 +156,37 @@ class BlockReader:
         return points
 
     def _read(self, row_sets: Sequence[Integers]) -> Iterator[tuple[int, Floats, Integers]]:
-        """Blocks as they are stored, each with its set's index and its places in that set.
+        """Yield blocks as they are stored, each with its set's index and its places in that set.
 
         HDF5 reads a range far faster than a list of rows, so ranges of up to a page are read.
         """
         step = max(1, _PAGE_ELEMENTS // self.dimension)
         for start in range(0, self.count, step):
             places = [np.flatnonzero((rows >= start) & (rows < start + step)) for rows in row_sets]
-            wanted = [rows[in_page] for rows, in_page in zip(row_sets, places, strict=True)]
-            if len(every := np.concatenate(wanted)):
-                first = int(every.min())
-                page = np.asarray(self.matrix[first : every.max() + 1])
-                for index, (rows, in_page) in enumerate(zip(row_sets, places, strict=True)):
-                    for some in self.in_blocks(in_page):
-                        yield index, page[rows[some] - first], some
-                del page
+            wanted = np.concatenate(
+                [rows[in_page] for rows, in_page in zip(row_sets, places, strict=True)]
+            )
+            if not len(wanted):
+                continue
+            first = int(wanted.min())
+            page = np.asarray(self.matrix[first : wanted.max() + 1])
+            for index, (rows, in_page) in enumerate(zip(row_sets, places, strict=True)):
+                for some in self.in_blocks(in_page):
+                    yield index, page[rows[some] - first], some
+            del page  # Or two pages would be in memory while the next is read.
 
     def _checked_mean(self) -> Floats:
+        """Return the mean row, and refuse rows that are not finite or are all the same."""
         total = np.zeros(self.dimension)
         broken: list[int] = []
-        first, varies = None, False
+        first = None
+        varies = False
         for block, rows in self.stored_blocks():
             broken += rows[~np.isfinite(block).all(axis=1)].tolist()
             if not broken:
                 points = self._scaled(block)
-                first = points[0] if first is None else first
+                if first is None:
+                    first = points[0]
                 varies = varies or bool((points != first).any())
                 total += points.sum(axis=0)
         if broken:

@@ -28,7 +28,7 @@ Preconditioner = Callable[[Floats], Floats]
 
 
 def _block_diagonal(blocks: Floats) -> Floats:
-    """(n, w, w) blocks along a diagonal."""
+    """Return a matrix with the (n, w, w) blocks along its diagonal."""
     count, width, _ = blocks.shape
     result = np.zeros((count, width, count, width))
     result[np.arange(count), :, np.arange(count), :] = blocks
@@ -43,26 +43,36 @@ def preconditioner(
     penalties: Floats,
     correct: bool,
 ) -> Preconditioner:
-    """For (K, N) probabilities and logits, and (K, r + 1) coefficients whose last is the bias."""
+    """Return a function that applies roughly H⁻¹. Unless it is to `correct`, it applies H₀⁻¹.
+
+    Probabilities and logits are (K, N). Coefficients are (K, r + 1), and the last is the bias.
+    """
     size = len(coefficients)
     rows, weights = _uncertain_rows(probabilities)
     sampled = probabilities[:, rows].astype(np.float64)
     sampled /= sampled.sum(axis=0)
 
     # Step 1: H₀ is `diagonal`, in the `rotation` of the values.
-    curvatures, rotation = np.linalg.eigh(
-        np.diag(sampled @ weights) - sampled * weights @ sampled.T
-    )
+    mean_curvature = np.diag(sampled @ weights) - sampled * weights @ sampled.T
+    curvatures, rotation = np.linalg.eigh(mean_curvature)
     curvatures = np.maximum(curvatures, 1e-9)
     diagonal = np.outer(curvatures, variances) + penalties
 
-    # Step 2.
-    if not correct or not len(whitening := _logit_whitening(coefficients, variances)):
-        return lambda vector: rotation @ (rotation.T @ vector / diagonal)
+    def apply_uncorrected(vector: Floats) -> Floats:
+        return np.asarray(rotation @ (rotation.T @ vector / diagonal))
+
+    if not correct:
+        return apply_uncorrected
+
+    # Step 2: z has the leading components of the logits, and a 1.
+    whitening = _logit_whitening(coefficients, variances)
+    if not len(whitening):
+        return apply_uncorrected
     z = np.vstack([whitening @ (logits[:, rows] - coefficients[:, -1:]), np.ones(len(rows))])
     width = len(z)
     loadings = np.zeros((width, len(variances)))
-    loadings[:-1, :-1], loadings[-1, -1] = whitening @ coefficients[:, :-1] * variances[:-1], 1
+    loadings[:-1, :-1] = whitening @ coefficients[:, :-1] * variances[:-1]
+    loadings[-1, -1] = 1
 
     # Step 3. The first eigenvector adds one number to all logits, so it has no curvature.
     rotate_both = np.kron(rotation, np.eye(width))
@@ -83,37 +93,47 @@ def preconditioner(
 
 
 def suits_own_rows(size: int, rows: int) -> bool:
-    """If values have few rows each, or are too many for the correction of steps 2 to 4."""
+    """Say whether values have few rows each, or are too many for the correction of steps 2 to 4."""
     return rows <= _OWN_ROWS * size or size > _MOST_EXACT / 2
 
 
 def by_own_rows(
     probabilities: Floats, codes: Integers, inputs: Floats, variances: Floats, penalties: Floats
 ) -> Preconditioner:
-    """For a head of many values. A value's weights are curved most along its own few rows.
+    """Return a preconditioner for a head of many values.
 
-    So each value gets a block of its own: its most doubtful rows exactly, and all others as a
-    multiple of the inputs' covariance. The Woodbury identity inverts the blocks.
+    A value's weights are curved most along its own few rows. So each value gets a block of its
+    own: its most doubtful rows exactly, and all others as a multiple of the inputs' covariance.
+    The Woodbury identity inverts the blocks.
     """
     size, count = probabilities.shape
-    right = probabilities[codes, np.arange(count)]
-    doubts = right * (1 - right)
-    order, counts = np.lexsort([-doubts, codes]), np.bincount(codes, minlength=size)
+    likelihoods = probabilities[codes, np.arange(count)]
+    curvatures = likelihoods * (1 - likelihoods)
+
+    # Rank each value's rows by their curvature, and keep the first `width`.
+    order = np.lexsort([-curvatures, codes])
+    counts = np.bincount(codes, minlength=size)
     places = np.arange(count) - np.repeat(np.cumsum(counts) - counts, counts)
     width = min(counts.max(), _OWN_ROWS)
-    rows, places = order[places < width], places[places < width]
+    kept = places < width
+    rows = order[kept]
+    places = places[kept]
 
-    others = np.einsum("ij,ij->i", probabilities, 1 - probabilities)
-    others = np.maximum(others - np.bincount(codes[rows], doubts[rows], size), 1e-3 * others)
-    scales = ((others[:, None] / count * variances + penalties + 1e-9) ** -0.5).astype(np.float32)
-    own = np.zeros((size, width, inputs.shape[1]), dtype=np.float32)
-    own[codes[rows], places] = inputs[rows] * np.sqrt(doubts[rows, None] / count)
-    own *= scales[:, None]
-    inverse = np.linalg.inv(np.eye(width) * 1.001 + own @ own.mT).astype(np.float32)
+    total_curvature = np.einsum("ij,ij->i", probabilities, 1 - probabilities)
+    kept_curvature = np.bincount(codes[rows], curvatures[rows], size)
+    other_curvature = np.maximum(total_curvature - kept_curvature, 1e-3 * total_curvature)
+    diagonal = other_curvature[:, None] / count * variances + penalties + 1e-9
+    scales = (diagonal**-0.5).astype(np.float32)
+
+    exact = np.zeros((size, width, inputs.shape[1]), dtype=np.float32)
+    exact[codes[rows], places] = inputs[rows] * np.sqrt(curvatures[rows, None] / count)
+    exact *= scales[:, None]
+    inverse = np.linalg.inv(np.eye(width) * 1.001 + exact @ exact.mT).astype(np.float32)
 
     def apply(vector: Floats) -> Floats:
         scaled = (vector * scales)[..., None]
-        result = (scaled - own.mT @ (inverse @ (own @ scaled)))[..., 0] * scales
+        correction = exact.mT @ (inverse @ (exact @ scaled))
+        result = (scaled - correction)[..., 0] * scales
         return np.asarray(result - result.mean(axis=0))
 
     return apply
@@ -122,7 +142,7 @@ def by_own_rows(
 def newton_step(
     probabilities: Floats, inputs: Floats, penalties: Floats, gradient: Floats
 ) -> Floats:
-    """H⁻¹ · gradient with the exact H, for (K, N) probabilities and (N, r + 1) inputs."""
+    """Return H⁻¹ · gradient with the exact H, for (K, N) probabilities and (N, r + 1) inputs."""
     size, count = probabilities.shape
     exact = probabilities.astype(np.float64)
     hessian = _true_curvature(exact / exact.sum(axis=0), inputs.T, np.full(count, 1 / count))
@@ -132,29 +152,33 @@ def newton_step(
 
 
 def _logit_whitening(coefficients: Floats, variances: Floats) -> Floats:
-    """Rows that turn centred logits into their leading components, each of unit variance."""
+    """Return rows that turn centred logits into their leading components, at unit variance."""
     covariance = coefficients[:, :-1] * variances[:-1].astype(float) @ coefficients[:, :-1].T
-    spreads, components = np.linalg.eigh(covariance)
+    eigenvalues, components = np.linalg.eigh(covariance)
     most = max(0, _MOST_EXACT // len(coefficients) - 1)
-    kept = np.flatnonzero(spreads > 1e-6 * spreads[-1])[::-1][:most]
-    return np.asarray(components[:, kept].T / np.sqrt(spreads[kept, None]))
+    kept = np.flatnonzero(eigenvalues > 1e-6 * eigenvalues[-1])[::-1][:most]
+    return np.asarray(components[:, kept].T / np.sqrt(eigenvalues[kept, None]))
 
 
 def _true_curvature(probabilities: Floats, z: Floats, weights: Floats) -> Floats:
-    """The weighted mean of (diag p − ppᵀ) ⊗ zzᵀ."""
-    size, width, weighted = len(probabilities), len(z), z * np.sqrt(weights)
+    """Return the weighted mean of (diag p − ppᵀ) ⊗ zzᵀ."""
+    size = len(probabilities)
+    width = len(z)
+    weighted = z * np.sqrt(weights)
     products = (probabilities[:, None] * weighted).reshape(size * width, -1)
     of_diagonal = (products @ weighted.T).reshape(size, width, width)
     return np.asarray(_block_diagonal(of_diagonal) - products @ products.T)
 
 
 def _uncertain_rows(probabilities: Floats) -> tuple[Integers, Floats]:
-    """Rows and weights for estimating a mean over all rows. Those that the head is sure of add
-    no curvature, so rows are taken in proportion to its doubt."""
+    """Return rows and weights for estimating a mean over all rows.
+
+    Those that the head is sure of add no curvature, so rows are taken by its uncertainty.
+    """
     count = probabilities.shape[1]
     if count <= _ROWS:
         return np.arange(count), np.full(count, 1 / count)
-    doubt = 1 + 1e-6 - probabilities.max(axis=0).astype(np.float64)
-    total = doubt.cumsum()
-    rows = np.searchsorted(total, (np.arange(_ROWS) + 0.5) / _ROWS * total[-1])
-    return rows, total[-1] / (doubt[rows] * _ROWS * count)
+    uncertainty = 1 + 1e-6 - probabilities.max(axis=0).astype(np.float64)
+    cumulative = uncertainty.cumsum()
+    rows = np.searchsorted(cumulative, (np.arange(_ROWS) + 0.5) / _ROWS * cumulative[-1])
+    return rows, cumulative[-1] / (uncertainty[rows] * _ROWS * count)

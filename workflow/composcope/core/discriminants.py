@@ -22,41 +22,48 @@ from composcope.core.probe import NEVER, PrincipalAxes, Probe
 RIDGE = 1e-9
 
 
-def shrinkage(trace: float, squares: float, freedom: float, dimension: int) -> float:
-    """The identity's share in the OAS estimate, from a covariance's trace and sum of squares."""
-    level, mean_square = trace / dimension, squares / dimension**2
-    spread = (freedom + 1) * (mean_square - level**2 / dimension)
-    return min((mean_square + level**2) / spread, 1.0) if spread > 0 else 1.0
+def shrinkage(trace: float, squares: float, degrees_of_freedom: float, dimension: int) -> float:
+    """Return the identity's share in the OAS estimate.
+
+    It needs only the covariance's `trace` and the sum of the `squares` of its entries.
+    """
+    mean_variance = trace / dimension
+    mean_square = squares / dimension**2
+    numerator = mean_square + mean_variance**2
+    denominator = (degrees_of_freedom + 1) * (mean_square - mean_variance**2 / dimension)
+    return min(numerator / denominator, 1.0) if denominator > 0 else 1.0
 
 
-def shrunk(covariance: Floats, freedom: float, dimension: int) -> Floats:
-    """The OAS estimate of Chen et al., for `freedom` samples.
+def shrunk(covariance: Floats, degrees_of_freedom: float, dimension: int) -> Floats:
+    """Return the OAS estimate of Chen et al., for `degrees_of_freedom` samples.
 
     The matrix may be given in a subspace of the `dimension` features that holds all of it.
     """
-    level = np.trace(covariance) / dimension
-    share = shrinkage(
-        np.trace(covariance), float(np.vdot(covariance, covariance)), freedom, dimension
-    )
+    trace = np.trace(covariance)
+    squares = float(np.vdot(covariance, covariance))
+    share = shrinkage(trace, squares, degrees_of_freedom, dimension)
+    mean_variance = trace / dimension
     result = (1 - share) * covariance
-    result[np.diag_indices_from(result)] += share * level
+    result[np.diag_indices_from(result)] += share * mean_variance
     return np.asarray(result)
 
 
-def noise_covariance(residual: Floats, freedom: int, variance: float, dimension: int) -> Floats:
-    """S, from the residuals' scatter matrix and the rows' total variance."""
-    covariance = shrunk(residual / max(freedom, 1), freedom, dimension)
-    level = variance / dimension if variance > 0 else 1.0
-    covariance[np.diag_indices_from(covariance)] += RIDGE * level
+def noise_covariance(
+    residual: Floats, degrees_of_freedom: int, variance: float, dimension: int
+) -> Floats:
+    """Return S, from the residuals' scatter matrix and the rows' total variance."""
+    covariance = shrunk(residual / max(degrees_of_freedom, 1), degrees_of_freedom, dimension)
+    mean_variance = variance / dimension if variance > 0 else 1.0
+    covariance[np.diag_indices_from(covariance)] += RIDGE * mean_variance
     return covariance
 
 
 def noise_root(fit: AdditiveFit, dimension: int) -> Floats:
-    """The lower Cholesky factor of S."""
-    freedom, variance = fit.count - fit.rank, fit.raw_total / fit.count
-    return np.asarray(
-        np.linalg.cholesky(noise_covariance(fit.residual(), freedom, variance, dimension))
-    )
+    """Return the lower Cholesky factor of S."""
+    degrees_of_freedom = fit.count - fit.rank
+    variance = fit.raw_total / fit.count
+    covariance = noise_covariance(fit.residual(), degrees_of_freedom, variance, dimension)
+    return np.asarray(np.linalg.cholesky(covariance))
 
 
 def additive_probe(
@@ -66,11 +73,12 @@ def additive_probe(
     jointly: bool = False,
     root: Floats | None = None,
 ) -> Probe:
-    """Some concepts' heads. The fit may be in a subspace of the `dimension` features.
+    """Return some concepts' heads. The fit may be in a subspace of the `dimension` features.
 
     If they are to be read `jointly`, none of them counts as noise to the others.
     """
-    root = noise_root(fit, dimension) if root is None else root
+    if root is None:
+        root = noise_root(fit, dimension)
     whitened = solve_triangular(root, fit.factors.T, lower=True, check_finite=False)
     heads, bias = additive_heads(whitened, fit.present, fit.sizes, concepts, jointly)
     weights = solve_triangular(root, heads, lower=True, trans="T", check_finite=False).T
@@ -85,20 +93,26 @@ def additive_heads(
     concepts: Sequence[int],
     jointly: bool = False,
 ) -> tuple[Floats, Floats]:
-    """The (d, k) weights and the biases, from (d, Σnᵢ) factors in a space where S is the identity.
-    By Woodbury's identity, only a matrix of the other concepts' values is inverted."""
-    concept_of, inner = np.repeat(np.arange(len(sizes)), sizes), factors.T @ factors
-    values = np.bincount(concept_of, present)[concept_of]
-    weights, biases = [], []
+    """Return the (d, k) weights and the biases, from (d, Σnᵢ) factors where S is the identity.
+
+    By Woodbury's identity, only a matrix of the other concepts' values is inverted.
+    """
+    concept_of = np.repeat(np.arange(len(sizes)), sizes)
+    gram = factors.T @ factors
+    # nⱼ for each value: how many values of its concept are present.
+    value_counts = np.bincount(concept_of, present)[concept_of]
+    weights = []
+    biases = []
     for concept in concepts:
-        own = concept_of == concept
-        others = ~(np.isin(concept_of, concepts) if jointly else own)
-        rows = inner[others]
-        mix = np.linalg.solve(rows[:, others] + np.diag(values[others]), rows[:, own])
-        weights.append(factors[:, own] - factors[:, others] @ mix)
-        biases.append(
-            np.where(present[own], -(weights[-1] * factors[:, own]).sum(axis=0) / 2, NEVER)
-        )
+        target = concept_of == concept
+        nuisance = ~np.isin(concept_of, concepts) if jointly else ~target
+        rows = gram[nuisance]
+        penalised_gram = rows[:, nuisance] + np.diag(value_counts[nuisance])
+        overlap = np.linalg.solve(penalised_gram, rows[:, target])
+        head = factors[:, target] - factors[:, nuisance] @ overlap
+        bias = -(head * factors[:, target]).sum(axis=0) / 2
+        weights.append(head)
+        biases.append(np.where(present[target], bias, NEVER))
     return np.hstack(weights), np.concatenate(biases)
 
 
@@ -109,37 +123,43 @@ SHRINKAGES = np.logspace(-4, 4, 33)
 
 
 def fit_lda(
-    spread: PrincipalAxes, sums: Floats, counts: Floats, sizes: Sequence[int], dimension: int
+    principal: PrincipalAxes, sums: Floats, counts: Floats, sizes: Sequence[int], dimension: int
 ) -> Probe:
-    """Fit from each value's (Σnᵢ, d) sum of rows and its (Σnᵢ,) count. The rows may be
-    given in a subspace of their `dimension` features.
+    """Fit from each value's (Σnᵢ, d) sum of rows and its (Σnᵢ,) count.
 
     Each head is (Σ_within + γI)⁻¹(μⱼ − μ). The within-value covariance is the total one less a
     low-rank term, so one eigendecomposition serves every head and every γ.
+    The rows may be given in a subspace of their `dimension` features.
     """
-    offsets = (sums / counts[:, None] - spread.mean) @ spread.axes
+    offsets = (sums / counts[:, None] - principal.mean) @ principal.axes
     # Identical rows teach nothing, and any scale will do for them.
-    shrinkages = SHRINKAGES * (float(spread.variances.sum()) / dimension or 1.0)
-    weights, biases = [], []
+    mean_variance = float(principal.variances.sum()) / dimension or 1.0
+    shrinkages = SHRINKAGES * mean_variance
+    weights = []
+    biases = []
     for head in concept_slices(sizes):
-        priors = counts[head] / spread.count
-        shrinkage = _cross_validated_shrinkage(spread, offsets[head], priors, shrinkages)
-        solved = offsets[head] / (spread.variances + shrinkage)
+        priors = counts[head] / principal.count
+        gamma = _cross_validated_shrinkage(principal, offsets[head], priors, shrinkages)
+        solved = offsets[head] / (principal.variances + gamma)
         woodbury = np.eye(len(priors)) - (solved @ offsets[head].T) * priors
         rows = np.linalg.solve(woodbury, solved)
-        weights.append(rows @ spread.axes.T)
+        weights.append(rows @ principal.axes.T)
         biases.append(np.log(priors) - (rows * offsets[head]).sum(axis=1) / 2)
     probe = Probe(np.vstack(weights), np.concatenate(biases), tuple(sizes))
-    return probe.centred().shifted(spread.mean)
+    return probe.centred().shifted(principal.mean)
 
 
 def _cross_validated_shrinkage(
-    spread: PrincipalAxes, offsets: Floats, priors: Floats, shrinkages: Floats
+    principal: PrincipalAxes, offsets: Floats, priors: Floats, shrinkages: Floats
 ) -> float:
-    """The γ with the least generalised cross-validation error in ridge regression on the labels."""
-    shrunk = spread.variances + shrinkages[:, None]
+    """Return the γ with the least generalised cross-validation (GCV) error.
+
+    The error is that of ridge regression on the labels.
+    """
+    ridged = principal.variances + shrinkages[:, None]
     between = priors @ offsets**2
-    explained = (between * (shrunk + shrinkages[:, None]) / shrunk**2).sum(axis=1)
+    explained = (between * (ridged + shrinkages[:, None]) / ridged**2).sum(axis=1)
     residual = np.maximum(len(priors) - 1 - explained, 0)
-    freedom = spread.count - 1 - (spread.variances / shrunk).sum(axis=1)
-    return float(shrinkages[np.argmin(residual / np.maximum(freedom, 1e-12) ** 2)])
+    degrees_of_freedom = principal.count - 1 - (principal.variances / ridged).sum(axis=1)
+    errors = residual / np.maximum(degrees_of_freedom, 1e-12) ** 2
+    return float(shrinkages[np.argmin(errors)])

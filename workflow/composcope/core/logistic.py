@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from composcope.core.arrays import Floats, Integers
 from composcope.core.curvature import (
+    Preconditioner,
     by_own_rows,
     newton_step,
     preconditioner,
@@ -27,7 +28,8 @@ PENALTY = 1e-4
 # R² weighs a head's weakest direction like its strongest.
 TOLERANCE = 1e-6
 # Among few images, a single one that falls on the wrong side of a boundary shows in the accuracy.
-FEW_ROWS, TOLERANCE_FOR_FEW_ROWS = 1000, 1e-9
+FEW_ROWS = 1000
+TOLERANCE_FOR_FEW_ROWS = 1e-9
 MAX_ITERATIONS = 1000
 # The rest change the solver's speed or memory, and not its optimum.
 _HISTORY = 6
@@ -43,7 +45,10 @@ _MOST_LOGITS = 2e7
 
 
 def principal_axes(features: Floats) -> PrincipalAxes:
-    """They only precondition, so a sample does. They are complete whenever it is a sample."""
+    """Return the principal axes of a sample of the rows. They only precondition, so that will do.
+
+    They are complete whenever some rows are left out.
+    """
     sampled = np.random.default_rng(0).permutation(len(features))[: 8 * features.shape[1]]
     return PrincipalAxes.from_rows(features[np.sort(sampled)])
 
@@ -54,24 +59,29 @@ def fit_logistic(
     sizes: Sequence[int],
     dimension: int | None = None,
     tolerance: float | None = None,
-    spread: PrincipalAxes | None = None,
+    principal: PrincipalAxes | None = None,
     penalty: float = PENALTY,
 ) -> Probe:
     """Minimise mean cross-entropy + λ·v·‖W‖²/2 for (N, d) features and (N, c) codes.
 
     The features should be roughly centred, as float32 holds no digits to spare for an offset.
-    Every value must occur. If they are given in a subspace, v is over their original `dimension`.
-    `spread` may lend the complete axes of similar rows. It changes the path, and not the optimum.
+    Every value must occur. v is the features' mean variance, over the original `dimension` if they
+    are given in a subspace.
+    `principal` may lend the complete axes of similar rows. It changes the path, not the optimum.
     """
     if tolerance is None:
         tolerance = TOLERANCE if len(centred) > FEW_ROWS else TOLERANCE_FOR_FEW_ROWS
     # Round-off in float32 would keep a tighter fit from ever ending.
     precision = np.float32 if tolerance >= TOLERANCE else np.float64
-    inputs = _Inputs(np.ascontiguousarray(centred, dtype=precision), dimension, spread, penalty)
-    everything = [*range(len(sizes))]
-    together = len(centred) * sum(sizes) <= _MOST_LOGITS
-    coefficients, unconverged = [], []
-    for batch in [everything] if together else [[concept] for concept in everything]:
+    inputs = _Inputs(np.ascontiguousarray(centred, dtype=precision), dimension, principal, penalty)
+    concepts = list(range(len(sizes)))
+    if len(centred) * sum(sizes) <= _MOST_LOGITS:
+        batches = [concepts]
+    else:
+        batches = [[concept] for concept in concepts]
+    coefficients = []
+    unconverged = []
+    for batch in batches:
         heads = [_Head(codes[:, concept], sizes[concept], inputs, tolerance) for concept in batch]
         _minimise([head for head in heads if not head.converged], inputs)
         coefficients += [head.coefficients for head in heads]
@@ -80,7 +90,8 @@ def fit_logistic(
         ]
         del heads
     stacked = np.vstack(coefficients).astype(np.float64)
-    probe = Probe(stacked[:, :-1] @ inputs.axes.T, stacked[:, -1], tuple(sizes), tuple(unconverged))
+    weights = stacked[:, :-1] @ inputs.axes.T
+    probe = Probe(weights, stacked[:, -1], tuple(sizes), tuple(unconverged))
     return probe.centred().shifted(inputs.centre)
 
 
@@ -88,172 +99,231 @@ class _Inputs:
     """The features in principal axes and in units of √v, with a 1 appended for the bias."""
 
     def __init__(
-        self, features: Floats, dimension: int | None, spread: PrincipalAxes | None, penalty: float
+        self,
+        features: Floats,
+        dimension: int | None,
+        principal: PrincipalAxes | None,
+        penalty: float,
     ) -> None:
-        self._features, self.count, self.dtype = features, len(features), features.dtype
-        if spread is None or self.count < features.shape[1]:
-            spread = principal_axes(features)
+        self._features = features
+        self.count = len(features)
+        self.dtype = features.dtype
+        if principal is None or self.count < features.shape[1]:
+            principal = principal_axes(features)
         self.centre = np.full(self.count, 1 / self.count, dtype=self.dtype) @ features
         squares = np.einsum("ij,ij->i", features, features).mean(dtype=np.float64)
         variance = float(squares - self.centre @ self.centre)
         # Far from the origin, that difference loses its digits.
         if variance < 0.01 * squares:
             variance = float(features.var(axis=0, dtype=np.float64).sum())
-        v = variance / (dimension or features.shape[1]) or 1.0
-        self.axes = spread.axes / np.sqrt(v)
+        mean_variance = variance / (dimension or features.shape[1]) or 1.0
+        self.axes = principal.axes / np.sqrt(mean_variance)
         self._axes = self.axes.astype(self.dtype)
         self._mean = self.centre @ self._axes
-        self.variances = np.append(spread.variances / v, 1).astype(self.dtype)
+        self.variances = np.append(principal.variances / mean_variance, 1).astype(self.dtype)
         self.penalties = np.append(np.full(len(self._mean), penalty), 0).astype(self.dtype)
 
     @cached_property
     def rows(self) -> Floats:
-        """The (N, r + 1) inputs themselves, which only some preconditioners need."""
+        """Return the (N, r + 1) inputs themselves, which only some preconditioners need."""
         ones = np.ones(self.count, dtype=self.dtype)
         return np.column_stack([self._features @ self._axes - self._mean, ones])
 
     def logits(self, coefficients: Floats, step: int = 1) -> Floats:
-        """(K, N), for every `step`-th row."""
+        """Return the (K, N) logits of every `step`-th row."""
         logits = (coefficients[:, :-1] @ self._axes.T) @ self._features[::step].T
         logits += (coefficients[:, -1] - coefficients[:, :-1] @ self._mean)[:, None]
         return np.asarray(logits)
 
-    def slopes(self, residuals: Floats) -> Floats:
-        """The (K, r + 1) mean of (K, N) residuals times the inputs."""
+    def gradient(self, residuals: Floats) -> Floats:
+        """Return the (K, r + 1) mean of (K, N) residuals times the inputs."""
         totals = residuals.sum(axis=1, keepdims=True)
         sums = (residuals @ self._features) @ self._axes - totals * self._mean
         return np.asarray(np.hstack([sums, totals]) / self.count)
 
 
 def _minimise(heads: list["_Head"], inputs: _Inputs) -> None:
-    def parts(stacked: Floats) -> list[Floats]:
-        return [stacked[rows] for rows in concept_slices([len(head.logits) for head in heads])]
-
-    def slopes() -> list[Floats]:
-        residuals = np.vstack([head.probabilities for head in heads])
-        for head, own in zip(heads, parts(residuals), strict=True):
-            own[head.truth] -= 1
-        return parts(inputs.slopes(residuals))
-
-    for iteration in tqdm(
-        iter(range(MAX_ITERATIONS if heads else 0)), "Logistic probe", delay=10, leave=False
-    ):
-        for head, gradient in zip(heads, slopes(), strict=True):
-            if iteration:
-                head.choose_direction(gradient)
-            else:
+    """Step all heads together, until each has converged or the iterations are spent."""
+    if not heads:
+        return
+    # As an iterator it has no length, so the bar promises no end: most fits stop far sooner.
+    iterations = iter(range(MAX_ITERATIONS))
+    for iteration in tqdm(iterations, "Logistic probe", delay=10, leave=False):
+        for head, gradient in zip(heads, _loss_gradients(heads, inputs), strict=True):
+            if iteration == 0:
                 head.choose_start(gradient)
-        if not (heads := [head for head in heads if not head.converged]):
+            else:
+                head.choose_direction(gradient)
+        heads = [head for head in heads if not head.converged]
+        if not heads:
             return
         changes = inputs.logits(np.vstack([head.direction for head in heads]))
-        for head, change in zip(heads, parts(changes), strict=True):
+        for head, change in zip(heads, _by_head(changes, heads), strict=True):
             head.step(change)
+
+
+def _by_head(stacked: Floats, heads: list["_Head"]) -> list[Floats]:
+    """Return a view of each head's rows."""
+    sizes = [len(head.logits) for head in heads]
+    return [stacked[rows] for rows in concept_slices(sizes)]
+
+
+def _loss_gradients(heads: list["_Head"], inputs: _Inputs) -> list[Floats]:
+    """Return each head's gradient of the cross-entropy, from one product with the features."""
+    residuals = np.vstack([head.probabilities for head in heads])
+    for head, head_residuals in zip(heads, _by_head(residuals, heads), strict=True):
+        head_residuals[head.truth] -= 1
+    return _by_head(inputs.gradient(residuals), heads)
+
+
+def _best_multiple(gaps: Floats, penalty: float) -> float:
+    """Return roughly the multiple of a direction with the least objective, by Newton's method.
+
+    `gaps` has the direction's (K, N) logits, less that of each row's true value.
+    """
+    count = gaps.shape[1]
+    length = 4 / max(-float(gaps.mean()), 1e-9)
+    for _ in range(4):
+        weighted = softmax(length * gaps) * gaps
+        means = weighted.sum(axis=0)
+        slope = float(means.mean()) + length * penalty
+        curvature = float(np.vdot(weighted, gaps) - means @ means) / count + penalty
+        proposal = length - 1.3 * slope / max(curvature, 1e-30)
+        length = min(max(proposal, length / 3), 3 * length)
+    return length
 
 
 class _Head:
     """The optimiser's state for one concept. Logits are (values, N), so softmax vectorises."""
 
     def __init__(self, codes: Integers, size: int, inputs: _Inputs, tolerance: float) -> None:
-        self._inputs, self._tolerance = inputs, tolerance
-        self.truth = codes.astype(np.intp), np.arange(len(codes))
+        self._inputs = inputs
+        self._tolerance = tolerance
+        self._codes = codes.astype(np.intp)
+        # Indexes each row's true value in the logits.
+        self.truth = (self._codes, np.arange(len(codes)))
         self.coefficients: Floats = np.zeros((size, len(inputs.variances)), dtype=inputs.dtype)
         self.logits: Floats = np.zeros((size, len(codes)), dtype=inputs.dtype)
         self.probabilities: Floats = np.full_like(self.logits, 1 / size)
         self.direction: Floats = self.coefficients
         self._gradient: Floats = self.coefficients
         self._last_step: Floats = self.coefficients
+        # For each recent step: the step, the change in the gradient, and their product.
         self._history: deque[tuple[Floats, Floats, float]] = deque(maxlen=_HISTORY)
-        self._steps, self.converged = 0, size == 1
+        self._steps = 0
+        self.converged = size == 1
 
     def choose_start(self, gradient: Floats) -> None:
-        """The ridge regression, and the multiple of it, with the least objective on a few rows.
+        """Head for the multiple of a ridge regression with the least objective on a few rows.
 
         On separable data the optimum has large weights, which L-BFGS alone approaches slowly.
         """
-        inputs, least = self._inputs, np.log(len(gradient))
+        inputs = self._inputs
+        least_objective = np.log(len(gradient))  # That of zero weights.
         self._gradient = gradient - gradient.mean(axis=0)
         self.direction = -self._gradient / (inputs.variances + _RIDGES[-1])
         step = 1 + inputs.count // _ROWS_FOR_THE_START
-        codes = self.truth[0][::step]
+        codes = self._codes[::step]
+        truth = (codes, np.arange(len(codes)))
         for ridge in _RIDGES:
             direction = -self._gradient / (inputs.variances + ridge)
             gaps = inputs.logits(direction, step)
-            gaps -= gaps[codes, np.arange(len(codes))]
+            gaps -= gaps[truth]
             penalty = float(np.vdot(inputs.penalties * direction, direction))
-            length = 4 / max(-float(gaps.mean()), 1e-9)
-            for _ in range(4):
-                weighted = softmax(length * gaps) * gaps
-                means = weighted.sum(axis=0)
-                slope = float(means.mean()) + length * penalty
-                bend = float(np.vdot(weighted, gaps) - means @ means) / len(codes) + penalty
-                length = min(max(length - 1.3 * slope / max(bend, 1e-30), length / 3), 3 * length)
-            right = softmax(length * gaps)[codes, np.arange(len(codes))]
-            if (objective := length**2 * penalty / 2 - np.log(right).mean()) < least:
-                least, self.direction = objective, length * direction
+            length = _best_multiple(gaps, penalty)
+            likelihoods = softmax(length * gaps)[truth]
+            objective = length**2 * penalty / 2 - np.log(likelihoods).mean()
+            if objective < least_objective:
+                least_objective = objective
+                self.direction = length * direction
 
     def choose_direction(self, loss_gradient: Floats) -> None:
+        """Set the quasi-Newton direction, and see whether the fall that it predicts is small."""
         penalised = self._inputs.penalties * self.coefficients
         gradient = loss_gradient + penalised
         gradient -= gradient.mean(axis=0)
-        change, self._gradient = gradient - self._gradient, gradient
+        change = gradient - self._gradient
+        self._gradient = gradient
         # The leap to the start says nothing of the curvature where it ends.
-        if self._steps > 1 and (bend := float(np.vdot(self._last_step, change))) > 0:
-            self._history.append((self._last_step, change, bend))
+        if self._steps > 1:
+            curvature = float(np.vdot(self._last_step, change))
+            if curvature > 0:
+                self._history.append((self._last_step, change, curvature))
         self.direction = -self._inverse_hessian_times(gradient)
         loss = -np.log(self.probabilities[self.truth]).mean(dtype=np.float64)
         objective = loss + np.vdot(penalised, self.coefficients) / 2
-        self.converged = bool(-np.vdot(gradient, self.direction) < self._tolerance * objective)
+        predicted_fall = -np.vdot(gradient, self.direction)
+        self.converged = bool(predicted_fall < self._tolerance * objective)
 
     def _inverse_hessian_times(self, gradient: Floats) -> Floats:
-        inputs, size = self._inputs, len(gradient)
+        inputs = self._inputs
         if inputs.count * gradient.size**2 <= _NEWTON_WORK:
             return newton_step(self.probabilities, inputs.rows, inputs.penalties, gradient)
         if self._steps < 3 or self._steps % _STEPS_PER_PRECONDITIONER == 0:
-            scales = inputs.variances, inputs.penalties
-            if size >= _MANY_VALUES and suits_own_rows(*self.logits.shape):
-                self._precondition = by_own_rows(
-                    self.probabilities, self.truth[0], inputs.rows, *scales
-                )
-            else:
-                # With few rows per dimension the Kronecker product is off in all directions alike.
-                correct = inputs.count >= _ROWS_PER_DIMENSION * gradient.shape[1]
-                self._precondition = preconditioner(
-                    self.probabilities, self.logits, self.coefficients, *scales, correct
-                )
+            self._precondition = self._new_preconditioner()
+        return self._two_loop_recursion(gradient)
 
-        result, weights = gradient.copy(), []
-        for step, change, bend in reversed(self._history):
-            weights.append(np.vdot(step, result) / bend)
+    def _new_preconditioner(self) -> Preconditioner:
+        inputs = self._inputs
+        size, width = self.coefficients.shape
+        if size >= _MANY_VALUES and suits_own_rows(size, inputs.count):
+            return by_own_rows(
+                self.probabilities, self._codes, inputs.rows, inputs.variances, inputs.penalties
+            )
+        # With few rows per dimension the Kronecker product is off in all directions alike.
+        correct = inputs.count >= _ROWS_PER_DIMENSION * width
+        return preconditioner(
+            self.probabilities,
+            self.logits,
+            self.coefficients,
+            inputs.variances,
+            inputs.penalties,
+            correct,
+        )
+
+    def _two_loop_recursion(self, gradient: Floats) -> Floats:
+        """Apply L-BFGS's inverse Hessian, which starts from the preconditioner."""
+        result = gradient.copy()
+        weights = []
+        for step, change, curvature in reversed(self._history):
+            weights.append(np.vdot(step, result) / curvature)
             result -= weights[-1] * change
-        result = self._precondition(result).astype(inputs.dtype, copy=False)
+        result = self._precondition(result).astype(self._inputs.dtype, copy=False)
         if self._history:
-            _, change, bend = self._history[-1]
-            result *= bend / np.vdot(change, self._precondition(change))
-        for (step, change, bend), weight in zip(self._history, reversed(weights), strict=True):
-            result += (weight - np.vdot(change, result) / bend) * step
+            _, change, curvature = self._history[-1]
+            result *= curvature / np.vdot(change, self._precondition(change))
+        for (step, change, curvature), weight in zip(self._history, reversed(weights), strict=True):
+            result += (weight - np.vdot(change, result) / curvature) * step
         return result
 
     def step(self, logit_change: Floats) -> None:
         """Search along the direction by its slope alone: float32 blurs the value much sooner."""
         first_slope = float(np.vdot(self._gradient, self.direction))
-        bend = float(np.vdot(self._inputs.penalties * self.direction, self.direction))
+        penalty_curvature = float(np.vdot(self._inputs.penalties * self.direction, self.direction))
         before = self.probabilities
-        low, low_slope, high, high_slope = 0.0, first_slope, np.inf, 0.0
+        # The minimum lies between the lengths `low` and `high`.
+        low = 0.0
+        low_slope = first_slope
+        high = np.inf
+        high_slope = 0.0
         trial = 1.0
         for _ in range(20):
             length = trial
             self.probabilities = softmax(self.logits + length * logit_change)
             rise = float(np.vdot(self.probabilities - before, logit_change)) / self._inputs.count
-            slope = first_slope + rise + length * bend
+            slope = first_slope + rise + length * penalty_curvature
             if 0.4 * first_slope <= slope <= -0.2 * first_slope:
                 break
             if slope < 0:
-                low, low_slope = length, slope
+                low = length
+                low_slope = slope
             else:
-                high, high_slope = length, slope
+                high = length
+                high_slope = slope
             if high == np.inf:
                 trial = 2 * length
             else:
+                # Where the secant crosses zero, but not too near either end.
                 share = low_slope / ((low_slope - high_slope) or -1)
                 trial = low + (high - low) * min(max(share, 0.1), 0.9)
         self.logits += length * logit_change

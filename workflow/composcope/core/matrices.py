@@ -14,12 +14,14 @@ class LazyMatrix:
     """A matrix that is computed from another as its rows are sliced, so that it stays on disk."""
 
     def __init__(self, shape: tuple[int, ...], dtype: Any, read: Callable[[slice], Any]) -> None:
-        self.shape, self.dtype, self._read = shape, np.dtype(dtype), read
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
+        self._read = read
         self.columns: list[str] | None = None
 
     @classmethod
     def of(cls, matrix: Any) -> "LazyMatrix":
-        """A dense or sparse matrix, whose rows come as dense arrays."""
+        """Wrap a dense or sparse matrix, so that its rows come as dense arrays."""
 
         def read(rows: slice) -> Any:
             block = matrix[rows]
@@ -35,6 +37,12 @@ class LazyMatrix:
 
 
 def as_matrix(embeddings: Any) -> Any:
+    """Return the embeddings as an (N, d) matrix of real numbers, or say why they are none."""
+    return _two_dimensional(_real_numbers(embeddings))
+
+
+def _real_numbers(embeddings: Any) -> Any:
+    """Return the embeddings in a container that has a real NumPy dtype, and can be sliced."""
     if hasattr(embeddings, "detach"):
         if embeddings.device.type != "cpu":
             raise ValueError(f"The embeddings are on {embeddings.device}. Call .cpu() first.")
@@ -57,6 +65,11 @@ def as_matrix(embeddings: Any) -> Any:
         )
     if embeddings.dtype.kind not in "fiub":
         raise ValueError(f"The embeddings must be real numbers, not {embeddings.dtype}.")
+    return embeddings
+
+
+def _two_dimensional(embeddings: Any) -> Any:
+    """Drop further axes of length 1, and refuse any other."""
     shape = tuple(embeddings.shape)
     if len(shape) < 2 or 0 in shape[1:]:
         raise ValueError(f"The embeddings must have shape (images, dimensions), not {shape}.")
@@ -75,20 +88,21 @@ def as_matrix(embeddings: Any) -> Any:
 
 
 def take_rows(matrix: Any, rows: Integers) -> Any:
-    """Some rows, in any order, as an array."""
+    """Return some rows, in any order, as an array."""
     if isinstance(matrix, np.ndarray):
         return matrix[rows]
     # HDF5 reads a range far faster than a list of rows.
     result = np.empty((len(rows), matrix.shape[1]), matrix.dtype)
     for block in np.unique(rows // _BLOCK_ROWS):
         places = np.flatnonzero(rows // _BLOCK_ROWS == block)
-        first, last = rows[places].min(), rows[places].max()
+        first = rows[places].min()
+        last = rows[places].max()
         result[places] = matrix[first : last + 1][rows[places] - first]
     return result
 
 
 def rows_view(matrix: Any, rows: Integers) -> Any:
-    """Some rows, without reading them yet."""
+    """Return some rows, without reading them yet."""
     if np.array_equal(rows, np.arange(len(matrix))):
         return matrix
     shape = (len(rows), matrix.shape[1])

@@ -32,19 +32,22 @@ class Probe:
 
     @classmethod
     def stacked(cls, probes: Sequence["Probe"]) -> "Probe":
-        """All their heads as one probe."""
+        """Return all their heads as one probe."""
         sizes = tuple(size for probe in probes for size in probe.sizes)
         weights = np.vstack([probe.weights for probe in probes])
         return cls(weights, np.concatenate([probe.bias for probe in probes]), sizes)
 
     @property
     def heads(self) -> list[Floats]:
+        """Return each concept's (nᵢ, d) weights."""
         return [self.weights[rows] for rows in concept_slices(self.sizes)]
 
     def logits(self, points: Floats) -> Floats:
+        """Return the (N, Σnᵢ) logits of (N, d) points."""
         return points @ self.weights.T + self.bias
 
     def predict(self, points: Floats) -> Integers:
+        """Return the (N, c) winning codes of (N, d) points."""
         blocks = np.array_split(points, 1 + len(points) * len(self.bias) // _MOST_LOGITS)
         return np.vstack([decide(self.logits(block), self.sizes) for block in blocks])
 
@@ -53,25 +56,27 @@ class Probe:
         return replace(self, weights=np.vstack([head - head.mean(axis=0) for head in self.heads]))
 
     def shifted(self, offset: Floats) -> "Probe":
-        """The same readout for points to which `offset` has been added."""
+        """Return the same readout for points to which `offset` has been added."""
         return replace(self, bias=self.bias - self.weights @ offset)
 
     def with_unseen_values(self, seen: Sequence[Integers], sizes: tuple[int, ...]) -> "Probe":
-        """From heads for only the `seen` values of each concept to heads of the full `sizes`."""
+        """Widen heads for only the `seen` values of each concept to the full `sizes`."""
         starts = np.cumsum([0, *sizes[:-1]])
         rows = np.concatenate([start + values for start, values in zip(starts, seen, strict=True)])
-        weights, bias = np.zeros((sum(sizes), self.weights.shape[1])), np.full(sum(sizes), NEVER)
-        weights[rows], bias[rows] = self.weights, self.bias
+        weights = np.zeros((sum(sizes), self.weights.shape[1]))
+        weights[rows] = self.weights
+        bias = np.full(sum(sizes), NEVER)
+        bias[rows] = self.bias
         return Probe(weights, bias, sizes, self.unconverged)
 
 
 def decide(logits: Floats, sizes: Sequence[int]) -> Integers:
-    """The (N, c) winning codes of (N, Σnᵢ) logits."""
+    """Return the (N, c) winning codes of (N, Σnᵢ) logits."""
     return np.column_stack([logits[:, head].argmax(axis=1) for head in concept_slices(sizes)])
 
 
 def softmax(logits: Floats) -> Floats:
-    """Of (values, N) logits, in place."""
+    """Turn (values, N) logits into probabilities, in place."""
     logits -= logits.max(axis=0)
     # Smaller probabilities change nothing, and their products are denormal, which is very slow.
     np.maximum(logits, -30, out=logits)
@@ -91,7 +96,10 @@ class PrincipalAxes:
 
     @classmethod
     def from_sums(cls, count: int, total: Floats, scatter: Floats) -> "PrincipalAxes":
-        """From Σx and Σxxᵀ. The rows should be roughly centred, or the subtraction loses digits."""
+        """Return the axes of rows with the sums Σx and Σxxᵀ.
+
+        The rows should be roughly centred, or the subtraction loses digits.
+        """
         mean = total / count
         # Not SciPy's, whose own BLAS threads would compete with NumPy's.
         variances, axes = np.linalg.eigh(scatter / count - np.outer(mean, mean))
@@ -99,11 +107,13 @@ class PrincipalAxes:
 
     @classmethod
     def from_rows(cls, rows: Floats) -> "PrincipalAxes":
+        """Return the axes of (N, d) rows. With N < d, only those that the rows vary along."""
         mean = rows.mean(axis=0, dtype=np.float64)
         centred = rows - mean
         if len(rows) >= rows.shape[1]:
             about_mean = cls.from_sums(len(rows), np.zeros_like(mean), centred.T @ centred)
             return cls(len(rows), mean, about_mean.variances, about_mean.axes)
+        # The N × N Gram matrix is the smaller one, and has the same non-zero eigenvalues.
         squares, mixes = np.linalg.eigh(centred @ centred.T)
         kept = squares > 1e-11 * squares[-1]
         axes = centred.T @ (mixes[:, kept] / np.sqrt(squares[kept]))
@@ -112,6 +122,8 @@ class PrincipalAxes:
 
 @dataclass(frozen=True)
 class Protocol:
+    """Which probe is fitted, and on which splits it is scored."""
+
     probe: str = "logistic"
     scoring: str = "held_out"
     folds: int = 5
@@ -133,7 +145,7 @@ class Protocol:
 
     @property
     def normalises(self) -> bool:
-        """Whether the embeddings are scaled to unit length first, as zero-shot models expect."""
+        """Say whether embeddings are scaled to unit length first, as zero-shot models expect."""
         return self.probe == "text"
 
 
@@ -146,74 +158,92 @@ class Trial:
 
 
 def unit_rows(vectors: Floats) -> Floats:
+    """Return the vectors at unit length."""
     return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
 
 
 def by_value(embeddings: Mapping[Any, Any], space: ConceptSpace, dimension: int) -> dict[Any, Any]:
-    """Each concept's mapping from value to vector, which still holds where some values drop out.
+    """Return each concept's mapping from value to vector, which holds even if values drop out.
 
     A key that is two concepts' names has an (n₁, n₂, d) array, with a prompt for each pair of
     values.
     """
-    heads = zip(space.values, text_probe(embeddings, space, dimension).heads, strict=True)
-    mappings = (dict(zip(values, head, strict=True)) for values, head in heads)
-    result: dict[Any, Any] = dict(zip(space.names, mappings, strict=True))
-    for names in (key for key in embeddings if isinstance(key, tuple)):
+    heads = text_probe(embeddings, space, dimension).heads
+    result: dict[Any, Any] = {}
+    for name, values, head in zip(space.names, space.values, heads, strict=True):
+        result[name] = dict(zip(values, head, strict=True))
+    pairs = [key for key in embeddings if isinstance(key, tuple)]
+    for names in pairs:
         first, second = (space.values[space.concept_index(name)] for name in names)
         vectors = _as_array(embeddings[names])
-        if vectors.shape != (shape := (len(first), len(second), dimension)):
+        shape = (len(first), len(second), dimension)
+        if vectors.shape != shape:
             raise ValueError(
                 f"text_embeddings[{names!r}] must have shape {shape}, not {vectors.shape}."
             )
         rows = unit_rows(vectors).reshape(-1, dimension)
-        result[*map(str, names)] = dict(zip(product(first, second), rows, strict=True))
+        key = tuple(str(name) for name in names)
+        result[key] = dict(zip(product(first, second), rows, strict=True))
     return result
 
 
 def pair_prompts(
     embeddings: Mapping[Any, Any], space: ConceptSpace, pair: tuple[int, int]
 ) -> Floats | None:
-    """From the result of `by_value`: the (n₁, n₂, d) prompts of a pair of concepts, if it has
-    any."""
-    names, (first, second) = tuple(space.names[i] for i in pair), (space.values[i] for i in pair)
-    for step in (1, -1):
-        if vectors := embeddings.get(names[::step]):
-            return np.array([[vectors[(one, other)[::step]] for other in second] for one in first])
+    """Return the (n₁, n₂, d) prompts of a pair of concepts, if the result of `by_value` has any."""
+    first_name = space.names[pair[0]]
+    second_name = space.names[pair[1]]
+    first = space.values[pair[0]]
+    second = space.values[pair[1]]
+    if vectors := embeddings.get((first_name, second_name)):
+        return np.array([[vectors[one, other] for other in second] for one in first])
+    if vectors := embeddings.get((second_name, first_name)):
+        return np.array([[vectors[other, one] for other in second] for one in first])
     return None
 
 
 def text_probe(embeddings: Mapping[Any, Any], space: ConceptSpace, dimension: int) -> Probe:
-    """From each concept's (values, d) array in the values' order, or its mapping from value to
-    vector. A (values, templates, d) array is averaged over its templates."""
-    given = {
+    """Return the zero-shot probe whose rows are the prompts' embeddings.
+
+    Each concept has a (values, d) array in the values' order, or a mapping from value to vector.
+    A (values, templates, d) array is averaged over its templates.
+    """
+    by_concept = {
         str(name): vectors for name, vectors in embeddings.items() if not isinstance(name, tuple)
     }
-    if set(given) != set(space.names):
+    if set(by_concept) != set(space.names):
         raise ValueError(
-            f"text_embeddings must have the concepts {listing(space.names)}, not {listing(given)}."
+            f"text_embeddings must have the concepts {listing(space.names)}, "
+            f"not {listing(by_concept)}."
         )
-    heads = []
-    for name, values in zip(space.names, space.values, strict=True):
-        vectors = given[name]
-        if isinstance(vectors, Mapping):
-            by_text = {str(value): vector for value, vector in vectors.items()}
-            if missing := [value for value in values if value not in by_text]:
-                raise ValueError(f"text_embeddings[{name!r}] lacks {listing(missing)}.")
-            rows = np.array([_as_array(by_text[value]) for value in values])
-        else:
-            rows = _as_array(vectors)
-        if rows.ndim not in (2, 3) or (len(rows), rows.shape[-1]) != (len(values), dimension):
-            raise ValueError(
-                f"text_embeddings[{name!r}] must have shape ({len(values)}, {dimension}), one row "
-                f"for each of {listing(values)}, not {rows.shape}."
-            )
-        if not (np.isfinite(rows).all() and rows.any(axis=-1).all()):
-            raise ValueError(f"text_embeddings[{name!r}] holds NaN, infinity or a zero vector.")
-        heads.append(unit_rows(unit_rows(rows).reshape(len(values), -1, dimension).mean(axis=1)))
+    heads = [
+        _text_head(name, values, by_concept[name], dimension)
+        for name, values in zip(space.names, space.values, strict=True)
+    ]
     return Probe(np.vstack(heads), np.zeros(sum(space.sizes)), space.sizes)
 
 
+def _text_head(name: str, values: Sequence[str], vectors: Any, dimension: int) -> Floats:
+    """Check one concept's prompts, and return a unit row for each of its values."""
+    if isinstance(vectors, Mapping):
+        by_text = {str(value): vector for value, vector in vectors.items()}
+        if missing := [value for value in values if value not in by_text]:
+            raise ValueError(f"text_embeddings[{name!r}] lacks {listing(missing)}.")
+        rows = np.array([_as_array(by_text[value]) for value in values])
+    else:
+        rows = _as_array(vectors)
+    if rows.ndim not in (2, 3) or len(rows) != len(values) or rows.shape[-1] != dimension:
+        raise ValueError(
+            f"text_embeddings[{name!r}] must have shape ({len(values)}, {dimension}), one row "
+            f"for each of {listing(values)}, not {rows.shape}."
+        )
+    if not (np.isfinite(rows).all() and rows.any(axis=-1).all()):
+        raise ValueError(f"text_embeddings[{name!r}] holds NaN, infinity or a zero vector.")
+    by_template = unit_rows(rows).reshape(len(values), -1, dimension)
+    return unit_rows(by_template.mean(axis=1))
+
+
 def _as_array(vectors: Any) -> Floats:
-    return np.asarray(
-        vectors.detach().cpu().double() if hasattr(vectors, "detach") else vectors, np.float64
-    )
+    if hasattr(vectors, "detach"):
+        vectors = vectors.detach().cpu().double()
+    return np.asarray(vectors, np.float64)

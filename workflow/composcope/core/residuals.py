@@ -61,17 +61,16 @@ class Residuals:
     def _read(self, rows: slice) -> Floats:
         numbers = np.arange(*rows.indices(self._reader.count))
         result = np.empty((len(numbers), self._reader.dimension))
-        for block, found in self._reader.blocks(numbers):
-            result[found - numbers[0]] = self._less_fit(block, found)
+        for block, block_rows in self._reader.blocks(numbers):
+            result[block_rows - numbers[0]] = self._less_fit(block, block_rows)
         return result
 
     def blocks_of(self, row_sets: Sequence[Integers]) -> Iterator[tuple[int, Floats, Integers]]:
-        """Blocks of several sets of rows, each after its set's index, in one pass on disk."""
+        """Yield blocks of several sets of rows, each after its set's index, in one pass on disk."""
         if isinstance(self.matrix, LazyMatrix):
             for index, block, rows in self._reader.blocks_of(row_sets):
                 yield index, self._less_fit(block, rows), rows
         else:
-            for index, own in enumerate(row_sets):
-                yield from (
-                    (index, self.matrix[rows], rows) for rows in self._reader.in_blocks(own)
-                )
+            for index, row_set in enumerate(row_sets):
+                for rows in self._reader.in_blocks(row_set):
+                    yield index, self.matrix[rows], rows

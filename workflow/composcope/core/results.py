@@ -14,13 +14,11 @@ class Results:
 
     def labelled(self, **columns: str) -> "Results":
         """Put constant columns in front of every table."""
-        return Results(
-            {
-                name: pd.concat([pd.DataFrame(columns, index=table.index), table], axis=1)
-                for name, table in self.tables.items()
-            },
-            self.warnings,
-        )
+        tables = {}
+        for name, table in self.tables.items():
+            constants = pd.DataFrame(columns, index=table.index)
+            tables[name] = pd.concat([constants, table], axis=1)
+        return Results(tables, self.warnings)
 
     def about(self, subject: str) -> "Results":
         """Say in each warning what it is about."""
@@ -35,16 +33,16 @@ def combine(parts: Iterable[Results]) -> Results:
         warnings |= dict.fromkeys(part.warnings)
         for name, table in part.tables.items():
             tables[name].append(table)
-    # An empty table has untyped columns, which would turn the others' numbers into objects.
-    stacked = {
-        name: pd.concat([table for table in pieces if len(table)] or pieces[:1], ignore_index=True)
-        for name, pieces in tables.items()
-    }
+    stacked = {}
+    for name, pieces in tables.items():
+        # An empty table has untyped columns, which would turn the others' numbers into objects.
+        filled = [table for table in pieces if len(table)]
+        stacked[name] = pd.concat(filled or pieces[:1], ignore_index=True)
     return Results(stacked, list(warnings))
 
 
 def note(text: str) -> Results:
-    """Why an analysis left something out. The report adds the names of the models."""
+    """Record why an analysis left something out. The report adds the names of the models."""
     return Results({"notes": pd.DataFrame({"note": [text]})})
 
 
@@ -58,12 +56,12 @@ MAY_SAMPLE = {
 
 
 def rows_used(analysis: str, count: int) -> Results:
-    """For one of `MAY_SAMPLE`. It becomes the column `rows_{analysis}` of `evaluations`."""
+    """Record the rows that one of `MAY_SAMPLE` used, for `rows_{analysis}` in `evaluations`."""
     return Results({"rows_used": pd.DataFrame({"analysis": [analysis], "rows": count})})
 
 
 def main_rows(tables: Mapping[str, pd.DataFrame], name: str) -> pd.DataFrame:
-    """A table's rows for the run's main probe and scoring. There may be none."""
+    """Return a table's rows for the run's main probe and scoring. There may be none."""
     if name not in tables or tables[name].empty:
         return tables.get(name, pd.DataFrame())
     evaluations = tables["evaluations"]
@@ -74,12 +72,12 @@ def main_rows(tables: Mapping[str, pd.DataFrame], name: str) -> pd.DataFrame:
 
 
 def has_scenes(tables: Mapping[str, pd.DataFrame]) -> bool:
-    """Whether one data set's tables are those of the binding analysis."""
+    """Say whether one data set's tables are those of the binding analysis."""
     return bool((tables["metrics"]["metric"] == "binding").any())
 
 
 def of_dataset(tables: Mapping[str, pd.DataFrame], dataset: str) -> dict[str, pd.DataFrame]:
-    """One data set's rows of the tables that have any data set's."""
+    """Return one data set's rows of the tables that have any data set's."""
     return {
         name: table[table["dataset"] == dataset]
         for name, table in tables.items()
@@ -88,5 +86,5 @@ def of_dataset(tables: Mapping[str, pd.DataFrame], dataset: str) -> dict[str, pd
 
 
 def item_name(tables: Mapping[str, pd.DataFrame]) -> str:
-    """What one data set's rows are: "images", "sentences", "sounds", or "items" if unknown."""
+    """Return what one data set's rows are: "images", "sentences", "sounds", or else "items"."""
     return str(tables["datasets"]["items"].iloc[0])

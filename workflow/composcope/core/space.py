@@ -31,8 +31,13 @@ def one_spelling_per_number(texts: Sequence[str], counts: Sequence[int]) -> list
     spellings = defaultdict(list)
     for text, count in zip(texts, counts, strict=True):
         if _NUMBER.fullmatch(text):
-            spellings[_number_meant(text)].append((len(text) > _DIGITS_MEANT, -count, text))
-    chosen = {text: min(alike)[2] for alike in spellings.values() for _, _, text in alike}
+            has_round_off = len(text) > _DIGITS_MEANT
+            spellings[_number_meant(text)].append((has_round_off, -count, text))
+    chosen = {}
+    for alike in spellings.values():
+        _, _, best = min(alike)
+        for _, _, text in alike:
+            chosen[text] = best
     return [chosen.get(text, text) for text in texts]
 
 
@@ -48,12 +53,13 @@ def _number_meant(text: str) -> Decimal:
 
 
 def meaning(label: object) -> object:
-    """Equal for all spellings of one label, such as 2, 2.0 and "2"."""
+    """Return a key that is equal for all spellings of one label, such as 2, 2.0 and "2"."""
     text = label.decode() if isinstance(label, bytes) else str(label)
     return _number_meant(text) if _NUMBER.fullmatch(text) else unicodedata.normalize("NFC", text)
 
 
 def as_number(text: str) -> float:
+    """Return the number that a text spells, or NaN."""
     try:
         return float(text)
     except ValueError:
@@ -61,26 +67,27 @@ def as_number(text: str) -> float:
 
 
 def means_no_label(text: str) -> bool:
-    """Also true of `None`, which pandas reads as no value at all."""
+    """Say whether a text stands for no label. `None` does: pandas reads it as no value at all."""
     return text.strip() in ("", "None") or bool(_NO_LABEL.fullmatch(text.strip()))
 
 
 def blank_words(values: Sequence[str], measured: bool = False) -> list[str]:
-    """Those of a column's values that stand for no label.
+    """Return those of a column's values that stand for no label.
 
     `-` is a value beside `+`. −1 is a blank only as the one negative label among three or more,
     and neither in a scale such as −1, 0, 1 nor among `measured` numbers.
     """
     texts = {value: value.strip() for value in values}
-    found = {value for value, text in texts.items() if _NO_LABEL.fullmatch(text)}
+    blanks = {value for value, text in texts.items() if _NO_LABEL.fullmatch(text)}
     if "+" not in texts.values():
-        found |= {value for value, text in texts.items() if text == "-"}
-    numbers = {value: as_number(value) for value in values if value not in found}
+        blanks |= {value for value, text in texts.items() if text == "-"}
+    numbers = {value: as_number(value) for value in values if value not in blanks}
     negative = [value for value, number in numbers.items() if number < 0]
+    only_minus_one = len(negative) == 1 and numbers[negative[0]] == -1
     is_scale = all(number <= 1 for number in numbers.values())
-    if [*map(numbers.get, negative)] == [-1] and len(numbers) > 2 and not (is_scale or measured):
-        found |= {*negative}
-    return [value for value in values if value in found]
+    if only_minus_one and len(numbers) > 2 and not (is_scale or measured):
+        blanks.add(negative[0])
+    return [value for value in values if value in blanks]
 
 
 BLANK = -1
@@ -100,62 +107,72 @@ class ConceptSpace:
 
     @property
     def sizes(self) -> tuple[int, ...]:
+        """Return each concept's number of values."""
         return tuple(len(values) for values in self.values)
 
     @property
     def grid_size(self) -> int:
+        """Return the number of possible combinations."""
         return math.prod(self.sizes)
 
     def concept_index(self, name: object) -> int:
+        """Return the index of a concept, and refuse a name that is none."""
         if str(name) not in self.names:
             raise unknown("concept", name, self.names)
         return self.names.index(str(name))
 
     def targets(self, names: Sequence[str] | None) -> list[int]:
-        """The concepts that the user cares about; by default all. A column of tags means each."""
+        """Return the concepts that the user cares about; by default all.
+
+        The name of a column of tags means each of its tags.
+        """
         if names is None:
-            return [*range(len(self.names))]
+            return list(range(len(self.names)))
         if not names:
             raise ValueError("`targets` is empty. Name a concept, or leave it out.")
-        tags = [[tag for tag in self.names if tag.startswith(f"{name}:")] for name in names]
-        meant = (
-            found if found and name not in self.names else [name]
-            for name, found in zip(names, tags, strict=True)
-        )
-        return sorted({self.concept_index(name) for found in meant for name in found})
+        concepts: set[int] = set()
+        for name in names:
+            tags = [tag for tag in self.names if tag.startswith(f"{name}:")]
+            if tags and name not in self.names:
+                concepts.update(self.concept_index(tag) for tag in tags)
+            else:
+                concepts.add(self.concept_index(name))
+        return sorted(concepts)
 
     def pair(self, repair: object) -> tuple[int, int] | None:
-        """The two concepts that `repair` names, in order; or None if it is only true or false."""
+        """Return the two concepts that `repair` names, in order; or None for true or false."""
         if isinstance(repair, bool | np.bool_ | int) or repair is None:
             return None
-        named = {*map(self.concept_index, repair)} if isinstance(repair, list | tuple) else set()
+        named = set()
+        if isinstance(repair, list | tuple):
+            named = {self.concept_index(name) for name in repair}
         if len(named) != 2:
             raise ValueError(f"`repair` must be true, false or two concepts, not {repair!r}.")
         return min(named), max(named)
 
     def restricted(self, codes: Integers) -> tuple["ConceptSpace", Integers]:
-        """With only the values that these codes have."""
-        values, new_codes = [], np.full_like(codes, BLANK)
+        """Return the space of only the values that these codes have, and the codes in it."""
+        values = []
+        new_codes = np.full_like(codes, BLANK)
         for concept, (texts, column) in enumerate(zip(self.values, codes.T, strict=True)):
-            present, new_codes[column != BLANK, concept] = np.unique_inverse(
-                column[column != BLANK]
-            )
+            known = column != BLANK
+            present, renumbered = np.unique_inverse(column[known])
+            new_codes[known, concept] = renumbered
             values.append(tuple(texts[code] for code in present))
         return ConceptSpace(self.names, tuple(values)), new_codes
 
     def describe(self, combination: Iterable[int]) -> str:
-        """One row of codes as `colour=red, shape=heart`."""
+        """Return one row of codes as `colour=red, shape=heart`."""
         parts = zip(self.names, self.values, combination, strict=True)
         return ", ".join(f"{name}={values[code]}" for name, values, code in parts)
 
     def decode(self, codes: Integers) -> pd.DataFrame:
-        """(N, c) codes as categorical columns, which `encode_labels` turns back."""
-        return pd.DataFrame(
-            {
-                name: pd.Categorical.from_codes(codes[:, i], pd.Index(self.values[i]), ordered=True)
-                for i, name in enumerate(self.names)
-            }
-        )
+        """Return (N, c) codes as categorical columns, which `encode_labels` turns back."""
+        columns = {}
+        for concept, name in enumerate(self.names):
+            categories = pd.Index(self.values[concept])
+            columns[name] = pd.Categorical.from_codes(codes[:, concept], categories, ordered=True)
+        return pd.DataFrame(columns)
 
 
 def ordered_values(values: Iterable[str]) -> list[str]:
@@ -170,9 +187,12 @@ def ordered_values(values: Iterable[str]) -> list[str]:
 
 
 def _texts(name: str, column: "pd.Series[Any]") -> tuple[Integers, list[str], list[Any]]:
-    """Each row's index among the distinct labels, or `BLANK`; and those as text and as they are."""
+    """Return each row's index among the distinct labels, or `BLANK`.
+
+    Then come those labels as text, and as they are.
+    """
     try:
-        found, distinct = pd.factorize(column)
+        label_of, distinct = pd.factorize(column)
     except TypeError:
         raise ValueError(
             f"Concept {name!r} must hold one plain value a row. For lists, name it in `tags`."
@@ -181,10 +201,13 @@ def _texts(name: str, column: "pd.Series[Any]") -> tuple[Integers, list[str], li
     kept = [index for index, text in enumerate(texts) if text.strip()]
     new_index = np.full(len(texts) + 1, BLANK)
     new_index[kept] = np.arange(len(kept))
-    return new_index[found], [texts[index] for index in kept], [distinct[index] for index in kept]
+    kept_texts = [texts[index] for index in kept]
+    kept_labels = [distinct[index] for index in kept]
+    return new_index[label_of], kept_texts, kept_labels
 
 
 def by_position(rows: list[int]) -> str:
+    """Name rows for a message, where they have no names of their own."""
     return f"row {listing(rows)} (counting from 0)"
 
 
@@ -193,37 +216,43 @@ def refuse_blanks(
     where: Callable[[list[int]], str] = by_position,
     advice: str = """Label those rows, `drop` them, or set `missing` to "skip".""",
 ) -> None:
+    """Raise an error if a label is blank. `where` names the rows for its message."""
     for name, column in table.items():
-        if len(empty := column.index[_texts(str(name), column)[0] == BLANK]):
-            raise ValueError(f"{name!r} has no label in {where(empty.tolist())}. {advice}")
+        label_of, _, _ = _texts(str(name), column)
+        blank_rows = column.index[label_of == BLANK].tolist()
+        if blank_rows:
+            raise ValueError(f"{name!r} has no label in {where(blank_rows)}. {advice}")
 
 
 def encode_column(
     name: str, column: "pd.Series[Any]", blanks: bool = False
 ) -> tuple[tuple[str, ...], Integers]:
-    """A concept's values in order and each row's code. Categoricals keep their own order."""
-    found, texts, distinct = _texts(name, column)
-    if not blanks and (found == BLANK).any():
+    """Return a concept's values in order and each row's code. Categoricals keep their order."""
+    label_of, texts, distinct = _texts(name, column)
+    if not blanks and (label_of == BLANK).any():
         refuse_blanks(column.to_frame(name))
-    texts = one_spelling_per_number(texts, np.bincount(found[found != BLANK]).tolist())
+    counts = np.bincount(label_of[label_of != BLANK]).tolist()
+    texts = one_spelling_per_number(texts, counts)
     if isinstance(column.dtype, pd.CategoricalDtype):
         positions = column.dtype.categories.get_indexer(pd.Index(distinct))
         values = list(dict.fromkeys(texts[index] for index in np.argsort(positions)))
     else:
         values = ordered_values(set(texts))
     code_of = {value: code for code, value in enumerate(values)}
-    codes = np.array([*(code_of[text] for text in texts), BLANK], dtype=np.int32)
-    return tuple(values), codes[found]
+    # `BLANK` is −1, so as an index it finds the last entry.
+    codes = np.array([code_of[text] for text in texts] + [BLANK], dtype=np.int32)
+    return tuple(values), codes[label_of]
 
 
 def label_frame(labels: Any) -> pd.DataFrame:
-    """A DataFrame, a mapping of columns, or an (N, c) array or tensor, as a DataFrame."""
+    """Return a DataFrame, a mapping of columns, or an (N, c) array or tensor, as a DataFrame."""
     if hasattr(labels, "detach"):
         labels = labels.detach().cpu().numpy()
     elif hasattr(labels, "to_pandas"):
         labels = labels.to_pandas()
     if not isinstance(labels, pd.DataFrame | Mapping):
-        if np.ndim(labels) != 2 and not getattr(getattr(labels, "dtype", None), "names", None):
+        field_names = getattr(getattr(labels, "dtype", None), "names", None)
+        if np.ndim(labels) != 2 and not field_names:
             raise ValueError(
                 "labels must be a DataFrame, a mapping from concept names to columns, or an "
                 f"(images, concepts) array, not one of shape {np.shape(labels)}."
@@ -253,7 +282,14 @@ def encode_labels(
     if len(frame) < 4:
         raise ValueError(f"Too few images: {len(frame)}. The smallest usable grid, 2 × 2, has 4.")
     encoded = [encode_column(name, column, blanks) for name, column in columns]
-    for name, (values, _) in zip(names, encoded, strict=True):
+    space = ConceptSpace(tuple(names), tuple(values for values, _ in encoded))
+    _check_sizes(space)
+    return space, np.column_stack([codes for _, codes in encoded])
+
+
+def _check_sizes(space: ConceptSpace) -> None:
+    """Refuse concepts with too few values, or too many."""
+    for name, values in zip(space.names, space.values, strict=True):
         if len(values) < 2:
             has = f"only one value, {values[0]!r}" if values else "no label in any row"
             raise ValueError(f"Concept {name!r} has {has}. Leave it out of the concepts.")
@@ -262,13 +298,12 @@ def encode_labels(
                 f"Concept {name!r} has {len(values):,} values; the limit is {MAX_VALUES:,}. "
                 "Bin it if it is continuous, or leave it out if it is an identifier."
             )
-    if (total := sum(len(values) for values, _ in encoded)) > MAX_VALUES_IN_ALL:
+    total = sum(space.sizes)
+    if total > MAX_VALUES_IN_ALL:
         raise ValueError(
             f"The concepts have {total:,} values in all; the limit is {MAX_VALUES_IN_ALL:,}. "
             "Choose fewer concepts, or bin the numeric ones."
         )
-    space = ConceptSpace(tuple(names), tuple(values for values, _ in encoded))
-    return space, np.column_stack([codes for _, codes in encoded])
 
 
 def _as_series(name: str, column: Any) -> "pd.Series[Any]":
@@ -289,7 +324,7 @@ class Quantity:
     period: float | None = None
 
     def gaps(self, first: Floats, second: Floats) -> Floats:
-        """Absolute differences, the short way round."""
+        """Return the absolute differences, the short way round."""
         gaps = np.abs(first - second)
         if self.period is None:
             return gaps
@@ -297,30 +332,32 @@ class Quantity:
 
 
 def quantities(space: ConceptSpace, circular: Mapping[str, float] | None) -> dict[int, Quantity]:
-    """By the index of each concept whose values are all numbers."""
-    if not isinstance(circular := circular or {}, Mapping):
+    """Return the concepts whose values are all numbers, by their indices."""
+    circular = circular or {}
+    if not isinstance(circular, Mapping):
         raise ValueError(
             f"circular maps concepts to periods, as in {{'angle': 360}}, unlike {circular!r}."
         )
     periods = {space.concept_index(name): period for name, period in circular.items()}
-    found = {}
+    numeric = {}
     for index, (name, values) in enumerate(zip(space.names, space.values, strict=True)):
         numbers = pd.to_numeric(pd.Series(values), errors="coerce").to_numpy(float)
-        period = periods.get(index)
         if index in periods:
-            if not (isinstance(period, Real) and 0 < float(period) < np.inf):
-                raise ValueError(
-                    f"The period of {name!r} must be a positive number, not {period!r}."
-                )
-            if not np.isfinite(numbers).all():
-                raise ValueError(
-                    f"{name!r} is circular, but has values that are no numbers: {listing(values)}."
-                )
-            if np.ptp(numbers) > float(period) * 1.001:
-                raise ValueError(
-                    f"{name!r} runs from {numbers.min():g} to {numbers.max():g}, which is more "
-                    f"than its period of {period:g}. Give the period in the labels' own units."
-                )
+            _check_circular(name, values, numbers, periods[index])
         if np.isfinite(numbers).all():
-            found[index] = Quantity(numbers, period)
-    return found
+            numeric[index] = Quantity(numbers, periods.get(index))
+    return numeric
+
+
+def _check_circular(name: str, values: Sequence[str], numbers: Floats, period: object) -> None:
+    if not (isinstance(period, Real) and 0 < float(period) < np.inf):
+        raise ValueError(f"The period of {name!r} must be a positive number, not {period!r}.")
+    if not np.isfinite(numbers).all():
+        raise ValueError(
+            f"{name!r} is circular, but has values that are no numbers: {listing(values)}."
+        )
+    if np.ptp(numbers) > float(period) * 1.001:
+        raise ValueError(
+            f"{name!r} runs from {numbers.min():g} to {numbers.max():g}, which is more "
+            f"than its period of {period:g}. Give the period in the labels' own units."
+        )

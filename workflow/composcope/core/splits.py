@@ -38,6 +38,7 @@ class Split:
     seed: int = 0
 
     def shuffle(self, rng: np.random.Generator) -> "Split":
+        """Return the split with its labels permuted between the combinations."""
         order = rng.permutation(len(self.labels))
         return replace(
             self, labels=self.labels[order], held_out=self.held_out[order], shuffled=True
@@ -45,11 +46,12 @@ class Split:
 
 
 def count_folds(splits: Sequence[Split]) -> int:
+    """Return how many different sets of combinations the real splits hold out."""
     return len({split.held_out.tobytes() for split in splits if not split.shuffled})
 
 
 def testable(combinations: Integers) -> Mask:
-    """The combinations that can be held out: each of their values occurs in another one too."""
+    """Mark the combinations that can be held out: each of their values occurs in another too."""
     shared = [np.bincount(column)[column] > 1 for column in combinations.T]
     return np.asarray(np.all(shared, axis=0))
 
@@ -68,20 +70,20 @@ def fold_splits(
     for _ in range(_DRAWS):
         fold_of = np.full(len(combinations), -1)
         fold_of[rng.permutation(candidates)] = np.arange(len(candidates)) % folds
-        _spread_values(combinations, fold_of, folds, rng)
+        _distribute_values(combinations, fold_of, folds, rng)
         held = [fold_of == fold for fold in range(folds) if (fold_of == fold).any()]
-        ranks = (
-            sum(design_rank(combinations[~mask], sizes) for mask in held),
-            sum(design_rank(combinations[mask], sizes) for mask in held),
-        )
+        training_rank = sum(design_rank(combinations[~mask], sizes) for mask in held)
+        held_out_rank = sum(design_rank(combinations[mask], sizes) for mask in held)
+        ranks = (training_rank, held_out_rank)
         if ranks > best_ranks:
-            best, best_ranks = [Split(combinations, mask) for mask in held], ranks
+            best = [Split(combinations, mask) for mask in held]
+            best_ranks = ranks
         if min(ranks) == folds * full_rank(sizes):
             break
     return best
 
 
-def _spread_values(
+def _distribute_values(
     combinations: Integers, fold_of: Integers, folds: int, rng: np.random.Generator
 ) -> None:
     """Move combinations between folds, in place, until no fold holds all of a value."""
@@ -90,10 +92,14 @@ def _spread_values(
         for column in combinations.T:
             counts = np.zeros((column.max() + 1, folds + 1), dtype=int)
             np.add.at(counts, (column, fold_of), 1)  # Fold -1, never held out, is the last column.
-            for value in np.flatnonzero(counts[:, :folds].max(axis=1) == counts.sum(axis=1)):
+            in_one_fold = counts[:, :folds].max(axis=1) == counts.sum(axis=1)
+            for value in np.flatnonzero(in_one_fold):
                 chosen = rng.choice(np.flatnonzero(column == value))
-                # Some designs allow no such spread: there, one combination is always trained on.
-                fold_of[chosen] = -1 if attempt == _DRAWS else (fold_of[chosen] + 1) % folds
+                if attempt < _DRAWS:
+                    fold_of[chosen] = (fold_of[chosen] + 1) % folds
+                else:
+                    # Some designs allow no such folds: there, one combination is always trained on.
+                    fold_of[chosen] = -1
                 moved = True
         if not moved:
             return
@@ -102,13 +108,14 @@ def _spread_values(
 def single_split(combinations: Integers, share: float, rng: np.random.Generator) -> Split:
     """Hold out a share of the combinations, at least one, leaving every value in training."""
     wanted = max(1, round(share * len(combinations)))
-    left = [np.bincount(column).tolist() for column in combinations.T]
+    # For each concept and value, how many combinations with it are still in training.
+    in_training = [np.bincount(column).tolist() for column in combinations.T]
     held_out = np.zeros(len(combinations), dtype=bool)
     for index in rng.permutation(len(combinations)):
-        cells = list(zip(left, combinations[index].tolist(), strict=True))
-        if all(counts[value] > 1 for counts, value in cells):
-            for counts, value in cells:
-                counts[value] -= 1
+        values = combinations[index].tolist()
+        if all(in_training[concept][value] > 1 for concept, value in enumerate(values)):
+            for concept, value in enumerate(values):
+                in_training[concept][value] -= 1
             held_out[index] = True
             wanted -= 1
             if not wanted:
@@ -141,6 +148,7 @@ class Rule:
 def make_rules(
     specs: Sequence[str | Mapping[str, Any]], space: ConceptSpace, combinations: Integers
 ) -> list[Rule]:
+    """Return a rule for each of the user's `supports`."""
     if isinstance(specs, str | Mapping):
         raise ValueError(f"supports must be a list, such as [{specs!r}].")
     rules = [_rule(spec, space, combinations) for spec in specs]
@@ -155,17 +163,18 @@ def _rule(spec: str | Mapping[str, Any], space: ConceptSpace, combinations: Inte
     def of_size(size: int) -> Callable[[np.random.Generator], Mask]:
         return lambda rng: rng.permutation(count) < size
 
+    def random_cross(rng: np.random.Generator) -> Mask:
+        centre = combinations[rng.integers(count)]
+        return cross(combinations, centre)
+
     match spec:
         case "cross":
-            return Rule("cross", lambda rng: cross(combinations, combinations[rng.integers(count)]))
+            return Rule("cross", random_cross)
         case "binary":
             return Rule("binary", of_size(2 ** (len(space.names) - 1) + 1), random=True)
         case {"fraction": Real() as share} if 0 < float(share) < 1 and len(spec) == 1:
-            return Rule(
-                f"fraction {float(share):g}",
-                of_size(min(round(float(share) * count), count - 1)),
-                random=True,
-            )
+            trained = min(round(float(share) * count), count - 1)
+            return Rule(f"fraction {float(share):g}", of_size(trained), random=True)
         case {"size": Integral() as size} if int(size) > 1 and len(spec) == 1:
             return Rule(f"size {size}", of_size(int(size)), random=True)
         case {"diagonal": Integral() as k} if int(k) > 0 and len(spec) == 1:
@@ -173,35 +182,46 @@ def _rule(spec: str | Mapping[str, Any], space: ConceptSpace, combinations: Inte
                 f"diagonal {k}", lambda rng: diagonal(combinations, space.sizes, int(k), rng)
             )
         case {"combinations": [*patterns], **rest} if patterns and set(rest) <= {"name"}:
-            named = np.any(
-                [_matching(pattern, space, combinations) for pattern in patterns], axis=0
-            )
-            if not 1 < named.sum() < count:
-                raise ValueError(
-                    f"The named support must leave some of the {count} combinations unseen and "
-                    f"hold 2 or more, but holds {named.sum()}."
-                )
+            named = _named_support(patterns, space, combinations)
             return Rule(str(rest.get("name", "named")), lambda _: named, fixed=True)
     raise ValueError(f"A support must be {_FORMS}, not {spec!r}.")
 
 
+def _named_support(patterns: Sequence[object], space: ConceptSpace, combinations: Integers) -> Mask:
+    """Mark the combinations that match any of the patterns."""
+    count = len(combinations)
+    matches = [_matching(pattern, space, combinations) for pattern in patterns]
+    named: Mask = np.any(matches, axis=0)
+    if not 1 < named.sum() < count:
+        raise ValueError(
+            f"The named support must leave some of the {count} combinations unseen and "
+            f"hold 2 or more, but holds {named.sum()}."
+        )
+    return named
+
+
 def cross(combinations: Integers, centre: Integers) -> Mask:
-    """Definition 5: the combinations that differ from the centre in one concept at most."""
+    """Mark the combinations that differ from the centre in one concept at most (Definition 5)."""
     return np.asarray((combinations != centre).sum(axis=1) <= 1)
 
 
 def diagonal(
     combinations: Integers, sizes: Sequence[int], k: int, rng: np.random.Generator
 ) -> Mask:
-    """Each value of the largest concept meets k values of every other, in a random cyclic order."""
+    """Mark a support in which each value of the largest concept meets k values of every other.
+
+    They follow each other in a random cyclic order.
+    """
     places = np.column_stack(
         [rng.permutation(size)[column] for size, column in zip(sizes, combinations.T, strict=True)]
     )
-    return np.asarray(((places - places[:, [np.argmax(sizes)]]) % sizes < k).all(axis=1))
+    largest = np.argmax(sizes)
+    steps_ahead = (places - places[:, [largest]]) % sizes
+    return np.asarray((steps_ahead < k).all(axis=1))
 
 
 def _matching(pattern: object, space: ConceptSpace, combinations: Integers) -> Mask:
-    """The combinations with all of the pattern's values. A concept left out may have any."""
+    """Mark the combinations with all of the pattern's values. A concept left out may have any."""
     if not isinstance(pattern, Mapping):
         raise ValueError(f"A named combination maps concepts to values, unlike {pattern!r}.")
     matches = np.ones(len(combinations), dtype=bool)

@@ -29,8 +29,10 @@ DECISIONS_ONLY = 1e-3
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The rows that some concepts' heads are trained on. Probes that iterate may stop at the
-    `tolerance`, if there is one."""
+    """The rows that some concepts' heads are trained on.
+
+    Probes that iterate may stop at the `tolerance`, if there is one.
+    """
 
     sample: Sample
     rows: Mask
@@ -39,22 +41,23 @@ class TrainingSet:
     tolerance: float | None
 
     def labels(self) -> tuple[list[Integers], Integers, list[int]]:
-        """Each concept's values that occur, the rows' codes among those, and their numbers."""
+        """Return each concept's values that occur, the rows' codes among those, and how many."""
         present, codes = renumbered(self.sample.codes[self.rows][:, self.concepts])
-        return present, codes, [*map(len, present)]
+        return present, codes, [len(values) for values in present]
 
     def completed(self, probe: Probe, present: list[Integers]) -> Probe:
-        """With rows for the values that training lacks."""
+        """Return the probe with rows for the values that training lacks."""
         sizes = self.sample.space.sizes
         return probe.with_unseen_values(present, tuple(sizes[index] for index in self.concepts))
 
     def from_compact(self, probe: Probe) -> Probe:
+        """Turn a probe for the centred, compact rows into one for the embeddings as they are."""
         weights = self.sample.compact.span.inverse_transform(probe.weights)
         return replace(probe, weights=weights).shifted(self.sample.reader.mean)
 
 
 def bytes_to_train(sample: Sample, probe: str) -> int:
-    """Roughly, a fit's working memory. A fit that would take hours and many GB is refused."""
+    """Estimate a fit's working memory, and refuse a fit that would take hours and many GB."""
     logits = sample.count * sum(sample.space.sizes)
     if logits > MOST_LOGITS and not PROBES[probe].streams:
         raise ValueError(
@@ -73,61 +76,91 @@ def train(
     rng: np.random.Generator | None = None,
     tolerance: float | None = None,
 ) -> Probe:
-    """Some concepts' heads, by default all. They read embeddings as they are, not centred."""
+    """Fit some concepts' heads, by default all. They read embeddings as they are, not centred."""
     trained = {name: kind.fit for name, kind in PROBES.items() if kind.fit}
     if probe not in trained:
         raise unknown("trained probe", probe, trained)
-    concepts = range(len(sample.space.names)) if concepts is None else concepts
-    given = TrainingSet(sample, rows, [*concepts], rng or np.random.default_rng(0), tolerance)
-    fitted: Probe = load(trained[probe])(given)
+    if concepts is None:
+        concepts = range(len(sample.space.names))
+    if rng is None:
+        rng = np.random.default_rng(0)
+    training = TrainingSet(sample, rows, list(concepts), rng, tolerance)
+    fitted: Probe = load(trained[probe])(training)
     return fitted
 
 
-def train_adam(given: TrainingSet) -> Probe:
-    present, codes, sizes = given.labels()
-    raw = given.sample.reader.take(np.flatnonzero(given.rows), np.float32)
-    raw += given.sample.reader.mean
-    return given.completed(fit_adam(raw, codes, sizes, given.rng), present)
+def train_adam(training: TrainingSet) -> Probe:
+    """Fit softmax heads by the first paper's recipe."""
+    present, codes, sizes = training.labels()
+    raw = training.sample.reader.take(np.flatnonzero(training.rows), np.float32)
+    raw += training.sample.reader.mean
+    return training.completed(fit_adam(raw, codes, sizes, training.rng), present)
 
 
-def train_logistic(given: TrainingSet) -> Probe:
-    sample, (present, codes, sizes) = given.sample.compact, given.labels()
-    points = sample.reader.take(np.flatnonzero(given.rows), np.float32)
-    # Rough fits come in dozens, so they share their axes.
-    spread = sample.principal_axes if given.tolerance and len(points) >= sample.dimension else None
-    probe = fit_logistic(points, codes, sizes, sample.features, given.tolerance, spread)
-    return given.from_compact(given.completed(probe, present))
+def train_logistic(training: TrainingSet) -> Probe:
+    """Fit logistic regression."""
+    sample = training.sample.compact
+    present, codes, sizes = training.labels()
+    points = sample.reader.take(np.flatnonzero(training.rows), np.float32)
+    shared_axes = None
+    if training.tolerance and len(points) >= sample.dimension:
+        # Rough fits come in dozens, so they share their axes.
+        shared_axes = sample.principal_axes
+    probe = fit_logistic(points, codes, sizes, sample.features, training.tolerance, shared_axes)
+    return training.from_compact(training.completed(probe, present))
 
 
-def train_lda(given: TrainingSet) -> Probe:
-    sample, (present, _, sizes) = given.sample.compact, given.labels()
-    moments, heads = sample.moments(given.rows), concept_slices(sample.space.sizes)
-    starts = (heads[concept].start for concept in given.concepts)
+def train_lda(training: TrainingSet) -> Probe:
+    """Fit shrinkage LDA."""
+    sample = training.sample.compact
+    present, _, sizes = training.labels()
+    moments = sample.moments(training.rows)
+    heads = concept_slices(sample.space.sizes)
+    starts = [heads[concept].start for concept in training.concepts]
     values = np.concatenate([start + codes for start, codes in zip(starts, present, strict=True)])
-    spread = PrincipalAxes.from_sums(moments.count, moments.count * moments.mean, moments.scatter)
+    total = moments.count * moments.mean
+    principal = PrincipalAxes.from_sums(moments.count, total, moments.scatter)
     counts = moments.gram.diagonal()[values]
-    probe = fit_lda(spread, moments.sums[values], counts, sizes, sample.features)
-    return given.from_compact(given.completed(probe, present))
+    probe = fit_lda(principal, moments.sums[values], counts, sizes, sample.features)
+    return training.from_compact(training.completed(probe, present))
 
 
-def train_additive(given: TrainingSet) -> Probe:
-    fit = AdditiveFit(given.sample.compact.moments(given.rows))
-    return given.from_compact(additive_probe(fit, given.sample.features, given.concepts))
+def train_additive(training: TrainingSet) -> Probe:
+    """Fit the additive probe."""
+    fit = AdditiveFit(training.sample.compact.moments(training.rows))
+    probe = additive_probe(fit, training.sample.features, training.concepts)
+    return training.from_compact(probe)
 
 
 def combinations_needed(space: ConceptSpace) -> int:
-    """The fewest testable combinations that leave two folds twice the design's rank each."""
+    """Return the fewest testable combinations that give two folds twice the design's rank each."""
     return 4 * full_rank(space.sizes)
 
 
 def geometry_folds(space: ConceptSpace, combinations: Integers) -> int:
-    """The most folds that hold out twice as many combinations as the design's rank."""
+    """Return the most folds that hold out twice as many combinations as the design's rank."""
     return int(testable(combinations).sum()) // (2 * full_rank(space.sizes))
 
 
 def plan_splits(sample: Sample, protocol: Protocol) -> list[Split]:
-    """The real splits, then the shuffled ones."""
-    space, combinations = sample.space, sample.combinations
+    """Return the real splits, then the shuffled ones."""
+    real = _splits_of_combinations(sample.space, sample.combinations, protocol)
+    if sample.groups_span_combinations:
+        halves = (0,) if protocol.scoring == "paper" else (0, 1)
+        real = [replace(split, half=half) for split in real for half in halves]
+        real = [split for split in real if _has_both_sides(sample, split)]
+        if not real:
+            raise ValueError("The groups leave no combination to test. Use smaller groups.")
+    shuffled = [
+        _shuffled(sample, real[index % len(real)], index) for index in range(protocol.shuffles)
+    ]
+    return real + shuffled
+
+
+def _splits_of_combinations(
+    space: ConceptSpace, combinations: Integers, protocol: Protocol
+) -> list[Split]:
+    """Return the paper's one split, or a split for each fold."""
     available = int(testable(combinations).sum())
     if available < 2:
         finest = int(np.argmax(space.sizes))
@@ -138,31 +171,24 @@ def plan_splits(sample: Sample, protocol: Protocol) -> list[Split]:
         )
     rng = np.random.default_rng([protocol.seed, 0])
     if protocol.scoring == "paper":
-        real = [single_split(combinations, round(1 - float(protocol.train_share), 12), rng)]
+        held_out_share = round(1 - float(protocol.train_share), 12)
+        splits = [single_split(combinations, held_out_share, rng)]
     else:
-        most = geometry_folds(space, combinations)
-        # With no geometry to measure, more folds only give the probes more to train on.
-        folds = min(protocol.folds, most if most >= 2 else available)
-        real = fold_splits(combinations, space.sizes, folds, rng)
-    real = [replace(split, seed=protocol.seed) for split in real]
-    if sample.groups_span_combinations:
-        halves = (0,) if protocol.scoring == "paper" else (0, 1)
-        real = [replace(split, half=half) for split in real for half in halves]
-        real = [split for split in real if _has_both_sides(sample, split)]
-        if not real:
-            raise ValueError("The groups leave no combination to test. Use smaller groups.")
-    return real + [
-        _shuffled(sample, real[index % len(real)], index) for index in range(protocol.shuffles)
-    ]
+        most_folds = geometry_folds(space, combinations)
+        if most_folds < 2:
+            # With no geometry to measure, more folds only give the probes more to train on.
+            most_folds = available
+        splits = fold_splits(combinations, space.sizes, min(protocol.folds, most_folds), rng)
+    return [replace(split, seed=protocol.seed) for split in splits]
 
 
 def _has_both_sides(sample: Sample, split: Split) -> bool:
-    fold = as_fold(sample, split)[1]
+    _, fold = as_fold(sample, split)
     return bool(fold.train.any() and fold.test.any())
 
 
 def _shuffled(sample: Sample, split: Split, index: int) -> Split:
-    """Each label keeps its number of images, so that chance is what noise would score."""
+    """Shuffle labels. Each keeps its number of images, so chance is what noise would score."""
     # Among a few combinations, a permutation often leaves a concept's values as they were.
     few = geometry_folds(sample.space, sample.combinations) < 2 and sample.has_repeats
     if split.half is None and np.ptp(sample.images_each) == 0 and not few:
@@ -171,7 +197,7 @@ def _shuffled(sample: Sample, split: Split, index: int) -> Split:
 
 
 def as_fold(sample: Sample, split: Split) -> tuple[Sample, Fold]:
-    """The sample with the split's labels, which may be shuffled, and the split's rows."""
+    """Return the sample with the split's labels, which may be shuffled, and the split's rows."""
     donors = np.arange(sample.count)  # Row i gets the labels of row donors[i].
     if split.image_shuffle is not None:
         rng = np.random.default_rng([split.seed, 9, split.image_shuffle])
@@ -181,7 +207,8 @@ def as_fold(sample: Sample, split: Split) -> tuple[Sample, Fold]:
     train = ~test
     if split.half is not None:
         in_half = (sample.halves(split.seed) == split.half)[donors]
-        train, test = train & ~in_half, test & in_half
+        train = train & ~in_half
+        test = test & in_half
     labelled = sample.relabelled(split.labels[combination_of]) if split.shuffled else sample
     return labelled, Fold(train, test)
 
@@ -189,19 +216,22 @@ def as_fold(sample: Sample, split: Split) -> tuple[Sample, Fold]:
 def run_trials(
     sample: Sample | None, protocol: Protocol, text_embeddings: Mapping[str, Any] | None = None
 ) -> list[Trial]:
+    """Return each of the protocol's splits with its probe; or none, if there is no sample."""
     if (protocol.probe == "text") != (text_embeddings is not None):
         raise ValueError('probe="text" and text_embeddings={concept: array} go together.')
     if sample is None:
         return []
-    size = bytes_to_train(sample, protocol.probe) if text_embeddings is None else 0
-    splits = plan_splits(sample, protocol)
     if text_embeddings is not None:
+        splits = plan_splits(sample, protocol)
         probe = text_probe(text_embeddings, sample.space, sample.dimension)
         return [Trial(split, probe) for split in splits]
+    bytes_each = bytes_to_train(sample, protocol.probe)
+    splits = plan_splits(sample, protocol)
 
     def trial(index: int) -> Trial:
-        split, rng = splits[index], np.random.default_rng([protocol.seed, 2, index])
+        split = splits[index]
+        rng = np.random.default_rng([protocol.seed, 2, index])
         labelled, fold = as_fold(sample, split)
         return Trial(split, train(labelled, protocol.probe, fold.train, rng=rng))
 
-    return [*in_parallel(trial, range(len(splits)), f"{protocol.probe} probes", size)]
+    return list(in_parallel(trial, range(len(splits)), f"{protocol.probe} probes", bytes_each))
