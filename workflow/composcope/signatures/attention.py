@@ -24,7 +24,8 @@ class AttentionStack:
     ) -> None:
         if min(layers, top_k) < 1 or storage < top_k:
             raise ValueError("layers and top_k must be 1 or more, and storage at least top_k.")
-        self.degree, self.top_k = degree, top_k
+        self.degree = degree
+        self.top_k = top_k
         self._stores = [_Store(storage) for _ in range(layers)]
         self._dimension: int | None = None
 
@@ -34,17 +35,17 @@ class AttentionStack:
         return self._stream(self._checked(points), 1, keep=True, lift=True)
 
     def store(self, points: ArrayLike) -> None:
-        """`feed`, without the top layer's attention, which is the costliest and changes nothing."""
+        """Feed the points without the top layer's attention: it costs most and changes nothing."""
         for chunk in _chunks(self._checked(points)):
             self._pass(monomials(chunk, self.degree), 1, keep=True, attend_at_top=False)
 
     def query(self, vectors: ArrayLike, layer: int) -> list[Integers]:
-        """What `feed` returns from `layer` up, for vectors of that layer, which are not stored."""
+        """Return what `feed` does from `layer` up, for that layer's vectors, and store nothing."""
         checked = as_points(vectors, self._store_of(layer).vectors.shape[1])
         return self._stream(checked, layer, keep=False, lift=False)
 
     def stored(self, layer: int) -> Floats:
-        """A layer's vectors, oldest first. Layers count from 1."""
+        """Return a layer's vectors, oldest first. Layers count from 1."""
         store = self._store_of(layer)
         return store.vectors[max(0, store.end - store.capacity) : store.end].copy()
 
@@ -57,7 +58,8 @@ class AttentionStack:
         checked = as_points(points, self._dimension)
         width = feature_count(checked.shape[1], self.degree)
         for layer in range(2, len(self._stores) + 1):
-            if (width := width**2) > 4 * MAX_FEATURES:
+            width = width**2
+            if width > 4 * MAX_FEATURES:
                 raise ValueError(
                     f"Layer {layer} would be {width:,} wide; the limit is {4 * MAX_FEATURES:,}. "
                     "Use fewer layers, a lower degree, or a random projection of the points."
@@ -82,7 +84,8 @@ class AttentionStack:
             if attend_at_top or not at_top:
                 best = store.best_matches(len(vectors), self.top_k, see_each_other=keep)
                 attended.append(np.where(best < 0, -1, best + store.dropped))
-            store.end += len(vectors) * keep
+            if keep:
+                store.end += len(vectors)
             if not at_top:
                 # Rows of zeros stand for missing matches, and change no null space.
                 matches = np.where((best >= 0)[..., None], store.vectors[best], 0)
@@ -99,7 +102,9 @@ class _Store:
     """The stream's last `capacity` vectors lie before row `end`. Each is normalised only once."""
 
     def __init__(self, capacity: int) -> None:
-        self.capacity, self.end, self.dropped = capacity, 0, 0
+        self.capacity = capacity
+        self.end = 0
+        self.dropped = 0
         self.vectors: Floats = np.empty((0, 0))
         self._units: Floats = np.empty((0, 0))
         self._inverse_lengths: Floats = np.empty(0)
@@ -113,23 +118,26 @@ class _Store:
         # same way however BLAS orders the work for a batch.
         lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
         units = np.rint(vectors * (2.0**25 / np.maximum(lengths, 1e-100))[:, None])
-        self.vectors[rows], self._units[rows] = vectors, units
-        self._inverse_lengths[rows] = 1 / np.sqrt(
-            np.maximum(np.einsum("ij,ij->i", units, units), 1)
-        )
+        squared_lengths = np.einsum("ij,ij->i", units, units)
+        self.vectors[rows] = vectors
+        self._units[rows] = units
+        self._inverse_lengths[rows] = 1 / np.sqrt(np.maximum(squared_lengths, 1))
 
     def best_matches(self, staged: int, count: int, see_each_other: bool) -> Integers:
         """For each staged vector, the best rows by cosine among the `capacity` before it."""
-        ends = self.end + np.arange(staged) * see_each_other
+        ends = np.full(staged, self.end)
+        if see_each_other:
+            ends += np.arange(staged)
         best = np.full((staged, count), -1)
-        low, high = max(0, self.end - self.capacity), ends.max(initial=0)
+        low = max(0, self.end - self.capacity)
+        high = ends.max(initial=0)
         if high > low:
             scores = self._units[self.end : self.end + staged] @ self._units[low:high].T
             scores *= self._inverse_lengths[low:high]
             for row, end in enumerate(ends):
-                scores[row, : max(0, end - self.capacity - low)] = scores[
-                    row, end - low :
-                ] = -np.inf
+                # Hide what has left this vector's window, and what has yet to enter it.
+                scores[row, : max(0, end - self.capacity - low)] = -np.inf
+                scores[row, end - low :] = -np.inf
             rows = np.arange(staged)
             for place in range(count):
                 columns = scores.argmax(axis=1)
@@ -140,7 +148,10 @@ class _Store:
     def _make_room(self, width: int) -> None:
         """Drop what has left the window. Spare rows keep this rare."""
         kept = min(self.end, self.capacity)
-        spare = _CHUNK + (kept // 4 if kept == self.capacity else min(kept, self.capacity - kept))
+        if kept == self.capacity:
+            spare = _CHUNK + kept // 4
+        else:
+            spare = _CHUNK + min(kept, self.capacity - kept)
 
         def moved(array: Floats, *shape: int) -> Floats:
             result = np.empty((kept + spare, *shape))
@@ -148,16 +159,18 @@ class _Store:
                 result[:kept] = array[self.end - kept : self.end]
             return result
 
-        self.vectors, self._units = moved(self.vectors, width), moved(self._units, width)
+        self.vectors = moved(self.vectors, width)
+        self._units = moved(self._units, width)
         self._inverse_lengths = moved(self._inverse_lengths)
-        self.dropped, self.end = self.dropped + self.end - kept, kept
+        self.dropped += self.end - kept
+        self.end = kept
 
 
 def _last_direction(groups: Floats) -> Floats:
-    last = np.linalg.svd(groups)[2][:, -1]
-    return np.asarray(
-        (last[:, :, None] * last[:, None, :]).reshape(len(groups), groups.shape[2] ** 2)
-    )
+    """Return wwᵀ, flattened, of each group's last singular vector w."""
+    last = np.linalg.svd(groups).Vh[:, -1]
+    projectors = last[:, :, None] * last[:, None, :]
+    return np.asarray(projectors.reshape(len(groups), groups.shape[2] ** 2))
 
 
 def _null_projectors(groups: Floats) -> Floats:

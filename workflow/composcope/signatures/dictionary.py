@@ -40,11 +40,11 @@ class Dictionary:
 
     @property
     def dimensions(self) -> list[int]:
-        """Of each signature's shape: 1 for a curve, 2 for a surface, and so on."""
+        """The dimension of each signature's shape: 1 for a curve, 2 for a surface, and so on."""
         return [entry.variety.dimension for entry in self._entries]
 
     def assign(self, points: ArrayLike) -> Integers:
-        """For each of (N, d) points, its signature's index, or −1 where none fits."""
+        """Return, for each of (N, d) points, its signature's index, or −1 where none fits."""
         return owners(self._entries, as_points(points, self._dimension))
 
 
@@ -67,66 +67,83 @@ def discover(
     seed : of the random starting points.
     """
     checked = as_points(points)
-    monomial_count(checked.shape[1], degree)
+    dimension = checked.shape[1]
+    monomial_count(dimension, degree)  # Refuses a bad degree.
     if noise is not None and not 0 <= noise < np.inf:
         raise ValueError(f"The noise is a standard deviation, and cannot be {noise}.")
-    if len(checked) < (needed := points_needed(checked.shape[1], min_points)):
+    needed = points_needed(dimension, min_points)
+    if len(checked) < needed:
         raise ValueError(f"Too few points: {len(checked)}, and an entry needs {needed}.")
     rounding = float(np.finfo(checked.dtype).eps * np.abs(checked).max())
-    least = max(noise or 0, rounding, 1e-8 * Frame.of(checked).scale)
+    least_noise = max(noise or 0, rounding, 1e-8 * Frame.of(checked).scale)
     # A repeated point confirms nothing.
     distinct = np.unique(checked, axis=0).astype(np.float64)
     unsearched: list[tuple[int, int]] = []
-    hollow: list[Entry] = []
+    candidates: list[Entry] = []
 
     def search(level: float) -> list[Entry]:
         unsearched.clear()
-        found = Search(degree, min_points, np.random.default_rng(seed), unsearched).run(
-            distinct, level
-        )
-        hollow.extend(found)
-        return filled(found, distinct)
-
-    entries = []
-    if len(distinct) >= min_points:
-        entries = at_best_noise(search, distinct, least) if noise is None else search(least)
+        rng = np.random.default_rng(seed)
+        shapes = Search(degree, min_points, rng, unsearched).run(distinct, level)
+        candidates.extend(shapes)
+        return filled(shapes, distinct)
 
     def pieces(among: Floats) -> list[Entry]:
-        return piece_entries(among, degree, least, min_points, np.random.default_rng(seed))
+        return piece_entries(among, degree, least_noise, min_points, np.random.default_rng(seed))
 
-    if further := pieces(distinct[~claimed(entries, distinct)]):
-        guessed = noise is None and any(entry.noise > 2 * least for entry in entries)
+    if len(distinct) < min_points:
+        entries = []
+    elif noise is None:
+        entries = at_best_noise(search, distinct, least_noise)
+    else:
+        entries = search(least_noise)
+
+    further = pieces(distinct[~claimed(entries, distinct)])
+    if further:
+        guessed = noise is None and any(entry.noise > 2 * least_noise for entry in entries)
         # A level of noise that leaves much structure unexplained fits only scraps of the shapes.
         if guessed and claimed(further, distinct).mean() > UNEXPLAINED:
             entries = pieces(distinct) or further
         else:
             entries += further
-    for count, rank in unsearched if noise is not None else []:
-        if not entries:
-            raise ValueError(_too_wide(count, rank, degree))
-        if count > len(distinct) / 4 and entries[-1].piece is None:
-            warnings.warn(_too_wide(count, rank, degree), stacklevel=2)
-    if not entries:
-        warnings.warn(_nothing_sound(distinct, bool(hollow), noise is None), stacklevel=2)
 
-    owner = owners(entries, distinct)
+    if noise is not None and unsearched:
+        if not entries:
+            count, rank = unsearched[0]
+            raise ValueError(_too_wide(count, rank, degree))
+        for count, rank in unsearched:
+            if count > len(distinct) / 4 and entries[-1].piece is None:
+                warnings.warn(_too_wide(count, rank, degree), stacklevel=2)
+    if not entries:
+        warnings.warn(_nothing_sound(distinct, bool(candidates), noise is None), stacklevel=2)
+    return _dictionary_of(entries, distinct, noise)
+
+
+def _dictionary_of(entries: list[Entry], points: Floats, noise: float | None) -> Dictionary:
+    """Return the dictionary of the entries that own some of the points, largest first."""
+    owner = owners(entries, points)
     counts = np.bincount(owner + 1, minlength=len(entries) + 1)[1:]
     kept = [index for index in np.argsort(-counts, kind="stable") if counts[index]]
-    signatures = [_signature(entries[index].variety, distinct[owner == index]) for index in kept]
+    signatures = [_signature(entries[index].variety, points[owner == index]) for index in kept]
     entries = [entries[index] for index in kept]
+    families = _families(entries, signatures)
+    if noise is None:
+        noise = float(np.median([entry.noise for entry in entries])) if entries else np.nan
+    return Dictionary(signatures, families, noise, entries, points.shape[1])
+
+
+def _families(entries: list[Entry], signatures: list[Signature]) -> list[Family]:
+    """Return a family for each pencil that enough of the entries still confirm."""
     members: dict[int, list[Signature]] = {}
     for entry, signature in zip(entries, signatures, strict=True):
         if entry.family is not None:
             members.setdefault(id(entry.family), []).append(signature)
-    families = [
-        Family(group, rank=PENCIL_RANK) for group in members.values() if len(group) > PENCIL_RANK
-    ]
-    if noise is None:
-        noise = float(np.median([entry.noise for entry in entries])) if entries else np.nan
-    return Dictionary(signatures, families, noise, entries, checked.shape[1])
+    confirmed = [group for group in members.values() if len(group) > PENCIL_RANK]
+    return [Family(group, rank=PENCIL_RANK) for group in confirmed]
 
 
 def points_needed(dimension: int, min_points: int) -> int:
+    """Return the fewest points in which `discover` looks for an entry."""
     return max(min_points, min(2 * dimension + 2, MOST_RANK))
 
 
@@ -140,11 +157,10 @@ def _too_wide(count: int, rank: int, degree: int) -> str:
 
 
 def _nothing_sound(points: Floats, some_fit: bool, estimated: bool) -> str:
-    reason = (
-        "Some shapes fit, but their points do not fill them."
-        if some_fit
-        else "No shape holds more points than chance would."
-    )
+    if some_fit:
+        reason = "Some shapes fit, but their points do not fill them."
+    else:
+        reason = "No shape holds more points than chance would."
     if len(points) > 2:
         reason += f" Locally, the points spread in about {local_dimension(points):.1f} dimensions."
     advice = "" if estimated else "leaving `noise` out, "
@@ -155,11 +171,17 @@ def _nothing_sound(points: Floats, some_fit: bool, estimated: bool) -> str:
 
 
 def _signature(variety: Variety, members: Floats) -> Signature:
-    """With the polynomials that minimise distances, which beat the SVD's on noisy points."""
-    flat, degree = variety.flat, variety.degree
-    projection = anchor = None
+    """Return the variety's signature.
+
+    It has the polynomials that minimise distances, which beat the SVD's on noisy points.
+    """
+    flat = variety.flat
+    degree = variety.degree
+    projection = None
+    anchor = None
     if monomial_count(members.shape[1], degree) > MOST_FEATURES:
-        projection, anchor = flat.axes, _Anchor.of(members, flat.origin, flat.axes)
+        projection = flat.axes
+        anchor = _Anchor.of(members, flat.origin, flat.axes)
 
     def projected(points: Floats) -> Floats:
         return points if projection is None else points @ projection

@@ -34,12 +34,13 @@ class _SoftSignatures(BaseEstimator):  # type: ignore[misc]
         if self.project_to is not None:
             self._projection = random_projection(points.shape[1], self.project_to, self.seed)
             points = points @ self._projection
-        self._frame, self._whiteners = Frame.of(points), []
+        self._frame = Frame.of(points)
+        self._whiteners = []
         for group in range(groups.max() + 1):
             moments = Moments.of(points[groups == group], self.degree)
             _, singular, right = np.linalg.svd(moments.factor_in(self._frame))
-            strengths = np.pad(singular**2 / moments.weight, (0, len(right) - len(singular)))
-            self._whiteners.append(right.T / np.sqrt(strengths + self.epsilon))
+            eigenvalues = np.pad(singular**2 / moments.weight, (0, len(right) - len(singular)))
+            self._whiteners.append(right.T / np.sqrt(eigenvalues + self.epsilon))
 
     def _log_scores(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
@@ -72,9 +73,13 @@ class SignatureClassifier(ClassifierMixin, _SoftSignatures):  # type: ignore[mis
         project_to: int | None = None,
         seed: int = 0,
     ) -> None:
-        self.degree, self.epsilon, self.project_to, self.seed = degree, epsilon, project_to, seed
+        self.degree = degree
+        self.epsilon = epsilon
+        self.project_to = project_to
+        self.seed = seed
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit a soft signature to each class."""
         points, labels = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(labels)
         self.classes_, groups = np.unique(labels, return_inverse=True)
@@ -82,10 +87,12 @@ class SignatureClassifier(ClassifierMixin, _SoftSignatures):  # type: ignore[mis
         return self
 
     def decision_function(self, X: ArrayLike) -> Floats:
+        """Return each class's negative log score; for two classes, the second less the first."""
         fits = -self._log_scores(X)
         return fits[:, 1] - fits[:, 0] if fits.shape[1] == 2 else fits
 
     def predict(self, X: ArrayLike) -> Any:
+        """Return the class that each point fits best."""
         best = self._log_scores(X).argmin(axis=1)
         return self.classes_[best]
 
@@ -105,10 +112,14 @@ class SignatureOutlierDetector(OutlierMixin, _SoftSignatures):  # type: ignore[m
         project_to: int | None = None,
         seed: int = 0,
     ) -> None:
+        self.degree = degree
         self.contamination = contamination
-        self.degree, self.epsilon, self.project_to, self.seed = degree, epsilon, project_to, seed
+        self.epsilon = epsilon
+        self.project_to = project_to
+        self.seed = seed
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Fit one soft signature, and set the threshold from the training points' scores."""
         if not 0 < self.contamination <= 0.5:
             raise ValueError(f"contamination must lie in (0, 0.5], not {self.contamination}.")
         points = validate_data(self, X, dtype=np.float64)
@@ -117,12 +128,15 @@ class SignatureOutlierDetector(OutlierMixin, _SoftSignatures):  # type: ignore[m
         return self
 
     def score_samples(self, X: ArrayLike) -> Floats:
+        """Return each point's negative log score, which is lower for an outlier."""
         return -self._log_scores(X)[:, 0]
 
     def decision_function(self, X: ArrayLike) -> Floats:
+        """Return `score_samples` less the threshold, which is negative for an outlier."""
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: ArrayLike) -> Integers:
+        """Return −1 for each outlier and 1 for each other point."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
 
@@ -136,9 +150,13 @@ class SignatureClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(
         self, degree: int = 2, noise: float | None = None, *, min_points: int = 20, seed: int = 0
     ) -> None:
-        self.degree, self.noise, self.min_points, self.seed = degree, noise, min_points, seed
+        self.degree = degree
+        self.noise = noise
+        self.min_points = min_points
+        self.seed = seed
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Discover the shapes, and label each point with its shape."""
         points = validate_data(self, X, dtype=[np.float64, np.float32], ensure_min_samples=2)
         self._pca = None
         if points.shape[1] > MOST_RANK:
@@ -153,6 +171,7 @@ class SignatureClustering(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: ArrayLike) -> Integers:
+        """Return the index of each point's shape, or −1 where none fits."""
         check_is_fitted(self)
         points = validate_data(self, X, reset=False, dtype=[np.float64, np.float32])
         return self.dictionary_.assign(self._reduced(points))

@@ -38,9 +38,11 @@ class Family:
             raise ValueError(f"Too few members: a family needs two or more, not {len(members)}.")
         if rank is not None and not 1 <= rank <= len(members):
             raise ValueError(f"The rank must lie between 1 and {len(members)}, not {rank}.")
-        feature_count(1, degree)
-        self.members, self.degree = tuple(members), degree
-        self._rank, self._tolerance = rank, tolerance
+        feature_count(1, degree)  # Refuses a bad degree.
+        self.members = tuple(members)
+        self.degree = degree
+        self._rank = rank
+        self._tolerance = tolerance
         for member in members:
             self._check_level(member)
         self._leaves: list[Signature] = [leaf for member in members for leaf in _leaves(member)]
@@ -50,17 +52,18 @@ class Family:
 
     @property
     def rank(self) -> int:
+        """The number of dimensions that the lifted members span."""
         return len(self._span)
 
     def distance(self, candidate: "Signature | Family") -> float:
-        """The sine of the angle between the candidate's lifted projector and the members' span."""
+        """Return the sine of the angle between its lifted projector and the members' span."""
         self._check_level(candidate)
         shared_frame([self._leaves[0], *_leaves(candidate)])
         (lifted,) = self._lifted([candidate], self._frame)
         return float(np.linalg.norm(lifted - (self._span @ lifted) @ self._span))
 
     def contains(self, candidate: "Signature | Family", distance: float | None = None) -> bool:
-        """Whether it is within `distance`: by default, 5 times the members' own, or round-off."""
+        """Say whether it is within `distance`: by default, 5 times the members', or round-off."""
         limit = max(5 * self._misfit, 1e-6) if distance is None else distance
         return self.distance(candidate) <= limit
 
@@ -68,20 +71,24 @@ class Family:
         return f"<Family of {len(self.members)} members, degree {self.degree}, rank {self.rank}>"
 
     def _check_level(self, candidate: "Signature | Family") -> None:
-        if (own := _degrees(self.members[0])) != (theirs := _degrees(candidate)):
+        expected = _degrees(self.members[0])
+        actual = _degrees(candidate)
+        if expected != actual:
             raise ValueError(
-                f"Unequal degrees or depths: {own} and {theirs}, from the lowest level up."
+                f"Unequal degrees or depths: {expected} and {actual}, from the lowest level up."
             )
 
     def _span_in(self, frame: Frame) -> Floats:
         _, singular, right = np.linalg.svd(self._lifted(self.members, frame), full_matrices=False)
-        return np.asarray(
-            right[: self._rank or int((singular > self._tolerance * singular[0]).sum())]
-        )
+        rank = self._rank
+        if rank is None:
+            rank = int((singular > self._tolerance * singular[0]).sum())
+        return np.asarray(right[:rank])
 
     def _lifted(self, members: "Sequence[Signature | Family]", frame: Frame) -> Floats:
         points = np.array([_flattened(member, frame) for member in members])
-        width = target = points.shape[1]
+        width = points.shape[1]
+        target = width
         while math.comb(target + self.degree, self.degree) > _MOST_FEATURES and target > 1:
             target -= 1
         if target < width:
@@ -96,9 +103,9 @@ def _flattened(member: Signature | Family, frame: Frame) -> Floats:
     if rows.shape[1] > 100:
         rows = rows @ random_projection(rows.shape[1], 100, seed=0)
     projector = rows.T @ rows
-    return np.asarray(
-        (projector * np.sqrt(2 - np.eye(len(projector))))[np.triu_indices(len(projector))]
-    )
+    # An entry off the diagonal stands for two, so √2 keeps distances between projectors.
+    weighted = projector * np.sqrt(2 - np.eye(len(projector)))
+    return np.asarray(weighted[np.triu_indices(len(projector))])
 
 
 def _leaves(member: Signature | Family) -> list[Signature]:
@@ -106,4 +113,7 @@ def _leaves(member: Signature | Family) -> list[Signature]:
 
 
 def _degrees(member: Signature | Family) -> list[int]:
-    return [*([] if isinstance(member, Signature) else _degrees(member.members[0])), member.degree]
+    """Return the degree at each level, from the lowest up."""
+    if isinstance(member, Signature):
+        return [member.degree]
+    return [*_degrees(member.members[0]), member.degree]

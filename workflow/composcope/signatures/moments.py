@@ -16,20 +16,19 @@ from numpy.typing import ArrayLike
 
 from composcope.core.arrays import Floats, Integers
 
-# Monomial features, listed by degree and then lexically: 1, x, y, x², xy, y², …
-
 # A moment matrix of this side takes 200 MB.
 MAX_FEATURES = 5000
 
 
 def monomial_count(dimension: int, degree: int) -> int:
+    """Return the number of monomials of at most this degree, the constant included."""
     if not isinstance(degree, Integral) or int(degree) < 1:
         raise ValueError(f"The degree must be a whole number from 1, not {degree!r}.")
     return math.comb(dimension + degree, degree)
 
 
 def feature_count(dimension: int, degree: int) -> int:
-    """The number of monomials, refused if it is over the limit."""
+    """Return the number of monomials, or refuse it if it is over the limit."""
     count = monomial_count(dimension, degree)
     if count > MAX_FEATURES:
         raise ValueError(
@@ -56,25 +55,33 @@ def as_points(points: ArrayLike, dimension: int | None = None) -> Floats:
 
 @lru_cache(maxsize=32)
 def terms(dimension: int, degree: int) -> dict[tuple[int, ...], int]:
-    """Each monomial, as the sorted variables that it multiplies, with its column."""
+    """Return the column of each monomial, which is given as the sorted variables it multiplies."""
     feature_count(dimension, degree)
-    powers = (combinations_with_replacement(range(dimension), power) for power in range(degree + 1))
-    return {term: column for column, term in enumerate(term for power in powers for term in power)}
+    columns: dict[tuple[int, ...], int] = {}
+    for power in range(degree + 1):
+        for term in combinations_with_replacement(range(dimension), power):
+            columns[term] = len(columns)
+    return columns
 
 
 @lru_cache(maxsize=32)
 def products(dimension: int, degree: int) -> tuple[Integers, Integers]:
-    """For each variable and each monomial of a lower degree: the column of their product, and
-    the variable's exponent in it."""
+    """Return two tables, with a row for each variable and a column for each lower monomial.
+
+    The first has the column of their product, and the second the variable's exponent in it.
+    """
     columns = terms(dimension, degree)
     lower = [term for term in columns if len(term) < degree]
-    raised = [[columns[tuple(sorted((*term, j)))] for term in lower] for j in range(dimension)]
-    exponents = [[term.count(j) + 1 for term in lower] for j in range(dimension)]
+    raised = []
+    exponents = []
+    for variable in range(dimension):
+        raised.append([columns[tuple(sorted((*term, variable)))] for term in lower])
+        exponents.append([term.count(variable) + 1 for term in lower])
     return np.array(raised), np.array(exponents)
 
 
 def monomials(points: ArrayLike, degree: int) -> Floats:
-    """φ of (N, d) points: (N, C(d + degree, degree)), in float64."""
+    """Return φ of (N, d) points: (N, C(d + degree, degree)), in float64."""
     checked = as_points(points)
     columns = terms(checked.shape[1], degree)
     variables = np.array(checked.T, dtype=np.float64, order="C")
@@ -86,23 +93,24 @@ def monomials(points: ArrayLike, degree: int) -> Floats:
 
 
 def gradients(features: Floats, polynomials: Floats, dimension: int, degree: int) -> Floats:
-    """The (d, N, k) partial derivatives of (m, k) polynomials at points with (N, m) features."""
+    """Return the (d, N, k) derivatives of (m, k) polynomials at points with (N, m) features."""
     raised, exponents = products(dimension, degree)
     return np.asarray(features[:, : raised.shape[1]] @ (polynomials[raised] * exponents[..., None]))
 
 
 def gradient_gram(features: Floats, dimension: int, degree: int) -> Floats:
-    """The (m, m) matrix G for which wᵀGw is the sum of w's squared gradients over the points."""
+    """Return the (m, m) G for which wᵀGw is the sum of w's squared gradients over the points."""
     raised, exponents = products(dimension, degree)
     lower = features[:, : raised.shape[1]]
-    moments, gram = lower.T @ lower, np.zeros((features.shape[1],) * 2)
+    moments = lower.T @ lower
+    gram = np.zeros((features.shape[1], features.shape[1]))
     for columns, powers in zip(raised, exponents, strict=True):
         gram[np.ix_(columns, columns)] += moments * np.outer(powers, powers)
     return gram
 
 
 def substitution(factor: float, offset: Floats, degree: int) -> Floats:
-    """The (m, m) matrix B with φ(factor·x + offset) = B·φ(x)."""
+    """Return the (m, m) matrix B with φ(factor·x + offset) = B·φ(x)."""
     columns = terms(len(offset), degree)
     raised, _ = products(len(offset), degree)
     matrix = np.zeros((len(columns), len(columns)))
@@ -116,7 +124,7 @@ def substitution(factor: float, offset: Floats, degree: int) -> Floats:
 
 
 def random_projection(dimension: int, target: int, seed: int) -> Floats:
-    """A (dimension, target) orthogonal projection, scaled to keep lengths on average."""
+    """Return a (dimension, target) orthogonal projection, scaled to keep lengths on average."""
     if not 1 <= target <= dimension:
         raise ValueError(f"project_to must lie between 1 and {dimension}, not {target}.")
     basis, _ = np.linalg.qr(np.random.default_rng(seed).normal(size=(dimension, target)))
@@ -140,28 +148,32 @@ class Frame:
 
     @property
     def scale(self) -> float:
+        """The frame's unit of length: the spread, or 1 if all the points are equal."""
         return self.spread or 1.0
 
     def apply(self, points: Floats) -> Floats:
+        """Return the points in this frame's coordinates."""
         return (points - self.centre) / self.scale
 
     def substitution(self, other: "Frame", degree: int) -> Floats:
-        """B with φ(a point in this frame) = B·φ(the point in the other)."""
+        """Return B with φ(a point in this frame) = B·φ(the point in the other)."""
         return substitution(other.scale / self.scale, self.apply(other.centre), degree)
 
     @classmethod
     def raw(cls, dimension: int) -> "Frame":
+        """Return the frame that leaves coordinates as they are."""
         return cls(np.zeros(dimension), 1.0)
 
     @classmethod
     def of(cls, points: Floats, weights: Floats | None = None) -> "Frame":
+        """Return the frame of these points."""
         centre = np.average(points.astype(np.float64, copy=False), axis=0, weights=weights)
         squares = ((points - centre) ** 2).sum(axis=1)
         return cls(centre, float(np.sqrt(np.average(squares, weights=weights))))
 
     @classmethod
     def shared(cls, frames: Sequence["Frame"], weights: Sequence[float] | None = None) -> "Frame":
-        """The frame of all the frames' points together."""
+        """Return the frame of all the frames' points together."""
         centres = np.array([frame.centre for frame in frames])
         between = cls.of(centres, None if weights is None else np.array(weights))
         within = np.average([frame.spread**2 for frame in frames], weights=weights)
@@ -169,6 +181,7 @@ class Frame:
 
 
 def blocks(count: int, width: int) -> Iterator[slice]:
+    """Return slices that cut `count` rows of this width into blocks of a few megabytes."""
     step = max(256, _BLOCK_ELEMENTS // width)
     return (slice(start, start + step) for start in range(0, count, step))
 
@@ -186,7 +199,7 @@ class Moments:
 
     @classmethod
     def of(cls, points: Floats, degree: int, weights: Floats | None = None) -> "Moments":
-        """In blocks, so that memory does not grow with the points."""
+        """Return the points' moments. It works in blocks, so memory does not grow with them."""
         size = feature_count(points.shape[1], degree)
         weights = np.broadcast_to(1.0, len(points)) if weights is None else weights
         pieces = [rows for rows in blocks(len(points), min(size, 128)) if weights[rows].any()]
@@ -198,22 +211,35 @@ class Moments:
         for rows in pieces:
             features = monomials(frame.apply(points[rows]), degree) * np.sqrt(weights[rows, None])
             factor = _triangular(factor, features)
-        rounding = float(np.finfo(points.dtype).eps) * float(max(points.max(), -points.min()))
+        largest = float(max(points.max(), -points.min()))
         return cls(
-            frame, degree, factor, float(weights.sum()), int(np.count_nonzero(weights)), rounding
+            frame,
+            degree,
+            factor,
+            weight=float(weights.sum()),
+            count=int(np.count_nonzero(weights)),
+            rounding=float(np.finfo(points.dtype).eps) * largest,
         )
 
     def factor_in(self, frame: Frame) -> Floats:
+        """Return the factor of the same points in another frame."""
         return self.factor @ frame.substitution(self.frame, self.degree).T
 
     def pooled(self, other: "Moments") -> "Moments":
+        """Return the moments of both sets of points together."""
         frame = Frame.shared([self.frame, other.frame], [self.weight, other.weight])
         factor = _triangular(self.factor_in(frame), other.factor_in(frame))
-        totals = self.weight + other.weight, self.count + other.count
-        return Moments(frame, self.degree, factor, *totals, max(self.rounding, other.rounding))
+        return Moments(
+            frame,
+            self.degree,
+            factor,
+            weight=self.weight + other.weight,
+            count=self.count + other.count,
+            rounding=max(self.rounding, other.rounding),
+        )
 
     def spectrum(self) -> tuple[Floats, Floats]:
-        """The m singular values relative to the largest, falling, and their (m, m) columns."""
+        """Return the m singular values over the largest, falling, and their (m, m) columns."""
         _, singular, right = np.linalg.svd(self.factor)
         return np.pad(singular / singular[0], (0, len(right) - len(singular))), right.T
 
@@ -229,17 +255,38 @@ _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
 def equations(basis: Floats, frame: Frame, degree: int, digits: int) -> list[str]:
-    """The reduced echelon form of (m, k) polynomials, in raw coordinates, leading terms first.
+    """Return (m, k) polynomials in reduced echelon form and raw coordinates, leading terms first.
 
     Pivots and negligible terms are chosen in the centred frame, where sizes can be compared.
     """
-    dimension, negligible = len(frame.centre), 10.0 ** -(digits + 1)
-    ordered = sorted(terms(dimension, degree).items(), key=lambda item: -len(item[0]))
+    dimension = len(frame.centre)
+    negligible = 10.0 ** -(digits + 1)
+    column_of = terms(dimension, degree)
+    ordered_terms = sorted(column_of, key=len, reverse=True)
+    columns = [column_of[term] for term in ordered_terms]
+    rows, pivots = _echelon_form(basis.T, columns, negligible)
+
     # A centre that is 0 but for round-off would add terms such as 2e-16x.
     centre = np.where(np.abs(frame.centre) < negligible * frame.spread, 0, frame.centre)
     to_raw = Frame(centre, frame.spread).substitution(Frame.raw(dimension), degree)
-    rows, pivots = basis.T.copy(), []  # type: Floats, list[int]
-    for _, column in ordered:
+    raw = rows @ to_raw
+    # What cancels to round-off on the way to raw coordinates is zero.
+    before_cancelling = np.abs(rows) @ np.abs(to_raw)
+    raw[np.abs(raw) < 1e-8 * before_cancelling] = 0
+    for row, column in reversed(list(enumerate(pivots))):
+        _eliminate(raw, row, column)
+
+    names = [_monomial_name(term, dimension) for term in ordered_terms]
+    return [_text(row[columns], names, digits) for row in raw]
+
+
+def _echelon_form(
+    polynomials: Floats, columns: list[int], negligible: float
+) -> tuple[Floats, list[int]]:
+    """Return the rows' reduced echelon form and its pivots, taking the columns in this order."""
+    rows = polynomials.copy()
+    pivots: list[int] = []
+    for column in columns:
         done = len(pivots)
         if done == len(rows) or np.abs(rows[done:, column]).max() < negligible:
             continue
@@ -248,22 +295,20 @@ def equations(basis: Floats, frame: Frame, degree: int, digits: int) -> list[str
         _eliminate(rows, done, column)
         pivots.append(column)
     rows[np.abs(rows) < negligible * np.abs(rows).max(axis=1, keepdims=True)] = 0
-    # What cancels to round-off on the way to raw coordinates is zero.
-    raw, before_cancelling = rows @ to_raw, np.abs(rows) @ np.abs(to_raw)
-    raw[np.abs(raw) < 1e-8 * before_cancelling] = 0
-    for row, column in reversed(list(enumerate(pivots))):
-        _eliminate(raw, row, column)
-    letters = (
-        "xyz" if dimension <= 3 else [f"x{j + 1}".translate(_SUBSCRIPTS) for j in range(dimension)]
-    )
-    names = [
-        "".join(
-            letters[j] + (str(n).translate(_SUPERSCRIPTS) if n > 1 else "")
-            for j, n in Counter(term).items()
-        )
-        for term, _ in ordered
-    ]
-    return [_text(row[[column for _, column in ordered]], names, digits) for row in raw]
+    return rows, pivots
+
+
+def _monomial_name(term: tuple[int, ...], dimension: int) -> str:
+    """Return a name such as x²y, or x₁²x₂ in more than three dimensions."""
+    name = ""
+    for variable, exponent in Counter(term).items():
+        if dimension <= 3:
+            name += "xyz"[variable]
+        else:
+            name += f"x{variable + 1}".translate(_SUBSCRIPTS)
+        if exponent > 1:
+            name += str(exponent).translate(_SUPERSCRIPTS)
+    return name
 
 
 def _eliminate(rows: Floats, pivot: int, column: int) -> None:
@@ -277,8 +322,9 @@ def _text(coefficients: Floats, names: list[str], digits: int) -> str:
     text = ""
     for coefficient, name in zip(coefficients, names, strict=True):
         if coefficient:
+            sign = "−" if coefficient < 0 else "+"
             size = f"{abs(coefficient):.{digits}g}"
-            text += (
-                f" {'−' if coefficient < 0 else '+'} {'' if size == '1' and name else size}{name}"
-            )
+            if size == "1" and name:
+                size = ""
+            text += f" {sign} {size}{name}"
     return f"{text.removeprefix(' + ').strip()} = 0"

@@ -9,19 +9,23 @@ MOST_SQUARINGS = 45
 
 
 def first_layer(features: Floats, weights: Floats) -> Floats:
-    """g = rᵀMr for each of the (width, m) Gaussian rows r: square activations, mean over tokens."""
+    """Return g = rᵀMr for each (width, m) Gaussian row r: square activations, mean over tokens."""
     return np.asarray(((features @ weights.T) ** 2).mean(axis=0))
 
 
 def read_out(weights: Floats, activations: Floats) -> Floats:
-    """E[rrᵀa], the fixed linear read-out of a layer."""
+    """Return E[rrᵀa], the fixed linear read-out of a layer."""
     return weights.T @ (weights * activations[:, None]) / len(weights)
 
 
 def recover_moments(features: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """M and M² of (N, m) features, by the corrected Theorem 6.1. The error falls as 1/√width."""
+    """Return M and M² of (N, m) features, by the corrected Theorem 6.1.
+
+    The error falls as 1/√width.
+    """
     first = first_layer(features, weights)
-    second, identity = first**2, np.eye(weights.shape[1])
+    second = first**2
+    identity = np.eye(weights.shape[1])
     moments = (read_out(weights, first) - first.mean() * identity) / 2
     squared = (
         read_out(weights, second) - 4 * first.mean() * moments - second.mean() * identity
@@ -30,7 +34,7 @@ def recover_moments(features: Floats, weights: Floats) -> tuple[Floats, Floats]:
 
 
 def null_projector(moments: Floats, squarings: int) -> Floats:
-    """T as (I − M/tr M) squared again and again. Without the trace, the powers can diverge."""
+    """Return T as (I − M/tr M) squared repeatedly. Without the trace, the powers can diverge."""
     if squarings > MOST_SQUARINGS:
         raise ValueError(f"Round-off ruins more than {MOST_SQUARINGS} squarings.")
     power = np.eye(len(moments)) - moments / np.trace(moments)

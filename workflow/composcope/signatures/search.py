@@ -31,7 +31,7 @@ class Entry:
     piece: Floats | None = None
 
     def offsets(self, points: Floats) -> Floats:
-        """Distances, of which those under 1 are within the entry's reach."""
+        """Return the points' distances, of which those under 1 are within the entry's reach."""
         if self.piece is None:
             return self.variety.offsets(points, self.noise, REACH)
         reach = neighbour_distances(self.piece, 5).max()
@@ -40,7 +40,10 @@ class Entry:
 
 @dataclass(frozen=True)
 class Search:
-    """`unsearched` gets the number and the span of any points that had too many dimensions."""
+    """One search for shapes, at a known level of noise.
+
+    `unsearched` gets the number and the span of any points that had too many dimensions.
+    """
 
     degree: int
     min_points: int
@@ -48,6 +51,7 @@ class Search:
     unsearched: list[tuple[int, int]] = field(default_factory=list)
 
     def run(self, points: Floats, noise: float) -> list[Entry]:
+        """Return the shapes on which the points lie."""
         flat = Flat.around(points, noise)
         if flat.rank == 0:
             return []
@@ -63,17 +67,20 @@ class Search:
         if inner and left < max(self.min_points, UNEXPLAINED * len(points)):
             return inner
         # Any r + 1 points lie in a flat of r dimensions.
-        return [*inner, Entry(Variety.whole(flat), noise)] if left >= 2 * flat.rank + 2 else inner
+        if left < 2 * flat.rank + 2:
+            return inner
+        return [*inner, Entry(Variety.whole(flat), noise)]
 
     def _within(self, flat: Flat, points: Floats, noise: float, thorough: bool) -> list[Entry]:
-        own, noise = flat.coordinates(points), noise / flat.scale
+        """Return the shapes within a flat, which are searched for in its coordinates."""
+        coordinates = flat.coordinates(points)
+        noise = noise / flat.scale
         entries: list[Entry] = []
         if flat.rank > 2:
-            for variety, members in ThinSearch(
-                own, self.degree, noise, self.min_points, self.rng
-            ).run():
-                entries += self._opened(Entry(variety, noise), own[members], noise)
-        rest = own[~claimed(entries, own)]
+            thin_search = ThinSearch(coordinates, self.degree, noise, self.min_points, self.rng)
+            for variety, members in thin_search.run():
+                entries += self._opened(Entry(variety, noise), coordinates[members], noise)
+        rest = coordinates[~claimed(entries, coordinates)]
         if not entries:
             entries = self._hypersurfaces(rest, noise, thorough)
         elif len(rest) >= self.min_points:
@@ -84,15 +91,18 @@ class Search:
 
     def _hypersurfaces(self, points: Floats, noise: float, thorough: bool) -> list[Entry]:
         rank = points.shape[1]
-        degree = sum(
-            monomial_count(rank, lower + 1) <= MOST_FEATURES for lower in range(self.degree)
-        )
+        # The highest degree that has few enough coefficients, or 0 if none has.
+        sizes = [monomial_count(rank, degree) for degree in range(1, self.degree + 1)]
+        degree = sum(size <= MOST_FEATURES for size in sizes)
         entries: list[Entry] = []
         if degree:
             cloud = Cloud(points, degree, noise)
             separation = Separation(cloud, self.min_points, self.rng)
             surfaces = separation.run() if thorough or separation.glimpses_any() else []
-            family_of = {index: pencil for pencil in pencils(cloud, surfaces) for index in pencil}
+            family_of = {}
+            for pencil in pencils(cloud, surfaces):
+                for index in pencil:
+                    family_of[index] = pencil
             space = Flat(np.zeros(rank), np.eye(rank), 1.0)
             for index, surface in enumerate(surfaces):
                 variety = Variety(space, surface.degree, surface.coefficients[:, None], rank - 1)
@@ -110,12 +120,17 @@ class Search:
         flat = Flat.around(members, noise)
         if not 0 < flat.rank < members.shape[1]:
             return [entry]
-        found = self._flat_or_its_content(flat, members, noise, thorough=False)
-        return [entry if each.variety.dimension == variety.dimension else each for each in found]
+        contents = self._flat_or_its_content(flat, members, noise, thorough=False)
+        return [
+            entry if inner.variety.dimension == variety.dimension else inner for inner in contents
+        ]
 
 
 def owners(entries: list[Entry], points: Floats) -> Integers:
-    """The nearest shape within reach, or −1. A curve goes before a surface that holds it."""
+    """Return each point's nearest entry within reach, or −1.
+
+    A curve goes before a surface that holds it.
+    """
     costs = [np.full(len(points), np.inf)]
     for entry in entries:
         offsets = entry.offsets(points)
@@ -125,58 +140,73 @@ def owners(entries: list[Entry], points: Floats) -> Integers:
 
 
 def claimed(entries: list[Entry], points: Floats) -> Mask:
+    """Say whether each point is within some entry's reach."""
     return owners(entries, points) >= 0
 
 
 # Keep only the entries that their points fill, and find the noise at which most is explained.
 
 # Levels of noise are tried a step apart, and two estimates this close count as one.
-_STEP, _ALIKE = 3, 1.2
+_STEP = 3
+_ALIKE = 1.2
 _MOST_SPREADING = 1.1 * np.sqrt(2)
 # As shares of the points' spread. Noise below the last is measured on what that level finds.
-_HIGHEST, _LOWEST = _STEP**-3, _STEP**-8
+_HIGHEST = _STEP**-3
+_LOWEST = _STEP**-8
 
 
 def filled(entries: list[Entry], points: Floats) -> list[Entry]:
+    """Return the entries that their points fill."""
     owner = owners(entries, points)
     return [entry for index, entry in enumerate(entries) if _fills(entry, points[owner == index])]
 
 
-def _fills(entry: Entry, own: Floats) -> bool:
+def _fills(entry: Entry, members: Floats) -> bool:
     """Points along curves fill no hypersurface, however well one fits them. Nor do they fill the
     band of noise around a shape that only runs near them."""
-    if len(own) < 3:
+    if len(members) < 3:
         return False
     # A few points in many dimensions always seem to have fewer, so about half will do.
-    if entry.variety.dimension > 1 and 2 * local_dimension(own) <= entry.variety.dimension + 1:
+    if entry.variety.dimension > 1 and 2 * local_dimension(members) <= entry.variety.dimension + 1:
         return False
-    noise, few = _measured_noise([entry], own), own[:: len(own) // 200 + 1]
+    noise = _measured_noise([entry], members)
+    subsample = members[:: len(members) // 200 + 1]
     # Nor do a few clumps, each no larger than the noise makes it.
-    if np.quantile(pdist(few), 0.2) < BAND * noise * np.sqrt(2 * own.shape[1]):
+    if np.quantile(pdist(subsample), 0.2) < BAND * noise * np.sqrt(2 * members.shape[1]):
         return False
     # If the points' offsets are noise, as much again moves neighbours apart by √2 at most.
-    more = np.random.default_rng(0).normal(size=own.shape) * noise
-    before, after = (np.median(neighbour_distances(cloud, 1)) for cloud in (own, own + more))
+    added_noise = np.random.default_rng(0).normal(size=members.shape) * noise
+    before = np.median(neighbour_distances(members, 1))
+    after = np.median(neighbour_distances(members + added_noise, 1))
     return bool(after <= _MOST_SPREADING * before)
 
 
 def at_best_noise(
     search: Callable[[float], list[Entry]], points: Floats, least: float
 ) -> list[Entry]:
-    """Search as if there were no noise; and if that leaves most points, at ever lower levels."""
-    scale, best = Frame.of(points).scale, search(least)
-    if (owners(best, points) >= 0).mean() > 0.5:
+    """Return the entries at the level of noise that explains the points best.
+
+    It searches as if there were no noise; and if that leaves most points, at ever lower levels.
+    """
+    scale = Frame.of(points).scale
+    best = search(least)
+    if claimed(best, points).mean() > 0.5:
         return best
-    most, misses, level = _saving(best, points, scale), 0, _HIGHEST * scale
+    best_saving = _saving(best, points, scale)
+    misses = 0
+    level = _HIGHEST * scale
     while misses < 2 and level > (least if best else _LOWEST * scale):
         entries = search(level)
         # Points that fill their bands evenly are a slice of a cloud, and not a shape with noise.
         if entries and _measured_noise(entries, points) > _ALIKE * level:
             entries = []
-        if (saving := _saving(entries, points, scale)) > most:
-            best, most, misses = entries, saving, 0
-        else:
-            misses += bool(best)
+        saving = _saving(entries, points, scale)
+        if saving > best_saving:
+            best = entries
+            best_saving = saving
+            misses = 0
+        elif best:
+            misses += 1
         measured = _measured_noise(entries, points) if entries else level
         level = measured if measured < level / _ALIKE else level / _STEP
     return best
@@ -189,36 +219,36 @@ def _deviations(entry: Entry, points: Floats) -> Floats:
 
 def _measured_noise(entries: list[Entry], points: Floats) -> float:
     owner = owners(entries, points)
-    variances = [
-        (entry.noise * _deviations(entry, points[owner == index])) ** 2 / entry.variety.codimension
-        for index, entry in enumerate(entries)
-    ]
+    variances = []
+    for index, entry in enumerate(entries):
+        distances = entry.noise * _deviations(entry, points[owner == index])
+        variances.append(distances**2 / entry.variety.codimension)
     return float(np.sqrt(np.concatenate(variances).mean()))
 
 
 def _saving(entries: list[Entry], points: Floats, scale: float) -> float:
     """How much shorter the points' code is with the entries than without, in nats."""
-    owner, saving = owners(entries, points), 0.0
+    owner = owners(entries, points)
+    saving = 0.0
     for index, entry in enumerate(entries):
-        own = points[owner == index]
-        each = entry.variety.codimension * np.log(scale / entry.noise) - np.log(len(entries))
-        saving += float((each - _deviations(entry, own) ** 2 / 2).sum())
+        members = points[owner == index]
+        per_point = entry.variety.codimension * np.log(scale / entry.noise) - np.log(len(entries))
+        saving += float((per_point - _deviations(entry, members) ** 2 / 2).sum())
     return saving
 
 
 def piece_entries(
     points: Floats, degree: int, noise: float, min_points: int, rng: np.random.Generator
 ) -> list[Entry]:
-    """Each thin piece that has an equation. Neighbours differ by at least their noise, so that
-    distance bounds it."""
+    """Return an entry for each thin piece that has an equation."""
     entries = []
     for rows in thin_pieces(points, min_points, rng):
-        own = points[rows]
-        bound = float(np.median(neighbour_distances(own, 1))) / np.sqrt(2 * points.shape[1])
-        variety = Variety.fit(own, degree, max(noise, bound))
+        piece = points[rows]
+        # Neighbours differ by at least their noise, so that distance bounds it.
+        bound = float(np.median(neighbour_distances(piece, 1))) / np.sqrt(2 * points.shape[1])
+        piece_noise = max(noise, bound)
+        variety = Variety.fit(piece, degree, piece_noise)
         if variety.codimension:
-            dimension = int(np.clip(round(local_dimension(own)), 1, max(variety.dimension, 1)))
-            entries.append(
-                Entry(replace(variety, dimension=dimension), max(noise, bound), piece=own)
-            )
+            dimension = int(np.clip(round(local_dimension(piece)), 1, max(variety.dimension, 1)))
+            entries.append(Entry(replace(variety, dimension=dimension), piece_noise, piece=piece))
     return entries

@@ -16,30 +16,35 @@ _SEEDS_A_ROUND = 3
 _PATIENCE = 12
 _ROUNDS = 3
 # Very small, since a search tries very many surfaces.
-_MOST_LUCK = 1e-8
+_MOST_P_VALUE = 1e-8
 
 
 class Separation:
+    """One search for all the hypersurfaces of a cloud."""
+
     def __init__(self, cloud: Cloud, min_points: int, rng: np.random.Generator) -> None:
-        self.cloud, self.min_points, self.rng = cloud, min_points, rng
+        self.cloud = cloud
+        self.min_points = min_points
+        self.rng = rng
         self._everything = np.ones(len(cloud.points), dtype=bool)
 
     def run(self) -> list[Surface]:
+        """Return the surfaces, after rounds of search that end once their number stays the same."""
         surfaces: list[Surface] = []
         for _ in range(_ROUNDS):
-            before = [surface.support for surface in surfaces]
-            surfaces = self._settle(
-                surfaces + self._extract(self._owners(surfaces) < 0, self.cloud.degree)
-            )
+            count_before = len(surfaces)
+            free = self._owners(surfaces) < 0
+            surfaces = self._settle(surfaces + self._extract(free, self.cloud.degree))
             surfaces = self._settle(self._simplify(surfaces))
             surfaces = self._settle(self._merge(self._regrow(surfaces)))
-            if len(surfaces) == len(before) or self.cloud.is_exact:
+            if len(surfaces) == count_before or self.cloud.is_exact:
                 break
         return surfaces
 
     def glimpses_any(self) -> bool:
-        """A quick look, for points that most likely hold no surface."""
-        everything, degree = self._everything, self.cloud.degree
+        """Say whether a quick look finds a surface, in points that most likely hold none."""
+        everything = self._everything
+        degree = self.cloud.degree
         return any(self._best_proposal(everything, everything, degree) for _ in range(2))
 
     def _simplify(self, surfaces: list[Surface]) -> list[Surface]:
@@ -53,12 +58,13 @@ class Separation:
         kept: list[Surface] = []
         free = self._everything
         for surface in sorted(surfaces, key=lambda surface: -surface.support):
-            own = surface.members & free
-            if own.sum() < self._needed(surface.degree):
+            members = surface.members & free
+            if members.sum() < self._needed(surface.degree):
                 continue
-            best = self._best_proposal(own, free, self.cloud.degree)
-            better = best is not None and (best.members & free).sum() > 1.1 * own.sum()
-            pieces = self._simplest(best) if best is not None and better else []
+            best = self._best_proposal(members, free, self.cloud.degree)
+            pieces = []
+            if best is not None and (best.members & free).sum() > 1.1 * members.sum():
+                pieces = self._simplest(best)
             for part in [*pieces, surface]:
                 if (part.members & free).sum() >= self._needed(part.degree):
                     kept.append(part)
@@ -66,12 +72,12 @@ class Separation:
         return kept
 
     def _best_proposal(self, around: Mask, free: Mask, degree: int) -> Surface | None:
-        proposals = [
-            surface
-            for _ in range(1 if self.cloud.is_exact else _SEEDS_A_ROUND)
-            for surface in self.cloud.proposals(around, free, degree, self.rng)
-            if self._stands_out(surface, free)
-        ]
+        seed_count = 1 if self.cloud.is_exact else _SEEDS_A_ROUND
+        proposals = []
+        for _ in range(seed_count):
+            for surface in self.cloud.proposals(around, free, degree, self.rng):
+                if self._stands_out(surface, free):
+                    proposals.append(surface)
         return max(proposals, key=lambda surface: self.cloud.gain(surface, free), default=None)
 
     def _owners(self, surfaces: list[Surface]) -> Integers:
@@ -84,26 +90,32 @@ class Separation:
         return max(self.min_points, 2 * self.cloud.size(degree))
 
     def _extract(self, free: Mask, degree: int, most: int | None = None) -> list[Surface]:
-        found: list[Surface] = []
-        failures, patience = 0, _PATIENCE if most is None else 2
-        while failures < patience and free.sum() >= self._needed(1) and len(found) != most:
-            if (best := self._best_proposal(free, free, degree)) is None:
+        """Take surfaces out of the free points one at a time, until several tries find none."""
+        surfaces: list[Surface] = []
+        patience = _PATIENCE if most is None else 2
+        failures = 0
+        while failures < patience and free.sum() >= self._needed(1) and len(surfaces) != most:
+            best = self._best_proposal(free, free, degree)
+            if best is None:
                 failures += 1
                 continue
-            found.append(best)
-            free, failures = free & (best.distances > REACH * self.cloud.noise), 0
-        return found
+            surfaces.append(best)
+            free = free & (best.distances > REACH * self.cloud.noise)
+            failures = 0
+        return surfaces
 
     def _stands_out(self, surface: Surface, free: Mask) -> bool:
         """Whether the free points are far denser on the surface than just beside it."""
-        off = surface.distances[free] / self.cloud.noise
-        on, beside = (off <= BAND).sum(), ((off > BAND) & (off <= 2 * BAND)).sum()
+        deviations = surface.distances[free] / self.cloud.noise
+        on = (deviations <= BAND).sum()
+        beside = ((deviations > BAND) & (deviations <= 2 * BAND)).sum()
         enough = (surface.members & free).sum() >= self._needed(surface.degree)
         # With no surface there, a quarter of the points within four bands would lie in the first.
         confirming = on - self.cloud.size(surface.degree)
-        luck = bdtrc(confirming - 1, confirming + (off <= 4 * BAND).sum() - on, 0.25)
-        dense = enough and on > 3 * beside and luck < _MOST_LUCK
-        return bool(dense) and beyond_chance(off / BAND, self.cloud.size(surface.degree) - 1)
+        trials = confirming + (deviations <= 4 * BAND).sum() - on
+        p_value = bdtrc(confirming - 1, trials, 0.25)
+        dense = enough and on > 3 * beside and p_value < _MOST_P_VALUE
+        return bool(dense) and beyond_chance(deviations / BAND, self.cloud.size(surface.degree) - 1)
 
     def _settle(self, surfaces: list[Surface]) -> list[Surface]:
         """Give each point to its nearest surface and refit; drop those that became needless."""
@@ -118,6 +130,7 @@ class Separation:
         return self._prune(surfaces)
 
     def _prune(self, surfaces: list[Surface]) -> list[Surface]:
+        """Drop, weakest first, the surfaces that have too few points to themselves."""
         surfaces = list(surfaces)
         while surfaces:
             near = np.array([surface.distances <= BAND * self.cloud.noise for surface in surfaces])
@@ -150,7 +163,8 @@ class Separation:
         merged: list[Surface] = []
         for surface in sorted(surfaces, key=lambda surface: -surface.support):
             for index, other in enumerate(merged):
-                if (joined := self._joined(other, surface)) is not None:
+                joined = self._joined(other, surface)
+                if joined is not None:
                     merged[index] = joined
                     break
             else:
@@ -158,11 +172,11 @@ class Separation:
         return merged
 
     def _joined(self, first: Surface, second: Surface) -> Surface | None:
-        degree, cores = (
-            max(first.degree, second.degree),
-            [self.cloud.core(first), self.cloud.core(second)],
-        )
-        both = members = cores[0] | cores[1]
+        """Return one surface that explains the points of both, or None if there is none."""
+        degree = max(first.degree, second.degree)
+        cores = [self.cloud.core(first), self.cloud.core(second)]
+        both = cores[0] | cores[1]
+        members = both
         # The two pieces' normals need not agree in sign, so the guide is a plain algebraic fit.
         features = self.cloud.features[both, : self.cloud.size(degree)]
         direction = np.linalg.eigh(features.T @ features)[1][:, 0]
@@ -173,12 +187,10 @@ class Separation:
             if typical > 10 * self.cloud.noise:
                 return None
             members = both & (joined.distances <= max(4 * typical, BAND * self.cloud.noise))
-        pieces = zip((first, second), cores, strict=True)
-        if all(
-            self._explains(joined.distances[core], piece.distances[core]) for piece, core in pieces
-        ):
-            return replace(joined, members=joined.distances <= BAND * self.cloud.noise)
-        return None
+        for piece, core in zip((first, second), cores, strict=True):
+            if not self._explains(joined.distances[core], piece.distances[core]):
+                return None
+        return replace(joined, members=joined.distances <= BAND * self.cloud.noise)
 
 
 # Families of hypersurfaces. A pencil is all blends of two polynomials, such as concentric
@@ -193,50 +205,55 @@ _REFITS = 3
 
 
 def pencils(cloud: Cloud, surfaces: list[Surface]) -> list[list[int]]:
-    """Sets of four or more surfaces whose polynomials are all blends of the same two."""
-    found: list[list[int]] = []
+    """Return the sets of four or more surfaces whose polynomials are all blends of the same two."""
+    families: list[list[int]] = []
     for degree in sorted({surface.degree for surface in surfaces}):
-        own = {index: surface for index, surface in enumerate(surfaces) if surface.degree == degree}
-        pencil = _Pencils(cloud, own, degree)
+        of_degree = {
+            index: surface for index, surface in enumerate(surfaces) if surface.degree == degree
+        }
+        pencil = _Pencils(cloud, of_degree, degree)
         tried: list[list[int]] = []
-        for pair in combinations(own, 2):
+        for pair in combinations(of_degree, 2):
             if not any(set(pair) <= set(members) for members in tried):
                 tried.append(pencil.grown_from(pair))
         for members in sorted(tried, key=len, reverse=True):
-            if len(members) > PENCIL_RANK and not any(
-                len({*members} & {*other}) > 1 for other in found
-            ):
-                found.append(members)
-    return found
+            # Two pencils share one surface at most.
+            is_known = any(len(set(members) & set(other)) > 1 for other in families)
+            if len(members) > PENCIL_RANK and not is_known:
+                families.append(members)
+    return families
 
 
 class _Pencils:
     """Judges by the points, not the coefficients, which noise leaves loose on a short arc."""
 
     def __init__(self, cloud: Cloud, surfaces: dict[int, Surface], degree: int) -> None:
-        self._surfaces, self._noise = surfaces, cloud.noise
+        self._surfaces = surfaces
+        self._noise = cloud.noise
         size = cloud.size(degree)
-        values, slopes = [], []
+        values = []
+        slopes = []
         for surface in surfaces.values():
             features = cloud.features[cloud.core(surface), :size]
             values.append(np.linalg.qr(features, mode="r"))
             slopes.append(gradient_gram(features, cloud.dimension, degree))
-        self._values, self._slopes = np.array(values), np.array(slopes)
+        self._values = np.array(values)
+        self._slopes = np.array(slopes)
 
     def grown_from(self, pair: tuple[int, int]) -> list[int]:
         """Add the surfaces that fit best, for as long as one pencil holds all within the noise."""
         names = list(self._surfaces)
-        plane = np.linalg.qr(
-            np.transpose([self._surfaces[member].coefficients for member in pair])
-        )[0]
+        polynomials = [self._surfaces[member].coefficients for member in pair]
+        plane = np.linalg.qr(np.transpose(polynomials))[0]
         members = [names.index(member) for member in pair]
         misfits = self._blends(plane)[1]
         for _ in range(len(names) - 2):
             misfits[members] = np.inf
             trial = [*members, int(misfits.argmin())]
             # Two noisy surfaces fix a pencil only loosely, so it is fitted anew to all.
-            for _ in range(_REFITS if misfits.min() > _WITHIN * self._noise else 0):
-                plane = self._refitted(plane, trial)
+            if misfits.min() > _WITHIN * self._noise:
+                for _ in range(_REFITS):
+                    plane = self._refitted(plane, trial)
             misfits = self._blends(plane)[1]
             if misfits[trial].max() > _WITHIN * self._noise:
                 break
@@ -253,13 +270,15 @@ class _Pencils:
 
     def _refitted(self, plane: Floats, members: list[int]) -> Floats:
         """One Gauss-Newton step that tilts the plane, with each surface's blend free to follow."""
-        blends, values = self._blends(plane)[0][members], self._values[members]
+        blends = self._blends(plane)[0][members]
+        values = self._values[members]
         others = np.linalg.qr(plane, mode="complete")[0][:, 2:]
         residuals = values @ plane @ blends[..., None]
-        effects = ((values @ others)[..., None] * blends[:, None, None]).reshape(
-            *values.shape[:2], -1
-        )
-        follows = values @ plane @ (blends[:, ::-1] * [1, -1])[..., None]
-        effects -= follows @ np.linalg.pinv(follows) @ effects
-        tilt = np.linalg.lstsq(np.vstack([*effects]), -residuals.ravel())[0]
+        jacobian = (values @ others)[..., None] * blends[:, None, None]
+        jacobian = jacobian.reshape(*values.shape[:2], -1)
+        # What a surface can undo by turning its blend within the plane does not count.
+        turned_blends = blends[:, ::-1] * [1, -1]
+        turning = values @ plane @ turned_blends[..., None]
+        jacobian -= turning @ np.linalg.pinv(turning) @ jacobian
+        tilt = np.linalg.lstsq(np.vstack(list(jacobian)), -residuals.ravel())[0]
         return np.asarray(np.linalg.qr(plane + others @ tilt.reshape(-1, 2))[0])

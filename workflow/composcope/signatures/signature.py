@@ -39,12 +39,15 @@ class _Rule:
         singular, directions = moments.spectrum()
         size = len(singular)
         if self.nullity is None:
-            automatic = max(1e-10, 10 * moments.rounding / moments.frame.scale)
-            rank = int((singular > (automatic if self.tolerance is None else self.tolerance)).sum())
+            tolerance = self.tolerance
+            if tolerance is None:
+                tolerance = max(1e-10, 10 * moments.rounding / moments.frame.scale)
+            rank = int((singular > tolerance).sum())
             # Fewer points do if some of them already lie on what the others define.
             needed = min(rank + 1, size - 1)
         elif 0 <= self.nullity < size:
-            rank = needed = size - self.nullity
+            rank = size - self.nullity
+            needed = rank
         else:
             raise ValueError(f"The nullity must lie between 0 and {size - 1}, not {self.nullity}.")
         if moments.count < max(needed, 1):
@@ -67,9 +70,12 @@ class _Anchor:
 
     @classmethod
     def of(cls, points: Floats, origin: Floats, axes: Floats) -> "_Anchor":
-        return cls(origin, float(np.sqrt(cls(origin, 0).squares(points, axes).mean())))
+        """Return the anchor at `origin`, with the misfit of these points."""
+        squares = cls(origin, misfit=0).squares(points, axes)
+        return cls(origin, misfit=float(np.sqrt(squares.mean())))
 
     def squares(self, points: Floats, axes: Floats) -> Floats:
+        """Return each point's squared distance from the flat."""
         offsets = points - self.origin
         return np.asarray(((offsets - offsets @ axes @ axes.T) ** 2).sum(axis=1))
 
@@ -117,7 +123,8 @@ class Signature:
             raise ValueError("Give nullity or tolerance, not both.")
         if tolerance is not None and not 0 <= tolerance < 1:
             raise ValueError(f"The tolerance is relative, from 0 to below 1, not {tolerance}.")
-        checked, projection = as_points(points), None
+        checked = as_points(points)
+        projection = None
         if project_to is not None:
             projection = random_projection(checked.shape[1], project_to, seed)
         moments = _moments_of(checked, degree, weights, projection)
@@ -129,11 +136,12 @@ class Signature:
 
     @property
     def dimension(self) -> int:
-        """Of the points that it takes."""
+        """The dimension of the points that it takes."""
         return len(self._frame.centre if self._projection is None else self._projection)
 
     @property
     def nullity(self) -> int:
+        """The number of independent polynomials that vanish on the concept."""
         return int(self._basis.shape[1])
 
     @property
@@ -144,30 +152,40 @@ class Signature:
     @property
     def moments(self) -> Floats:
         """M, the (m, m) mean of φφᵀ."""
-        factor = self._own_moments().factor_in(self._raw)
-        return factor.T @ factor / self._own_moments().weight
+        moments = self._required_moments()
+        factor = moments.factor_in(self._raw)
+        return factor.T @ factor / moments.weight
 
     def approximate_projector(self, epsilon: float) -> Floats:
-        """T_ε, the projector on the eigenvectors of M whose eigenvalues are at most ε."""
-        _, singular, right = np.linalg.svd(self._own_moments().factor_in(self._raw))
-        kept = right[int((singular**2 / self._own_moments().weight > epsilon).sum()) :]
+        """Return T_ε, the projector on the eigenvectors of M whose eigenvalues are at most ε."""
+        moments = self._required_moments()
+        _, singular, right = np.linalg.svd(moments.factor_in(self._raw))
+        eigenvalues = singular**2 / moments.weight
+        rank = int((eigenvalues > epsilon).sum())
+        kept = right[rank:]
         return np.asarray(kept.T @ kept)
 
     def equations(self, digits: int = 6) -> list[str]:
-        """The vanishing polynomials, such as `x² + y² − 1 = 0`, in the projected space if any."""
+        """Return the vanishing polynomials as text, such as `x² + y² − 1 = 0`.
+
+        If the points were projected, the variables are those of the projected space.
+        """
         return equations(self._basis, self._frame, self.degree, digits)
 
     def score(self, points: ArrayLike) -> Floats:
-        """φᵀTφ of (N, d) points: 0 on the concept, and positive off it."""
-        return self._each(
-            points,
-            lambda block: ((monomials(block, self.degree) @ self._raw_basis) ** 2).sum(axis=1),
-        )
+        """Return φᵀTφ of (N, d) points: 0 on the concept, and positive off it."""
+
+        def of_block(block: Floats) -> Floats:
+            values = monomials(block, self.degree) @ self._raw_basis
+            return np.asarray((values**2).sum(axis=1))
+
+        return self._squares_by_block(points, of_block)
 
     def distance(self, points: ArrayLike) -> Floats:
-        """The polynomials' norm over their gradients': to first order, the distance to the concept.
+        """Return each point's distance to the concept, to first order.
 
-        Where r equations meet, as for a curve in space, it is up to about √r times too small.
+        That is the polynomials' norm over their gradients'. Where r equations meet, as for a curve
+        in space, it is up to about √r times too small.
         """
 
         def of_block(block: Floats) -> Floats:
@@ -175,27 +193,28 @@ class Signature:
             values, slopes = self._squares(lifted)
             return np.asarray(self._frame.scale**2 * values / np.maximum(slopes, 1e-100))
 
-        return np.sqrt(self._each(points, of_block))
+        return np.sqrt(self._squares_by_block(points, of_block))
 
     def contains(self, points: ArrayLike, distance: float | None = None) -> Mask:
-        """Whether each point is within `distance`: by default, 5 times the fitted points' own."""
+        """Say whether each point is within `distance`: by default, 5 times the fitted points'."""
         if distance is None:
             off_flat = 2 * self._anchor.misfit if self._anchor else 0
-            distance = max(float(np.hypot(5 * self._misfit(), off_flat)), 1e-5 * self._frame.scale)
+            limit = float(np.hypot(5 * self._misfit(), off_flat))
+            distance = max(limit, 1e-5 * self._frame.scale)
         return self.distance(points) <= distance
 
     def update(self, points: ArrayLike, weights: ArrayLike | None = None) -> "Signature":
-        """The signature of the points so far and these. The earlier points are not needed."""
+        """Return the signature of the points so far and these. The earlier ones are not needed."""
         checked = as_points(points, self.dimension)
         return self._pooled(_moments_of(checked, self.degree, weights, self._projection))
 
     def merge(self, other: "Signature") -> "Signature":
-        """The signature of both concepts' points together, by this one's nullity or tolerance."""
+        """Return the signature of both concepts' points, by this one's nullity or tolerance."""
         shared_frame([self, other])
-        return self._pooled(other._own_moments())
+        return self._pooled(other._required_moments())
 
     def intersect(self, other: "Signature", tolerance: float = SAME) -> "Signature":
-        """The signature of the points on both concepts: the projector on the range of T₁ + T₂."""
+        """Return the signature of the points on both concepts: it projects on T₁ + T₂'s range."""
         frame = shared_frame([self, other])
         both = np.hstack([self._basis_in(frame), other._basis_in(frame)])
         left, singular, _ = np.linalg.svd(both, full_matrices=False)
@@ -203,13 +222,15 @@ class Signature:
         return Signature(self.degree, frame, basis, self._projection, _anchor=self._anchor)
 
     def includes(self, other: "Signature", tolerance: float = SAME) -> bool:
-        """Whether the other concept lies in this one: it obeys all of this one's polynomials."""
+        """Say whether the other concept lies in this one: it obeys all of this one's equations."""
         frame = shared_frame([self, other])
-        own, theirs = self._basis_in(frame), other._basis_in(frame)
-        return bool(np.linalg.norm(own - theirs @ (theirs.T @ own)) <= tolerance)
+        basis = self._basis_in(frame)
+        other_basis = other._basis_in(frame)
+        residual = basis - other_basis @ (other_basis.T @ basis)
+        return bool(np.linalg.norm(residual) <= tolerance)
 
     def similarity(self, other: "Signature") -> float:
-        """tr(T₁T₂)."""
+        """Return tr(T₁T₂), the overlap of the two null spaces."""
         shared_frame([self, other])
         return float(((self._raw_basis.T @ other._raw_basis) ** 2).sum())
 
@@ -219,12 +240,15 @@ class Signature:
             file.attrs.update(
                 degree=self.degree, spread=self._frame.spread, rule=json.dumps(asdict(self._rule))
             )
-            file["centre"], file["basis"] = self._frame.centre, self._basis
+            file["centre"] = self._frame.centre
+            file["basis"] = self._basis
             if self._projection is not None:
                 file["projection"] = self._projection
             if self._anchor:
-                file["origin"], file.attrs["misfit"] = self._anchor.origin, self._anchor.misfit
-            if moments := self._moments:
+                file["origin"] = self._anchor.origin
+                file.attrs["misfit"] = self._anchor.misfit
+            moments = self._moments
+            if moments is not None:
                 file["factor"] = moments.factor
                 file.attrs.update(
                     weight=moments.weight, count=moments.count, rounding=moments.rounding
@@ -232,26 +256,32 @@ class Signature:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Signature":
+        """Read a signature that `save` wrote."""
         with open_hdf5(Path(path).expanduser(), "signature") as file:
-            facts, moments = dict(file.attrs), None
-            degree, frame = int(facts["degree"]), Frame(file["centre"][()], float(facts["spread"]))
+            attributes = dict(file.attrs)
+            degree = int(attributes["degree"])
+            frame = Frame(file["centre"][()], float(attributes["spread"]))
+            moments = None
             if "factor" in file:
-                totals = float(facts["weight"]), int(facts["count"]), float(facts["rounding"])
-                moments = Moments(frame, degree, file["factor"][()], *totals)
+                moments = Moments(
+                    frame,
+                    degree,
+                    factor=file["factor"][()],
+                    weight=float(attributes["weight"]),
+                    count=int(attributes["count"]),
+                    rounding=float(attributes["rounding"]),
+                )
             projection = file["projection"][()] if "projection" in file else None
-            return cls(
-                degree,
-                frame,
-                file["basis"][()],
-                projection,
-                moments,
-                _Rule(**json.loads(facts["rule"])),
-                _Anchor(file["origin"][()], float(facts["misfit"])) if "origin" in file else None,
-            )
+            basis = file["basis"][()]
+            rule = _Rule(**json.loads(attributes["rule"]))
+            anchor = None
+            if "origin" in file:
+                anchor = _Anchor(file["origin"][()], float(attributes["misfit"]))
+            return cls(degree, frame, basis, projection, moments, rule, anchor)
 
     def __repr__(self) -> str:
-        few = self.nullity and self.nullity * len(self._basis) <= 60
-        shown = f": {'; '.join(self.equations(4))}" if few else ""
+        is_short = self.nullity and self.nullity * len(self._basis) <= 60
+        shown = f": {'; '.join(self.equations(4))}" if is_short else ""
         return f"<Signature of degree {self.degree}, nullity {self.nullity}{shown}>"
 
     @property
@@ -263,20 +293,23 @@ class Signature:
         return self._basis_in(self._raw)
 
     def _basis_in(self, frame: Frame) -> Floats:
-        return np.linalg.qr(self._frame.substitution(frame, self.degree).T @ self._basis)[0]
+        """Return an orthonormal basis of the polynomials, in another frame's coordinates."""
+        substitution = self._frame.substitution(frame, self.degree)
+        return np.linalg.qr(substitution.T @ self._basis).Q
 
-    def _own_moments(self) -> Moments:
+    def _required_moments(self) -> Moments:
         if self._moments is None:
             raise ValueError("This signature is an intersection, which has no points or moments.")
         return self._moments
 
     def _pooled(self, more: Moments) -> "Signature":
-        moments = self._own_moments().pooled(more)
+        moments = self._required_moments().pooled(more)
         return replace(
             self, _frame=moments.frame, _basis=self._rule.null_space(moments), _moments=moments
         )
 
     def _squares(self, lifted: Floats) -> tuple[Floats, Floats]:
+        """Return the polynomials' squared values and squared gradients, summed for each row."""
         slopes = gradients(lifted, self._basis, len(self._frame.centre), self.degree)
         return ((lifted @ self._basis) ** 2).sum(axis=1), (slopes**2).sum(axis=(0, 2))
 
@@ -288,20 +321,22 @@ class Signature:
         misfit = self._frame.scale * float(np.sqrt(values.sum() / max(slopes.sum(), 1e-100)))
         return max(misfit, self._moments.rounding)
 
-    def _each(self, points: ArrayLike, of_block: Callable[[Floats], Floats]) -> Floats:
-        """`of_block` gives squares, to which that of the distance from the flat is added."""
+    def _squares_by_block(self, points: ArrayLike, of_block: Callable[[Floats], Floats]) -> Floats:
+        """Return the squares that `of_block` gives, plus the squared distances from the flat."""
         checked = as_points(points, self.dimension)
         result = np.empty(len(checked))
-        for rows in blocks(len(checked), len(self._basis) + self.nullity * len(self._frame.centre)):
+        width = len(self._basis) + self.nullity * len(self._frame.centre)
+        for rows in blocks(len(checked), width):
             block = checked[rows]
-            result[rows] = of_block(block if self._projection is None else block @ self._projection)
+            projected = block if self._projection is None else block @ self._projection
+            result[rows] = of_block(projected)
             if self._anchor and self._projection is not None:
                 result[rows] += self._anchor.squares(block, self._projection)
         return result
 
 
 def shared_frame(signatures: Sequence[Signature]) -> Frame:
-    """A frame for working with these signatures together, which must be of one kind."""
+    """Return a frame for working with these signatures together, which must be of one kind."""
     first = signatures[0]
     for other in signatures[1:]:
         if other.dimension != first.dimension:
@@ -330,11 +365,8 @@ def _moments_of(
     return Moments.of(points, degree, checked)
 
 
-# Recover atomic concepts from concepts that are unions of them.
-
-
 def atoms(concepts: Sequence[Signature], tolerance: float = SAME) -> list[Signature]:
-    """The smallest intersections of the concepts that are more than a single point.
+    """Return the smallest intersections of the concepts that are more than a single point.
 
     For subspaces, fitted at degree 1, these are the atoms of Lemma 3.2, provided that each atom
     is the intersection of the concepts that contain it.
@@ -342,22 +374,24 @@ def atoms(concepts: Sequence[Signature], tolerance: float = SAME) -> list[Signat
     if not concepts:
         return []
     size = feature_count(len(shared_frame(concepts).centre), concepts[0].degree)
-    found: list[Signature] = []
+    intersections: list[Signature] = []
 
-    def add(candidate: Signature) -> None:
-        like = (known for known in found if known.nullity == candidate.nullity)
-        if size - candidate.nullity > 1 and not any(
-            known.includes(candidate, tolerance) for known in like
-        ):
-            found.append(candidate)
+    def add_if_new(candidate: Signature) -> None:
+        is_at_most_a_point = size - candidate.nullity <= 1
+        if is_at_most_a_point:
+            return
+        for known in intersections:
+            if known.nullity == candidate.nullity and known.includes(candidate, tolerance):
+                return
+        intersections.append(candidate)
+
+    def includes_another(candidate: Signature) -> bool:
+        others = (other for other in intersections if other is not candidate)
+        return any(candidate.includes(other, tolerance) for other in others)
 
     for concept in concepts:
-        add(concept)
-    for known in found:  # The list grows until no intersection is new.
+        add_if_new(concept)
+    for known in intersections:  # The list grows until no intersection is new.
         for concept in concepts:
-            add(known.intersect(concept, tolerance))
-    return [
-        known
-        for known in found
-        if not any(other is not known and known.includes(other, tolerance) for other in found)
-    ]
+            add_if_new(known.intersect(concept, tolerance))
+    return [known for known in intersections if not includes_another(known)]

@@ -25,13 +25,17 @@ REACH = 4.0
 
 
 def radius(deviations: float, equations: int) -> float:
-    """The distance, in standard deviations, that holds as many noisy points around a shape with
-    this many independent equations as `deviations` holds around a hypersurface."""
+    """Return the radius, in standard deviations, of the band around a shape of several equations.
+
+    It holds as many noisy points as `deviations` holds around a hypersurface.
+    """
     return float(np.sqrt(chdtri(max(equations, 1), 2 * ndtr(-deviations))))
 
 
 def beyond_chance(offsets: Floats, coefficients: int) -> bool:
-    """`offsets` are all points' distances to a shape, in units of its band.
+    """Say whether a shape holds more points than chance would put on it.
+
+    `offsets` are all points' distances to the shape, in units of its band.
 
     Free coefficients can put as many points on the shape, wherever they are. So there are about
     C(points, coefficients) shapes to try, and each of the other points falls in the band with some
@@ -39,11 +43,16 @@ def beyond_chance(offsets: Floats, coefficients: int) -> bool:
     one of all those shapes would be as full by chance (the *a contrario* test of Moisan and
     Stival).
     """
-    others, confirming = len(offsets) - coefficients, int((offsets <= 1).sum()) - coefficients
+    others = len(offsets) - coefficients
+    confirming = int((offsets <= 1).sum()) - coefficients
     if confirming <= 0:
         return False
-    beside = max((((offsets > 1) & (offsets <= wide)).sum() + 1) / (wide - 1) for wide in (4, 16))
-    probability, share = beside / others, confirming / others
+    densities = []
+    for width in (4, 16):
+        beside = ((offsets > 1) & (offsets <= width)).sum()
+        densities.append((beside + 1) / (width - 1))
+    probability = max(densities) / others
+    share = confirming / others
     if share <= probability:
         return False
     log_shapes = -betaln(coefficients + 1, others + 1) - np.log(len(offsets) + 1)
@@ -69,21 +78,25 @@ class Flat:
 
     @classmethod
     def around(cls, points: Floats, noise: float) -> "Flat":
-        """The smallest flat that holds the points, to within their noise."""
+        """Return the smallest flat that holds the points, to within their noise."""
         origin = points.mean(axis=0)
         _, singular, right = np.linalg.svd(points - origin, full_matrices=False)
         rank = int((singular > _noise_ceiling(noise, *points.shape)).sum())
         axes = np.eye(rank) if rank == points.shape[1] else right[:rank].T
-        return cls(origin, axes, float(np.linalg.norm(singular[:rank]) / np.sqrt(len(points))) or 1)
+        scale = float(np.linalg.norm(singular[:rank]) / np.sqrt(len(points)))
+        return cls(origin, axes, scale or 1)
 
     @property
     def rank(self) -> int:
+        """The flat's dimension."""
         return int(self.axes.shape[1])
 
     def coordinates(self, points: Floats) -> Floats:
+        """Return the coordinates of the points' projections on the flat."""
         return (points - self.origin) @ self.axes / self.scale
 
     def points(self, coordinates: Floats) -> Floats:
+        """Return the points of the flat that have these coordinates."""
         return self.origin + self.scale * coordinates @ self.axes.T
 
 
@@ -98,64 +111,74 @@ class Variety:
 
     @classmethod
     def whole(cls, flat: Flat) -> "Variety":
+        """Return the variety that fills the flat, and so has no polynomials."""
         return cls(flat, 1, np.zeros((flat.rank + 1, 0)), flat.rank)
 
     @classmethod
     def fit(cls, points: Floats, degree: int, noise: float) -> "Variety":
-        """The one of least dimension, and then of least degree, that holds all these points."""
-        best = cls.whole(flat := Flat.around(points, noise))
-        own = flat.coordinates(points)
-        for lower in range(2, degree + 1):
-            size = monomial_count(flat.rank, lower)
+        """Return the variety of least dimension, and then of least degree, through the points."""
+        flat = Flat.around(points, noise)
+        best = cls.whole(flat)
+        coordinates = flat.coordinates(points)
+        for trial_degree in range(2, degree + 1):
+            size = monomial_count(flat.rank, trial_degree)
             if best.dimension <= 1 or size > min(len(points) / 2, MOST_FEATURES):
                 break
-            features = monomials(own, lower)
-            distances, polynomials = closest_polynomials(features, flat.rank, lower)
+            features = monomials(coordinates, trial_degree)
+            distances, polynomials = closest_polynomials(features, flat.rank, trial_degree)
             ceiling = _noise_ceiling(noise / flat.scale, *features.shape) / np.sqrt(len(points))
-            if (polynomials := polynomials[:, distances <= ceiling]).size:
-                slopes = gradients(features[:: len(own) // 100 + 1], polynomials, flat.rank, lower)
-                steepness = np.linalg.svd(slopes.transpose(1, 2, 0), compute_uv=False)
-                normals = (np.median(steepness / steepness[:, :1], axis=0) > _TANGENT).sum()
-                if (dimension := max(flat.rank - int(normals), 1)) < best.dimension:
-                    best = cls(flat, lower, polynomials, dimension)
+            polynomials = polynomials[:, distances <= ceiling]
+            if not polynomials.size:
+                continue
+            subsample = features[:: len(points) // 100 + 1]
+            normals = _normal_count(gradients(subsample, polynomials, flat.rank, trial_degree))
+            dimension = max(flat.rank - normals, 1)
+            if dimension < best.dimension:
+                best = cls(flat, trial_degree, polynomials, dimension)
         return best
 
     @property
     def codimension(self) -> int:
+        """The number of dimensions that the whole space has beyond the shape's."""
         return len(self.flat.origin) - self.dimension
 
     def inside(self, outer: Flat) -> "Variety":
-        """The same shape, if its points are coordinates in `outer`."""
-        origin, axes = outer.points(self.flat.origin), outer.axes @ self.flat.axes
+        """Return the same shape in the whole space, if its points are coordinates in `outer`."""
+        origin = outer.points(self.flat.origin)
+        axes = outer.axes @ self.flat.axes
         return replace(self, flat=Flat(origin, axes, outer.scale * self.flat.scale))
 
     def offsets(self, points: Floats, noise: float, deviations: float) -> Floats:
-        """Distances, in units of the band that `deviations` standard deviations give."""
+        """Return distances, in units of the band that `deviations` standard deviations give."""
         squares = np.empty(len(points))
         for rows in blocks(len(points), points.shape[1] + self.polynomials.size):
-            own = self.flat.coordinates(points[rows])
-            squares[rows] = ((points[rows] - self.flat.points(own)) ** 2).sum(axis=1)
+            coordinates = self.flat.coordinates(points[rows])
+            squares[rows] = ((points[rows] - self.flat.points(coordinates)) ** 2).sum(axis=1)
             if self.polynomials.size:
-                squares[rows] += self.flat.scale**2 * self._squares_within(own)
+                squares[rows] += self.flat.scale**2 * self._squares_within(coordinates)
         return np.sqrt(squares) / (noise * radius(deviations, self.codimension))
 
     def _squares_within(self, coordinates: Floats) -> Floats:
         """The squared length of the Gauss-Newton step onto the shape (Sampson's distance)."""
-        features, rank = monomials(coordinates, self.degree), self.flat.rank
+        rank = self.flat.rank
+        features = monomials(coordinates, self.degree)
         values = features @ self.polynomials
         slopes = gradients(features, self.polynomials, rank, self.degree).transpose(1, 0, 2)
         steepness, directions = np.linalg.eigh(slopes @ slopes.mT)
         steepness = np.maximum(steepness[:, self.dimension :], 1e-60)
-        pulls = np.einsum("nri,nrk,nk->ni", directions[..., self.dimension :], slopes, values)
-        reachable = pulls**2 / steepness
+        normals = directions[..., self.dimension :]
+        along_normals = np.einsum("nri,nrk,nk->ni", normals, slopes, values)
+        reachable = along_normals**2 / steepness
         # What no step along the normals can remove counts too, or far points could pass.
         rest = np.maximum((values**2).sum(axis=1) - reachable.sum(axis=1), 0)
         return np.asarray((reachable / steepness).sum(axis=1) + rest / steepness[:, -1])
 
 
 def closest_polynomials(features: Floats, dimension: int, degree: int) -> tuple[Floats, Floats]:
-    """The points' root mean square distances to the zero sets of (m, m − 1) polynomials, least
-    first. Each polynomial minimises its values over its gradients (Taubin's fit)."""
+    """Return the points' root mean square distances to (m, m − 1) polynomials, and those.
+
+    The closest comes first. Each minimises its values over its gradients (Taubin's fit).
+    """
     slopes = gradient_gram(features, dimension, degree)[1:, 1:] / len(features)
     factor = np.linalg.cholesky(slopes + 1e-12 * np.trace(slopes) * np.eye(len(slopes)))
     means = features[:, 1:].mean(axis=0)
@@ -163,6 +186,13 @@ def closest_polynomials(features: Floats, dimension: int, degree: int) -> tuple[
     _, singular, right = np.linalg.svd(whitened, full_matrices=False)
     varying = solve_triangular(factor.T, right[::-1].T)
     return singular[::-1] / np.sqrt(len(features)), np.vstack([-means @ varying, varying])
+
+
+def _normal_count(slopes: Floats) -> int:
+    """Return in how many directions (d, N, k) gradients are steep, at a typical point."""
+    steepness = np.linalg.svd(slopes.transpose(1, 2, 0), compute_uv=False)
+    typical = np.median(steepness / steepness[:, :1], axis=0)
+    return int((typical > _TANGENT).sum())
 
 
 def _noise_ceiling(noise: float, rows: int, columns: int) -> float:
