@@ -23,23 +23,36 @@ def _cosine_squared(first: Floats, second: Floats) -> Floats:
 
 
 def proposition_3_1(rng: np.random.Generator) -> Iterator[Claim]:
-    k, epsilon, wanted = 3, 0.2, 5
+    """Check that points of a low-dimensional subspace have groups of high cosine."""
+    k = 3
+    epsilon = 0.2
+    wanted = 5
     count = math.ceil(wanted * (math.log(k) / epsilon) ** k)
     # Points within half the angle of one point are within the whole angle of each other.
     half_angle = math.cos(math.acos(1 - epsilon) / 2)
-    flat = sphere(1, count, rng, k) @ np.linalg.qr(rng.normal(size=(100, k)))[0].T
-    sizes = [
-        (units @ units.T >= half_angle).sum(axis=1).max()
-        for units in (flat, sphere(1, count, rng, 100))
-    ]
+
+    def largest_group(units: Floats) -> int:
+        return int((units @ units.T >= half_angle).sum(axis=1).max())
+
+    coordinates = sphere(1, count, rng, k)
+    axes = np.linalg.qr(rng.normal(size=(100, k))).Q
+    in_subspace = largest_group(coordinates @ axes.T)
+    in_full_space = largest_group(sphere(1, count, rng, 100))
+    name = "Proposition 3.1"
     quantity = f"largest group with cosines over 0.8 among {count} points"
-    yield above("Proposition 3.1", f"{quantity} of a 3-dimensional subspace", sizes[0], wanted - 1)
-    yield below("Proposition 3.1", f"{quantity} that fill 100 dimensions", sizes[1], wanted)
+    yield above(name, f"{quantity} of a 3-dimensional subspace", in_subspace, wanted - 1)
+    yield below(name, f"{quantity} that fill 100 dimensions", in_full_space, wanted)
 
 
 def proposition_3_2(rng: np.random.Generator) -> Iterator[Claim]:
-    name = "Proposition 3.2"
-    first, second = (Signature.fit(circle(5, 50, rng) + centre) for centre in ([-3, 0], [3, 0]))
+    """Check the intersection and the similarity of two signatures."""
+    yield from _intersection_claims("Proposition 3.2", rng)
+    yield from _overlap_claims("Proposition 3.2", rng)
+
+
+def _intersection_claims(name: str, rng: np.random.Generator) -> Iterator[Claim]:
+    first = Signature.fit(circle(5, 50, rng) + np.array([-3, 0]))
+    second = Signature.fit(circle(5, 50, rng) + np.array([3, 0]))
     both = first.intersect(second)
     yield equal(
         name,
@@ -53,7 +66,8 @@ def proposition_3_2(rng: np.random.Generator) -> Iterator[Claim]:
         both.contains([[2, 0], [-8, 0], [1, 3]]).sum(),
         0,
     )
-    first, second = (Signature.fit(circle(radius, 50, rng)) for radius in (7, 8))
+    first = Signature.fit(circle(7, 50, rng))
+    second = Signature.fit(circle(8, 50, rng))
     product = (np.eye(6) - first.projector) @ (np.eye(6) - second.projector)
     limit = np.eye(6) - first.intersect(second).projector
     yield below(
@@ -63,15 +77,20 @@ def proposition_3_2(rng: np.random.Generator) -> Iterator[Claim]:
         1e-6,
     )
 
-    d, k, shared = 12, 4, 2
+
+def _overlap_claims(name: str, rng: np.random.Generator) -> Iterator[Claim]:
+    d = 12
+    k = 4
+    shared = 2
     basis = rng.normal(size=(2 * k - shared, d))
-    first, second = _subspace(basis[:k], rng), _subspace(basis[-k:], rng)
+    first = _subspace(basis[:k], rng)
+    second = _subspace(basis[-k:], rng)
 
     def overlap(one: Signature, other: Signature) -> float:
         # Without the constant feature, F is the projector on the subspace itself.
-        return float(
-            np.vdot(*(np.eye(d) - signature.projector[1:, 1:] for signature in (one, other)))
-        )
+        projector = np.eye(d) - one.projector[1:, 1:]
+        other_projector = np.eye(d) - other.projector[1:, 1:]
+        return float(np.vdot(projector, other_projector))
 
     yield above(name, "F₁·F₂ of subspaces that share 2 dimensions", overlap(first, second), shared)
     yield equal(
@@ -81,9 +100,11 @@ def proposition_3_2(rng: np.random.Generator) -> Iterator[Claim]:
         d - 2 * k,
         1e-9,
     )
-    overlaps = [
-        overlap(*(_subspace(rng.normal(size=(k, d)), rng) for _ in range(2))) for _ in range(200)
-    ]
+    overlaps = []
+    for _ in range(200):
+        first = _subspace(rng.normal(size=(k, d)), rng)
+        second = _subspace(rng.normal(size=(k, d)), rng)
+        overlaps.append(overlap(first, second))
     yield equal(
         name,
         "mean F₁·F₂ of random subspaces: k²/d",
@@ -94,6 +115,7 @@ def proposition_3_2(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def lemma_3_1(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check that the similarity of two curves is the squared cosine of their coefficients."""
     x = rng.normal(size=50)
     lines = [Signature.fit(np.column_stack([x, slope * x + 1])) for slope in (1, 2)]
     expected = float(_cosine_squared(np.array([1.0, 1, -1]), np.array([1.0, 2, -1])))
@@ -116,6 +138,7 @@ def lemma_3_1(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def lemma_3_2(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check that atoms can be recovered from their unions."""
     planted = rng.normal(size=(5, 2, 14))
     truth = [_subspace(atom, rng) for atom in planted]
     for name, what, unions in (
@@ -130,16 +153,19 @@ def lemma_3_2(rng: np.random.Generator) -> Iterator[Claim]:
             list(combinations(range(5), 2)),
         ),
     ):
-        found = atoms(
-            [_subspace(np.vstack([planted[atom] for atom in union]), rng) for union in unions]
-        )
-        recovered = sum(
-            any(each.includes(atom) and atom.includes(each) for each in found) for atom in truth
-        )
+        concepts = [
+            _subspace(np.vstack([planted[atom] for atom in union]), rng) for union in unions
+        ]
+        candidates = atoms(concepts)
+        recovered = 0
+        for atom in truth:
+            if any(other.includes(atom) and atom.includes(other) for other in candidates):
+                recovered += 1
         yield equal(name, f"atoms recovered of 5, {what}", recovered, 5)
 
 
 def lemma_3_3(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check that a signature of degree k holds k points and nothing else."""
     k = 4
     points = rng.normal(size=(k, 2))
     signature = Signature.fit(points, degree=k, nullity=math.comb(k + 2, 2) - k)
@@ -181,56 +207,69 @@ def _on_sphere(coefficients: Floats, rng: np.random.Generator) -> Signature:
 
 
 def corollary_a_1(rng: np.random.Generator) -> Iterator[Claim]:
-    """Means over many draws, by Lemma 3.1, from coefficients: (constant, linear terms, squares).
+    """Check mean similarities, by Lemma 3.1, from coefficients: (constant, linear terms, squares).
 
     A signature in 200 dimensions would be too large. So the first rows check, in fewer, that
     `Signature.similarity` gives what the coefficients give.
     """
 
-    planes, spheres = partial(_planes, rng=rng), partial(_spheres, rng=rng)
+    planes = partial(_planes, rng=rng)
+    spheres = partial(_spheres, rng=rng)
 
-    def means(d: int) -> list[float]:
+    def means(d: int) -> dict[str, float]:
         one, other = rng.normal(size=(2, 400_000 // d, d))
-        pairs = [
-            (planes(one), planes(other)),
-            (planes(one), planes(one)),
-            (spheres(one), spheres(other)),
-            (spheres(one), spheres(one)),
-            (planes(one), spheres(other)),
-        ]
-        return [float(_cosine_squared(*pair).mean()) for pair in pairs]
+        pairs = {
+            "random planes": (planes(one), planes(other)),
+            "parallel planes": (planes(one), planes(one)),
+            "random spheres": (spheres(one), spheres(other)),
+            "concentric spheres": (spheres(one), spheres(one)),
+            "plane and sphere": (planes(one), spheres(other)),
+        }
+        return {kind: float(_cosine_squared(*pair).mean()) for kind, pair in pairs.items()}
 
-    (own,) = rng.spawn(1)
+    yield from _fits_agree_with_coefficients(rng.spawn(1)[0])
+
+    low = means(2)
+    high = means(200)
+    name = "Corollary A.1"
+
+    quantity = "mean similarity of random lines, d = 2"
+    yield equal(f"{name} (1) as printed", f"{quantity}: 1/d", low["random planes"], 1 / 2, 0.01)
+    yield equal(
+        f"{name} (1) corrected", f"{quantity}: 1/(d + 1)", low["random planes"], 1 / 3, 0.01
+    )
+
+    quantity = "d × (1 − mean similarity of parallel hyperplanes), d = 200"
+    yield below(f"{name} (2)", quantity, 200 * (1 - high["parallel planes"]), 3)
+
+    quantity = "mean similarity of random spheres, d = 200"
+    yield equal(f"{name} (3) as printed", quantity, high["random spheres"], 0.2, 0.01)
+    yield above(f"{name} (3) corrected", f"{quantity}: it tends to 1", high["random spheres"], 0.9)
+
+    quantity = "mean similarity of concentric spheres"
+    yield equal(f"{name} (4) as printed", f"{quantity}, d = 2", low["concentric spheres"], 1, 0.01)
+    yield equal(
+        f"{name} (4) corrected", f"{quantity}, d = 200", high["concentric spheres"], 1, 0.01
+    )
+
+    quantity = "d × mean similarity of a hyperplane and a sphere, d = 200"
+    yield below(f"{name} (5)", quantity, 200 * high["plane and sphere"], 3)
+
+
+def _fits_agree_with_coefficients(rng: np.random.Generator) -> Iterator[Claim]:
     for d in (2, 10):
-        one, other = own.normal(size=(2, 10, d))
+        one, other = rng.normal(size=(2, 10, d))
         for kind, draw, fit in (
             ("hyperplanes", _planes, _on_plane),
             ("spheres", _spheres, _on_sphere),
         ):
-            gaps = [
-                fit(first, own).similarity(fit(second, own)) - _cosine_squared(first, second)
-                for centres in (other, one)
-                for first, second in zip(draw(one, own), draw(centres, own), strict=True)
-            ]
+            gaps = []
+            for centres in (other, one):
+                for first, second in zip(draw(one, rng), draw(centres, rng), strict=True):
+                    similarity = fit(first, rng).similarity(fit(second, rng))
+                    gaps.append(similarity - _cosine_squared(first, second))
             quantity = f"similarity of fitted {kind} against that of their coefficients, d = {d}"
             yield below("Corollary A.1", quantity, largest_gap(gaps, 0), 1e-6)
-
-    low, high = means(2), means(200)
-    name, mean = "Corollary A.1", "mean similarity of"
-    yield equal(f"{name} (1) as printed", f"{mean} random lines, d = 2: 1/d", low[0], 1 / 2, 0.01)
-    yield equal(
-        f"{name} (1) corrected", f"{mean} random lines, d = 2: 1/(d + 1)", low[0], 1 / 3, 0.01
-    )
-    yield below(
-        f"{name} (2)", f"d × (1 − {mean} parallel hyperplanes), d = 200", 200 * (1 - high[1]), 3
-    )
-    yield equal(f"{name} (3) as printed", f"{mean} random spheres, d = 200", high[2], 0.2, 0.01)
-    yield above(
-        f"{name} (3) corrected", f"{mean} random spheres, d = 200: it tends to 1", high[2], 0.9
-    )
-    yield equal(f"{name} (4) as printed", f"{mean} concentric spheres, d = 2", low[3], 1, 0.01)
-    yield equal(f"{name} (4) corrected", f"{mean} concentric spheres, d = 200", high[3], 1, 0.01)
-    yield below(f"{name} (5)", f"d × {mean} a hyperplane and a sphere, d = 200", 200 * high[4], 3)
 
 
 CHECKS: list[Check] = [

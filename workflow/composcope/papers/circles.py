@@ -17,33 +17,41 @@ Shape = Callable[[int, np.random.Generator], Floats]
 
 
 def arc(angles: Floats, width: float = 1.0, height: float | None = None) -> Floats:
+    """Return the points at these angles on an ellipse about 0, or on a circle without `height`."""
     return np.column_stack([width * np.cos(angles), (height or width) * np.sin(angles)])
 
 
 def ellipse(width: float, height: float, count: int, rng: np.random.Generator) -> Floats:
+    """Return random points of the ellipse about the origin that has these semi-axes."""
     return arc(rng.uniform(0, 2 * np.pi, count), width, height)
 
 
 def circle(radius: float, count: int, rng: np.random.Generator) -> Floats:
+    """Return random points of a circle about the origin."""
     return ellipse(radius, radius, count, rng)
 
 
 def parabola(shift: float, count: int, rng: np.random.Generator) -> Floats:
+    """Return random points of y = x² + shift, for x from −1 to 1."""
     x = rng.uniform(-1, 1, count)
     return np.column_stack([x, x**2 + shift])
 
 
 def sphere(radius: float, count: int, rng: np.random.Generator, dimension: int = 3) -> Floats:
+    """Return random points of a sphere about the origin."""
     points = rng.normal(size=(count, dimension))
     return np.asarray(radius * points / np.linalg.norm(points, axis=1, keepdims=True))
 
 
 def circles(n: int) -> list[Shape]:
+    """Return the circles of radius 1 to n."""
     return [partial(circle, radius) for radius in range(1, n + 1)]
 
 
 def circles_and_parabolas(n: int) -> list[Shape]:
-    return [*circles(n), *(partial(parabola, shift + 0.5) for shift in range(n))]
+    """Return the circles of radius 1 to n, and then n parabolas a unit apart."""
+    parabolas = [partial(parabola, shift + 0.5) for shift in range(n)]
+    return [*circles(n), *parabolas]
 
 
 def mixture(
@@ -53,7 +61,7 @@ def mixture(
     noise: float = 0.0,
     outliers: float = 0.0,
 ) -> tuple[Floats, Integers]:
-    """Shuffled points, equally many from each shape, and each one's shape; −1 for an outlier."""
+    """Return shuffled points, equally many from each shape, and each one's shape (−1: outlier)."""
     truth = rng.permutation(np.arange(count) % len(shapes))
     pieces = [shape(int((truth == index).sum()), rng) for index, shape in enumerate(shapes)]
     points = np.empty((count, pieces[0].shape[1]))
@@ -83,24 +91,27 @@ _TRIALS = 50
 
 
 def run(seed: int) -> Results:
+    """Return the tables of the circle fitted to an arc, and of the family of circles."""
     rng = np.random.default_rng(seed)
     return Results({"signatures/circles": _concept(rng), "arcs": _arcs(rng)})
 
 
 def _arcs(rng: np.random.Generator) -> pd.DataFrame:
     """How far the rest of the unit circle lies from the curve fitted to 6 points of an arc."""
-    whole, records = arc(np.linspace(0, 2 * np.pi, 60)), []
+    whole = arc(np.linspace(0, 2 * np.pi, 60))
+    records = []
     for length in (0.03, 0.1, 0.3, 1.0, 3.0):
         for precision in ("float64", "float32"):
-            draws = (arc(rng.uniform(0, length, 6)).astype(precision) for _ in range(_TRIALS))
-            errors = np.array(
-                [Signature.fit(points, nullity=1).distance(whole).max() for points in draws]
-            )
+            errors = np.empty(_TRIALS)
+            for trial in range(_TRIALS):
+                points = arc(rng.uniform(0, length, 6)).astype(precision)
+                errors[trial] = Signature.fit(points, nullity=1).distance(whole).max()
             records.append((length, precision, np.median(errors), (errors < 1e-3).mean()))
     return pd.DataFrame(records, columns=["arc", "precision", "median_error", "recovered"])
 
 
 def _concept(rng: np.random.Generator) -> pd.DataFrame:
+    """Return how far circles and other curves lie from the family of three circles."""
     family = Family([Signature.fit(circle(radius, 30, rng)) for radius in _RADII])
     shapes = {
         "circle": circle,

@@ -16,7 +16,7 @@ _SIZES = (3, 3, 3)
 
 
 def supports() -> dict[str, Integers]:
-    """Figure 17's kinds of design."""
+    """Return figure 17's kinds of design."""
     grid = full_grid(_SIZES)
     return {
         "cross": grid[cross(grid, grid[0])],
@@ -27,49 +27,46 @@ def supports() -> dict[str, Integers]:
 
 
 def design_table() -> pd.DataFrame:
-    records = [
-        (name, design_rank(codes, _SIZES), full_rank(_SIZES), row, *combination)
-        for name, codes in supports().items()
-        for row, combination in enumerate(codes.tolist())
-    ]
+    """Return each design's combinations, with its rank and the rank that recovery needs."""
+    records = []
+    for name, codes in supports().items():
+        rank = design_rank(codes, _SIZES)
+        for row, combination in enumerate(codes.tolist()):
+            records.append((name, rank, full_rank(_SIZES), row, *combination))
     return pd.DataFrame(
         records, columns=["design", "rank", "needed", "row", "first", "second", "third"]
     )
 
 
 def shifted_factors(rng: np.random.Generator) -> pd.DataFrame:
-    """Figure 16: two concepts' factors, the same shifted by s and −s, and each version's sums."""
-    factors, labels, tables = rng.normal(size=(6, 2)), full_grid([3, 3]), []
+    """Return figure 16: two concepts' factors, the same shifted by s and −s, and their sums."""
+    factors = rng.normal(size=(6, 2))
+    labels = full_grid([3, 3])
+    kinds = ["first concept"] * 3 + ["second concept"] * 3 + ["sums"] * 9
+    tables = []
     for version, shift in (("original", np.zeros(2)), ("shifted", np.array([2.0, 1.0]))):
-        own = factors + np.repeat([shift, -shift], 3, axis=0)
-        table = pd.DataFrame(np.vstack([own, one_hot(labels, [3, 3]) @ own]), columns=["x", "y"])
-        tables.append(
-            table.assign(
-                version=version, kind=["first concept"] * 3 + ["second concept"] * 3 + ["sums"] * 9
-            )
-        )
+        shifted = factors + np.repeat([shift, -shift], 3, axis=0)
+        sums = one_hot(labels, [3, 3]) @ shifted
+        table = pd.DataFrame(np.vstack([shifted, sums]), columns=["x", "y"])
+        tables.append(table.assign(version=version, kind=kinds))
     return pd.concat(tables, ignore_index=True)
 
 
 def pattern(concepts: int, n: int, alpha: float, beta: float) -> Floats:
-    """The (cn, nᶜ) logits of equation 49."""
+    """Return the (cn, nᶜ) logits of equation 49."""
     sizes = [n] * concepts
     return np.asarray(beta + (alpha - beta) * one_hot(full_grid(sizes), sizes).toarray().T)
 
 
 def pattern_ranks() -> pd.DataFrame:
-    """The rank of the logits of two concepts of three values, at α = 0.4."""
+    """Return the rank of the logits of two concepts of three values, at α = 0.4."""
     betas = np.linspace(-0.5, 0.3, 9)
-    return pd.DataFrame(
-        {
-            "beta": betas,
-            "rank": [np.linalg.matrix_rank(pattern(2, 3, 0.4, beta), 1e-9) for beta in betas],
-        }
-    )
+    ranks = [np.linalg.matrix_rank(pattern(2, 3, 0.4, beta), 1e-9) for beta in betas]
+    return pd.DataFrame({"beta": betas, "rank": ranks})
 
 
 def realise(logits: Floats, dimension: int, rng: np.random.Generator) -> tuple[Floats, float]:
-    """The unit points that, with unit probes, come closest to the logits, and their worst error."""
+    """Return the unit points that, with unit probes, best give the logits, and the worst error."""
 
     def units(flat: Floats) -> Floats:
         vectors = flat.reshape(-1, dimension)
@@ -106,8 +103,11 @@ def least_error_of_unit_vectors(alpha: float, beta: float) -> float:
 
 
 def recovery_claims(rng: np.random.Generator) -> Iterator[Claim]:
-    sizes, grid = [4] * 3, full_grid([4] * 3)
-    design, factors = one_hot(grid, sizes).toarray(), rng.normal(size=(12, 5))
+    """Check what the sums determine of the factors, and which designs suffice."""
+    sizes = [4] * 3
+    grid = full_grid(sizes)
+    design = one_hot(grid, sizes).toarray()
+    factors = rng.normal(size=(12, 5))
     other = np.linalg.lstsq(design, design @ factors)[0]
     shifts = (other - factors).reshape(3, 4, 5)
     yield below(
@@ -124,9 +124,8 @@ def recovery_claims(rng: np.random.Generator) -> Iterator[Claim]:
     )
     yield equal("Proposition 3", "free shifts: c − 1", 12 - np.linalg.matrix_rank(design), 2)
     arms = grid[cross(grid, grid[21])]
-    centred = (
-        factors.reshape(3, 4, 5) - factors.reshape(3, 4, 5).mean(axis=1, keepdims=True)
-    ).reshape(12, 5)
+    by_concept = factors.reshape(3, 4, 5)
+    centred = (by_concept - by_concept.mean(axis=1, keepdims=True)).reshape(12, 5)
     recovered = fit_points(one_hot(arms, sizes) @ factors, arms, sizes).factors
     yield below(
         "Corollary 1",
@@ -135,7 +134,8 @@ def recovery_claims(rng: np.random.Generator) -> Iterator[Claim]:
         1e-9,
     )
     for concepts, n in ((2, 5), (3, 4), (5, 3)):
-        rank = np.linalg.matrix_rank(one_hot(full_grid([n] * concepts), [n] * concepts).toarray())
+        grid_sizes = [n] * concepts
+        rank = np.linalg.matrix_rank(one_hot(full_grid(grid_sizes), grid_sizes).toarray())
         yield equal(
             "Proposition 4",
             f"rank of the full design, c = {concepts} and n = {n}",
@@ -146,16 +146,12 @@ def recovery_claims(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def pattern_claims(rng: np.random.Generator) -> Iterator[Claim]:
-    """For two concepts of three values, where 1 + c(n − 1) = 5."""
-    usual, balanced, example = (
-        pattern(2, 3, 0.4, 0.1),
-        pattern(2, 3, 0.4, -0.2),
-        pattern(2, 3, 1, 0.2),
-    )
-    quantity, rank = (
-        "rank of the logits when α + (n − 1)β = 0",
-        np.linalg.matrix_rank(balanced, 1e-9),
-    )
+    """Check fixed logit patterns for two concepts of three values, where 1 + c(n − 1) = 5."""
+    usual = pattern(2, 3, 0.4, 0.1)
+    balanced = pattern(2, 3, 0.4, -0.2)
+    example = pattern(2, 3, 1, 0.2)
+    quantity = "rank of the logits when α + (n − 1)β = 0"
+    rank = np.linalg.matrix_rank(balanced, 1e-9)
     yield equal("Proposition 6 as printed", quantity, rank, 5)
     name = "Proposition 6 corrected"
     yield equal(name, quantity, rank, 4)

@@ -13,6 +13,7 @@ from composcope.signatures import Family, Signature
 
 
 def lemma_4_1(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check the projector of a circle's arc against the circle's equation."""
     projector = Signature.fit(arc(rng.uniform(0, 0.5, 20))).projector
     w = np.array([-1, 0, 0, 1, 0, 1])
     quantity = "T of a unit circle's arc against"
@@ -31,11 +32,13 @@ def lemma_4_1(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def lemma_4_2(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check that a few concentric circles give the family of all of them."""
     unseen = [Signature.fit(circle(radius, 30, rng)) for radius in rng.uniform(1, 10, 20)]
     others = [Signature.fit(points) for points in (ellipse(2, 2.1, 30, rng), parabola(1, 30, rng))]
     for degree, radii in ((1, 3), (2, 5)):
         known = [Signature.fit(circle(radius, 30, rng)) for radius in range(1, radii + 1)]
-        family, what = Family(known, degree), f"at degree {degree} from {radii} radii"
+        family = Family(known, degree)
+        what = f"at degree {degree} from {radii} radii"
         yield equal(
             "Lemma 4.2",
             f"of 20 unseen radii, those accepted {what}",
@@ -60,39 +63,48 @@ def _image_moments(
     image: Floats, angle: float = 0.0, shift: tuple[float, float] = (0, 0)
 ) -> Floats:
     """(Mx, My, Mxx, Myy, Mxy) of the pixels, weighted by brightness, turned and then shifted."""
-    y, x = (np.indices(image.shape).reshape(2, -1) - (np.array(image.shape)[:, None] - 1) / 2) / 50
-    cos, sin = np.cos(angle), np.sin(angle)
+    pixels = np.indices(image.shape).reshape(2, -1)
+    centre = (np.array(image.shape)[:, None] - 1) / 2
+    y, x = (pixels - centre) / 50
+    cos = np.cos(angle)
+    sin = np.sin(angle)
     points = np.column_stack([x * cos + y * sin, y * cos - x * sin]) + shift
     moments = Signature.fit(points, degree=1, weights=image.ravel()).moments
     return moments[[0, 0, 1, 2, 1], [1, 2, 1, 2, 2]]
 
 
 def lemma_4_3(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check that the signature of an image's rotations identifies it, however it is turned."""
+
     def orbit(image: Floats) -> Signature:
         return Signature.fit(
             [_image_moments(image, angle) for angle in rng.uniform(0, 2 * np.pi, 30)]
         )
 
     photograph = _photograph("china.jpg")
-    own, turned = orbit(photograph), orbit(np.rot90(photograph))
+    upright = orbit(photograph)
+    turned = orbit(np.rot90(photograph))
     yield below(
         "Lemma 4.3",
         "T of a photograph's rotations against that of its quarter turn's",
-        largest_gap(own.projector, turned.projector),
+        largest_gap(upright.projector, turned.projector),
         1e-6,
     )
     yield equal(
         "Lemma 4.3",
         "other photographs accepted",
-        own.contains([_image_moments(_photograph("flower.jpg"))]).sum(),
+        upright.contains([_image_moments(_photograph("flower.jpg"))]).sum(),
         0,
     )
 
 
 def lemma_b_1(rng: np.random.Generator) -> Iterator[Claim]:
-    angle, photograph = 0.01, _photograph("china.jpg")
-    x, y, xx, yy, xy = start = _image_moments(photograph)
-    for name, first, second in (
+    """Check the Taylor series of an image's moments under a small rotation."""
+    angle = 0.01
+    photograph = _photograph("china.jpg")
+    start = _image_moments(photograph)
+    x, y, xx, yy, xy = start
+    for name, first_derivative, second_derivative in (
         (
             "Lemma B.1 as printed",
             [y, -x, xy, -xy, yy - xx],
@@ -104,7 +116,9 @@ def lemma_b_1(rng: np.random.Generator) -> Iterator[Claim]:
             [-x, -y, 2 * (yy - xx), 2 * (xx - yy), -4 * xy],
         ),
     ):
-        series = start + angle * np.array(first) + angle**2 / 2 * np.array(second)
+        series = (
+            start + angle * np.array(first_derivative) + angle**2 / 2 * np.array(second_derivative)
+        )
         yield below(
             name,
             "error of the second-order series at θ = 0.01: θ³",
@@ -114,6 +128,7 @@ def lemma_b_1(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def lemma_b_2(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check that the signature of an image's shifts identifies it, wherever it is."""
     photograph = _photograph("china.jpg")
     orbit = [_image_moments(photograph, shift=(u, v)) for u, v in rng.uniform(-1, 1, (40, 2))]
     moved = [_image_moments(np.pad(photograph, [(17, 0), (0, 30)]))]
@@ -137,15 +152,18 @@ def lemma_b_2(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def lemma_4_4(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check that the intersection of two objects' tracks is their common motion."""
     t = np.linspace(0, 1, 20)[:, None]
 
     def track(
         speed: float, clock: int, acceleration: float = 0, heading: tuple[int, int] = (2, 1)
     ) -> Signature:
+        """Return a track's signature, with the powers of t up to `clock` as further columns."""
         positions = rng.normal(size=2) + speed * t * heading + acceleration * t**2 * [0, 1]
         return Signature.fit(np.hstack([positions, t ** np.arange(1, clock + 1)]), degree=1)
 
-    heading, velocity = (track(1, clock).intersect(track(1, clock)) for clock in (0, 1))
+    heading = track(1, 0).intersect(track(1, 0))
+    velocity = track(1, 1).intersect(track(1, 1))
     yield equal(
         "Lemma 4.4 as printed",
         "an object twice as fast matches the motion",
@@ -185,9 +203,14 @@ def _segment(start: Floats, end: Floats) -> Signature:
 
 
 def rectangles(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check that a family of rectangles accepts new ones, and refuses parallelograms."""
+
     def outline(turned: bool, shear: float = 0.0) -> Family:
         """Four lines make one rectangle, about the origin."""
-        angle = turned * rng.uniform(0, np.pi)
+        # Drawn in either case, so that the later draws do not depend on `turned`.
+        angle = rng.uniform(0, np.pi)
+        if not turned:
+            angle = 0.0
         turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
         corners = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]]) * rng.uniform(0.5, 2, 2)
         corners = corners @ [[1, 0], [shear, 1]] @ turn
@@ -211,6 +234,7 @@ def rectangles(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def stick_figure(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check that the intersection of two poses holds the limbs that did not move."""
     hip, shoulder, neck = np.array([[0.0, 0], [0, 1], [0, 1.3]])
     fixed = [
         (hip, neck),
@@ -224,7 +248,8 @@ def stick_figure(rng: np.random.Generator) -> Iterator[Claim]:
         limbs = np.array([_segment(*ends).projector[np.triu_indices(3)] for ends in fixed + arms])
         return limbs, Signature.fit(limbs, degree=2, nullity=28 - len(limbs))
 
-    (limbs, first), (other_limbs, second) = pose(), pose()
+    limbs, first = pose()
+    other_limbs, second = pose()
     common = first.intersect(second)
     yield equal(
         "Stick figure",

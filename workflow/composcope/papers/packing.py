@@ -16,33 +16,25 @@ from composcope.papers.claims import Claim, above, below, equal
 
 
 def count_regions(normals: Floats, offsets: Floats) -> int:
-    sides = (np.array(signs) for signs in product((-1, 1), repeat=len(normals)))
-    return sum(region_exists(normals * signs[:, None], offsets * signs) for signs in sides)
+    """Return the number of regions into which the hyperplanes cut the space."""
+    count = 0
+    for sides in product((-1, 1), repeat=len(normals)):
+        signs = np.array(sides)
+        if region_exists(normals * signs[:, None], offsets * signs):
+            count += 1
+    return count
 
 
 def regions(rng: np.random.Generator) -> pd.DataFrame:
-    """Regions of m random hyperplanes in d dimensions, counted and by Theorem 1."""
+    """Return the regions of m random hyperplanes in d dimensions, counted and by Theorem 1."""
     records = []
     for d, m in product((2, 3), range(1, 8)):
-        normals, offsets = rng.normal(size=(m, d)), rng.normal(size=m)
-        records.append(
-            (
-                "affine",
-                d,
-                m,
-                count_regions(normals, offsets),
-                sum(math.comb(m, k) for k in range(d + 1)),
-            )
-        )
-        records.append(
-            (
-                "central",
-                d,
-                m,
-                count_regions(normals, 0 * offsets),
-                2 * sum(math.comb(m - 1, k) for k in range(d)),
-            )
-        )
+        normals = rng.normal(size=(m, d))
+        offsets = rng.normal(size=m)
+        affine_formula = sum(math.comb(m, k) for k in range(d + 1))
+        central_formula = 2 * sum(math.comb(m - 1, k) for k in range(d))
+        records.append(("affine", d, m, count_regions(normals, offsets), affine_formula))
+        records.append(("central", d, m, count_regions(normals, 0 * offsets), central_formula))
     return pd.DataFrame(records, columns=["kind", "dimension", "hyperplanes", "counted", "formula"])
 
 
@@ -57,7 +49,8 @@ def projective_grid(n: int, tilt: Floats) -> tuple[Floats, Integers, Probe]:
 
     Each ray is scaled by 1/(1 + tilt·(a, b)), which puts all of them in one tilted plane.
     """
-    labels, levels = full_grid([n, n]), np.linspace(-1, 1, n)
+    labels = full_grid([n, n])
+    levels = np.linspace(-1, 1, n)
     rays = np.column_stack([levels[labels], np.ones(len(labels))])
     flat = lattice_probe(levels, np.eye(2))
     probe = Probe(np.column_stack([flat.weights, flat.bias]), np.zeros(2 * n), flat.sizes)
@@ -67,7 +60,8 @@ def projective_grid(n: int, tilt: Floats) -> tuple[Floats, Integers, Probe]:
 def examples() -> dict[str, tuple[Floats, Integers, Probe]]:
     """Figure 6's two geometries, and figure 21's flat grid, which is not additive."""
     rays, labels, probe = projective_grid(20, np.zeros(2))
-    cube, levels = full_grid([12] * 3), np.linspace(-1, 1, 12)
+    cube = full_grid([12] * 3)
+    levels = np.linspace(-1, 1, 12)
     return {
         "sphere": (rays / np.linalg.norm(rays, axis=1, keepdims=True), labels, probe),
         "space": (levels[cube], cube, lattice_probe(levels, np.eye(3))),
@@ -76,14 +70,15 @@ def examples() -> dict[str, tuple[Floats, Integers, Probe]]:
 
 
 def example_points() -> pd.DataFrame:
+    """Return the examples' points, and whether their probes read each one rightly."""
     tables = []
     for name, (points, labels, probe) in examples().items():
         shown = {name: points}
         if name == "warped":
             shown["additive fit"] = fit_points(points, labels, probe.sizes).predict(labels)
-        for case, own in shown.items():
-            right = (probe.predict(own) == labels).all(axis=1)
-            table = pd.DataFrame(own, columns=["x", "y", "z"])
+        for case, case_points in shown.items():
+            right = (probe.predict(case_points) == labels).all(axis=1)
+            table = pd.DataFrame(case_points, columns=["x", "y", "z"])
             tables.append(
                 table.assign(case=case, first=labels[:, 0], second=labels[:, 1], right=right)
             )
@@ -93,6 +88,7 @@ def example_points() -> pd.DataFrame:
 def claims(
     regions: pd.DataFrame, points: pd.DataFrame, rng: np.random.Generator
 ) -> Iterator[Claim]:
+    """Check the claims on dimension, given the tables of `regions` and `example_points`."""
     right = points.groupby("case")["right"].mean()
     parallel = count_regions(np.array([[1.0, 0], [1, 0], [0, 1]]), np.array([0.0, 1, 0]))
     yield equal(
@@ -111,16 +107,16 @@ def claims(
 
     name = "Propositions 2 and 5"
     for d in (4, 3):
-        shares = [
-            divisibility(list(rng.normal(size=(4, 2, d))), list(rng.normal(size=(4, 2))), rng)
-            for _ in range(20)
-        ]
+        shares = []
+        for _ in range(20):
+            weights = list(rng.normal(size=(4, 2, d)))
+            biases = list(rng.normal(size=(4, 2)))
+            shares.append(divisibility(weights, biases, rng))
         quantity = f"divisibility of 20 random readouts of 4 concepts in {d} dimensions"
-        yield (
-            equal(name, f"least {quantity}", min(shares), 1)
-            if d == 4
-            else below(name, f"greatest {quantity}", max(shares), 1)
-        )
+        if d == 4:
+            yield equal(name, f"least {quantity}", min(shares), 1)
+        else:
+            yield below(name, f"greatest {quantity}", max(shares), 1)
     yield equal(name, "share of 20² points on a sphere read rightly", right["sphere"], 1)
 
     cube = full_grid([12] * 3)
@@ -134,7 +130,9 @@ def claims(
     )
     yield equal("Equations 15 and 16 corrected", quantity, right["space"], 1)
 
-    basis, levels, labels = rng.normal(size=(3, 5)) + 1, np.linspace(0.1, 1, 6), full_grid([6] * 3)
+    basis = rng.normal(size=(3, 5)) + 1
+    levels = np.linspace(0.1, 1, 6)
+    labels = full_grid([6] * 3)
     for version, readers in (("as printed", basis), ("corrected", np.linalg.pinv(basis).T)):
         share = (lattice_probe(levels, readers).predict(levels[labels] @ basis) == labels).mean()
         yield equal(f"F.1 {version}", "accuracy with directions that are not orthonormal", share, 1)

@@ -27,6 +27,7 @@ def _polynomial_map(
 
 
 def proposition_2_1(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check which points a signature of half a parabola accepts."""
     x = rng.uniform(0, 1, 100)
     half = Signature.fit(np.column_stack([x, x**2]), 2)
     other_half = half.contains(np.column_stack([-x, x**2])).mean()
@@ -43,14 +44,18 @@ def proposition_2_1(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def proposition_2_2(rng: np.random.Generator) -> Iterator[Claim]:
-    k, r, s = 1, 3, 2
+    """Check the span of a polynomial curve, and how many points fix its signature."""
+    k = 1  # The manifold's dimension.
+    r = 3  # Its generator's degree.
+    s = 2  # The signature's degree.
     draw = _polynomial_map(k, r, 10, rng)
     span = np.linalg.matrix_rank(draw(200))
     quantity = "dimension of a cubic curve's span in 10 dimensions"
     yield equal("Proposition 2.2 as printed", f"{quantity}: k^r", span, k**r)
     name = "Proposition 2.2 corrected"
     yield equal(name, f"{quantity}: C(k+r, r)", span, math.comb(k + r, r))
-    many, needed = Signature.fit(draw(200), s), math.comb(k + r * s, k)
+    many = Signature.fit(draw(200), s)
+    needed = math.comb(k + r * s, k)
     yield equal(
         name, "rank of M at degree 2: C(k+rs, k)", len(many.projector) - many.nullity, needed
     )
@@ -64,11 +69,11 @@ def proposition_2_2(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def lemma_2_1(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check that a random projection keeps the distances along a curve."""
     points = _polynomial_map(1, 3, 1000, rng)(200)
     for target in (50, 200):
-        ratios = pdist(points @ random_projection(1000, target, int(rng.integers(2**31)))) / pdist(
-            points
-        )
+        projection = random_projection(1000, target, seed=int(rng.integers(2**31)))
+        ratios = pdist(points @ projection) / pdist(points)
         # ε = √((k + log(1/δ))/m), with the constant taken as 1 and δ = 0.001.
         bound = math.sqrt((1 + math.log(1000)) / target)
         yield below(
@@ -80,17 +85,21 @@ def lemma_2_1(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def theorem_2_1(rng: np.random.Generator) -> Iterator[Claim]:
-    k, r = 1, 3
+    """Check that a projection to k + 1 dimensions still tests for membership."""
+    k = 1  # The manifold's dimension.
+    r = 3  # Its generator's degree.
     draw = _polynomial_map(k, r, 200, rng)
     quantity = (
         "polynomials that vanish on a cubic curve, projected from 200 dimensions to 2, at degree"
     )
     misprinted = Signature.fit(draw(100), k**r, project_to=k + 1)
     yield equal("Theorem 2.1 as printed", f"{quantity} k^r", misprinted.nullity, 1)
-    name, signature = "Theorem 2.1 corrected", Signature.fit(draw(100), r**k, project_to=k + 1)
+    name = "Theorem 2.1 corrected"
+    signature = Signature.fit(draw(100), r**k, project_to=k + 1)
     yield equal(name, f"{quantity} r^k", signature.nullity, 1)
     yield equal(name, "share of new points on it accepted", signature.contains(draw(500)).mean(), 1)
-    points, steps = draw(500), rng.normal(size=(500, 200)) / math.sqrt(200)
+    points = draw(500)
+    steps = rng.normal(size=(500, 200)) / math.sqrt(200)
     scores = np.array(
         [np.median(signature.score(points + gap * steps)) for gap in (1e-4, 1e-3, 1e-2)]
     )
@@ -101,6 +110,7 @@ def theorem_2_1(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def theorem_5_1(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check the lowest degree at which a polynomial manifold has an equation."""
     for k, r in ((1, 4), (2, 2)):
         points = _polynomial_map(k, r, k + 1, rng)(400)
         lowest = next(degree for degree in range(1, 9) if Signature.fit(points, degree).nullity)
@@ -110,6 +120,7 @@ def theorem_5_1(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def theorem_5_2(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check how fast polynomials approach an analytic curve as their degree grows."""
     z = rng.uniform(-1, 1, 400)
     points = np.column_stack([np.sin(z), np.exp(z - 1)]) / math.sqrt(2)
     worst = [
@@ -126,17 +137,20 @@ def theorem_5_2(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def theorem_6_1(rng: np.random.Generator) -> Iterator[Claim]:
-    features, weights = monomials(circle(1, 20, rng), 2), rng.normal(size=(400_000, 6))
-    exact, size = features.T @ features / len(features), 6
+    """Check that random square-activation layers give M and M²."""
+    size = 6
+    features = monomials(circle(1, 20, rng), 2)
+    weights = rng.normal(size=(400_000, size))
+    exact = features.T @ features / len(features)
 
     def error(estimate: Floats, truth: Floats) -> float:
         return float(np.linalg.norm(estimate - truth) / np.linalg.norm(truth))
 
     first = first_layer(features, weights)
-    printed = read_out(weights, first) - (size + 1) * np.eye(size)
-    printed_square = read_out(weights, first - (2 * size + 2) * first**2) + (size**2 + 1) * np.eye(
-        size
-    )
+    identity = np.eye(size)
+    printed = read_out(weights, first) - (size + 1) * identity
+    second = first - (2 * size + 2) * first**2
+    printed_square = read_out(weights, second) + (size**2 + 1) * identity
     for name, (moments, squared) in (
         ("Theorem 6.1 as printed", (printed, printed_square)),
         ("Theorem 6.1 corrected", recover_moments(features, weights)),
@@ -148,6 +162,7 @@ def theorem_6_1(rng: np.random.Generator) -> Iterator[Claim]:
 
 
 def powers(rng: np.random.Generator) -> Iterator[Claim]:
+    """Check that high powers of I − M tend to T."""
     wide = Signature.fit(circle(2, 200, rng), 2)
     printed = np.linalg.matrix_power(np.eye(6) - wide.moments, 64)
     quantity = "error of T for a circle of radius 2"
@@ -180,5 +195,6 @@ CHECKS: list[Check] = [
 
 
 def run(seed: int) -> Results:
+    """Return the table of all the second paper's claims."""
     checks = [*CHECKS, *algebra_claims.CHECKS, *hierarchy_claims.CHECKS]
     return Results({"signatures/claims": run_checks(checks, seed)})

@@ -24,7 +24,7 @@ from composcope.papers.circles import (
     matched,
     mixture,
 )
-from composcope.signatures import AttentionStack, Signature, discover
+from composcope.signatures import AttentionStack, Family, Signature, discover
 
 SEEDS = 5
 SIZES = (4, 6, 8)
@@ -49,46 +49,57 @@ Score = tuple[str, str, int, float]
 
 
 def run(seed: int) -> Results:
+    """Return Table 1, the tables beside it, and the curves of figure 4."""
+    table = _mean_percentages(seed)
+    exact = table[table["noise"] == 0]
+    same = exact[exact["quantity"] == "same"]
+    unseen = exact[exact["quantity"] == "unseen"]
+    right = exact[exact["quantity"] == "right"]
+    swept = table[(table["dataset"] == _MIXED) & (table["n"] == 6) & (table["storage"] == 4000)]
+    swept = swept[swept["layer"] == 2]
+    tables = {
+        "signatures/table1": _beside_the_paper(same),
+        "unseen_circles": unseen[["n", "storage", "percent"]],
+        "stored_signatures": right[["dataset", "n", "storage", "percent"]],
+        "noise_sweep": swept[["noise", "quantity", "method", "percent"]],
+        "curves": _curves(seed),
+    }
+    return Results(tables)
+
+
+def _mean_percentages(seed: int) -> pd.DataFrame:
+    """Return every setting's scores, as percentages averaged over its repeats."""
     settings = [(*case, 0.0, SEEDS) for case in product(("circles", _MIXED), SIZES, STORAGES)]
     settings += [(_MIXED, 6, 4000, noise, _NOISE_SEEDS) for noise in NOISES[1:]]
-    records = [
-        (dataset, n, storage, noise, *score)
-        for dataset, n, storage, noise, seeds in tqdm(settings, "Table 1", unit="setting", delay=5)
-        for repeat in range(seeds)
-        for score in trial(dataset, n, storage, noise, np.random.default_rng([seed, repeat]))
-    ]
+    records = []
+    for dataset, n, storage, noise, seeds in tqdm(settings, "Table 1", unit="setting", delay=5):
+        for repeat in range(seeds):
+            rng = np.random.default_rng([seed, repeat])
+            for score in trial(dataset, n, storage, noise, rng):
+                records.append((dataset, n, storage, noise, *score))
     keys = ["dataset", "n", "storage", "noise", "quantity", "method", "layer"]
-    table = (
-        pd.DataFrame(records, columns=[*keys, "percent"])
-        .groupby(keys, sort=False, as_index=False)
-        .mean()
-    )
+    scores = pd.DataFrame(records, columns=[*keys, "percent"])
+    table = scores.groupby(keys, sort=False, as_index=False).mean()
     table["percent"] *= 100
-    exact = table[table["noise"] == 0]
-    cells = exact.loc[
-        exact["quantity"] == "same", ["method", "dataset", "n", "storage", "layer", "percent"]
-    ]
-    published = {
-        (*key, n): value for key, row in _PAPER.items() for n, value in zip(SIZES, row, strict=True)
-    }
-    cells["paper"] = [
-        published.get(tuple(key), np.nan)
-        for key in cells[["dataset", "layer", "storage", "n"]].to_numpy()
-    ]
-    swept = table[(table["dataset"] == _MIXED) & (table["n"] == 6) & (table["storage"] == 4000)]
-    tables = {
-        "signatures/table1": cells,
-        "unseen_circles": exact.loc[exact["quantity"] == "unseen", ["n", "storage", "percent"]],
-        "stored_signatures": exact.loc[
-            exact["quantity"] == "right", ["dataset", "n", "storage", "percent"]
-        ],
-        "noise_sweep": swept.loc[swept["layer"] == 2, ["noise", "quantity", "method", "percent"]],
-    }
+    return table
+
+
+def _beside_the_paper(scores: pd.DataFrame) -> pd.DataFrame:
+    """Return the cells of Table 1, with the published value where there is one."""
+    published = {}
+    for setting, values in _PAPER.items():
+        for n, value in zip(SIZES, values, strict=True):
+            published[(*setting, n)] = value
+    keys = scores[["dataset", "layer", "storage", "n"]].to_numpy()
+    cells = scores[["method", "dataset", "n", "storage", "layer", "percent"]]
+    return cells.assign(paper=[published.get(tuple(key), np.nan) for key in keys])
+
+
+def _curves(seed: int) -> pd.DataFrame:
+    """Return mixed points of circles and parabolas, with the entry that `discover` gives each."""
     points, _ = mixture(circles_and_parabolas(4), 1600, np.random.default_rng(seed))
-    tables["curves"] = pd.DataFrame(points, columns=["x", "y"]).assign(
-        entry=discover(points, noise=0).assign(points)
-    )
-    return Results(tables)
+    entries = discover(points, noise=0).assign(points)
+    return pd.DataFrame(points, columns=["x", "y"]).assign(entry=entries)
 
 
 def trial(
@@ -107,32 +118,28 @@ def trial(
     discovered = _discovered(points, storage, noise / n, rng)
     for layer, truth in truths.items():
         scored = truth[storage:, None]
+        is_matched = matched(discovered[layer], truth) == truth
         yield "same", "attention", layer, float((truth[attended[layer - 1]] == scored).mean())
-        yield (
-            "same",
-            "discover",
-            layer,
-            float((matched(discovered[layer], truth) == truth)[storage:].mean()),
-        )
+        yield "same", "discover", layer, float(is_matched[storage:].mean())
         yield "same", "euclidean", layer, float((truth[neighbours] == scored).mean())
         yield "same", "chance", layer, float((truth[:storage] == scored).mean())
 
     def projector(shape: Shape) -> Floats:
         return Signature.fit(shape(20, rng) / n).projector.ravel()
 
-    exact = np.array([projector(shape) for shape in curves])[curve[_SCORED:]]
-    yield "right", "attention", 2, float(((stack.stored(2) * exact).sum(axis=1) > 0.999).mean())
+    projectors = np.array([projector(shape) for shape in curves])
+    # The store has dropped the stream's first points to make room for the scored ones.
+    exact = projectors[curve[_SCORED:]]
+    similarities = (stack.stored(2) * exact).sum(axis=1)
+    yield "right", "attention", 2, float((similarities > 0.999).mean())
     if dataset == _MIXED:
         unseen = [
             Signature.fit(circle(radius / n, 20, rng)).projector.ravel()
             for radius in rng.uniform(1, 10, _SCORED)
         ]
-        yield (
-            "unseen",
-            "attention",
-            3,
-            float((truths[3][stack.query(unseen, layer=2)[-1]] == 0).mean()),
-        )
+        attended_kinds = truths[3][stack.query(unseen, layer=2)[-1]]
+        # The circles are kind 0.
+        yield "unseen", "attention", 3, float((attended_kinds == 0).mean())
 
 
 def _discovered(
@@ -141,11 +148,14 @@ def _discovered(
     """Each point's entry, for layer 2, and its entry's family, for layer 3."""
     dictionary = discover(points[:storage], 2, noise, seed=int(rng.integers(2**31)))
     entries = dictionary.assign(points)
-    family_of = [
-        next(
-            (index for index, family in enumerate(dictionary.families) if entry in family.members),
-            -1,
-        )
-        for entry in dictionary.signatures
-    ]
+    family_of = [_family_of(signature, dictionary.families) for signature in dictionary.signatures]
+    # The last place is for the points that have no entry, whose index is −1.
     return {2: entries, 3: np.array([*family_of, -1])[entries]}
+
+
+def _family_of(signature: Signature, families: list[Family]) -> int:
+    """Return the index of the first family that has the signature as a member, or −1."""
+    for index, family in enumerate(families):
+        if signature in family.members:
+            return index
+    return -1

@@ -19,7 +19,7 @@ from composcope.papers.claims import Claim, above, below
 
 
 def shortest_solution(rows: Floats) -> Floats:
-    """The shortest w with rows·w ≥ 1, by least-distance programming. NaN if there is none."""
+    """Return the shortest w with rows·w ≥ 1, by least-distance programming, or NaN if none is."""
     system = np.vstack([rows.T, np.ones(len(rows))])
     target = np.eye(len(system))[-1]
     solution = nnls(system, target)[0]
@@ -28,22 +28,28 @@ def shortest_solution(rows: Floats) -> Floats:
     if slopes.min() < -1e-10 or np.abs(slopes * solution).max() > 1e-10:
         solution = lsq_linear(system, target, (0, np.inf), "bvls").x
     residual = system @ solution - target
-    return (
-        -residual[:-1] / residual[-1] if residual[-1] < -1e-12 else np.full(rows.shape[1], np.nan)
-    )
+    if residual[-1] < -1e-12:
+        return np.asarray(-residual[:-1] / residual[-1])
+    return np.full(rows.shape[1], np.nan)
 
 
 def hard_margin(points: Floats, labels: Integers) -> Floats:
-    """The weights and then the bias of the hard-margin SVM, whose bias is free."""
-    high, low = points[labels == 1], points[labels == 0]
-    weights = shortest_solution((high[:, None] - low).reshape(-1, points.shape[1]) / 2)
-    return np.append(weights, -((high @ weights).min() + (low @ weights).max()) / 2)
+    """Return the weights and then the bias of the hard-margin SVM, whose bias is free."""
+    positives = points[labels == 1]
+    negatives = points[labels == 0]
+    differences = (positives[:, None] - negatives).reshape(-1, points.shape[1])
+    weights = shortest_solution(differences / 2)
+    bias = -((positives @ weights).min() + (negatives @ weights).max()) / 2
+    return np.append(weights, bias)
 
 
 def binary_grid(
     concepts: int, cosine: float = 0.0, interaction: float = 0.0
 ) -> tuple[Floats, Integers]:
-    """Factors of equal length at one cosine. The interaction is of the first two concepts."""
+    """Return the points and labels of a binary grid, with factors of one length and cosine.
+
+    The interaction is of the first two concepts.
+    """
     labels = full_grid([2] * concepts)
     signs = 2.0 * labels - 1
     points = signs @ np.linalg.cholesky((1 - cosine) * np.eye(concepts) + cosine)
@@ -52,13 +58,15 @@ def binary_grid(
 
 
 def readouts(points: Floats, labels: Integers, supports: list[Integers]) -> Floats:
-    """(supports, concepts, d + 1)."""
-    return np.array(
-        [[hard_margin(points[rows], column[rows]) for column in labels.T] for rows in supports]
-    )
+    """Return each support's hard-margin readout of each concept: (supports, concepts, d + 1)."""
+    fitted = []
+    for rows in supports:
+        fitted.append([hard_margin(points[rows], column[rows]) for column in labels.T])
+    return np.array(fitted)
 
 
 def crosses(labels: Integers) -> list[Integers]:
+    """Return the rows of the cross around each combination."""
     return [np.flatnonzero(cross(labels, centre)) for centre in labels]
 
 
@@ -67,13 +75,14 @@ def descent(rng: np.random.Generator) -> pd.DataFrame:
     points, labels = binary_grid(3, cosine=0.5)
     points += 0.2 * rng.normal(size=points.shape)
     signed = np.column_stack([points, np.ones(len(points))]) * (2.0 * labels[:, :1] - 1)
-    best, weights, records = shortest_solution(signed), np.zeros(signed.shape[1]), []
+    best = shortest_solution(signed)
+    weights = np.zeros(signed.shape[1])
+    records = []
     for step in range(1, 10**5 + 1):
         weights += expit(-signed @ weights) @ signed / len(signed)
         if np.log10(step).is_integer():
-            records.append(
-                (step, (signed @ weights).min() * np.linalg.norm(best) / np.linalg.norm(weights))
-            )
+            share = (signed @ weights).min() * np.linalg.norm(best) / np.linalg.norm(weights)
+            records.append((step, share))
     return pd.DataFrame(records, columns=["step", "share_of_margin"])
 
 
@@ -84,14 +93,9 @@ def instability() -> pd.DataFrame:
         for amount in np.linspace(0, 0.8, 9):
             points, labels = binary_grid(4, **{change: amount})
             fitted = readouts(points, labels, crosses(labels))
-            chances = expit(fitted[..., :-1] @ points.T + fitted[..., -1:])
-            records.append(
-                (
-                    change,
-                    amount,
-                    np.mean([np.abs(a - b).mean() for a, b in combinations(chances, 2)]),
-                )
-            )
+            posteriors = expit(fitted[..., :-1] @ points.T + fitted[..., -1:])
+            variations = [np.abs(one - other).mean() for one, other in combinations(posteriors, 2)]
+            records.append((change, amount, np.mean(variations)))
     return pd.DataFrame(records, columns=["change", "amount", "total_variation"])
 
 
@@ -111,7 +115,9 @@ def boundaries() -> pd.DataFrame:
 
 
 def claims(descent: pd.DataFrame, instability: pd.DataFrame) -> Iterator[Claim]:
-    name, shares = "Proposition 1", descent["share_of_margin"].to_numpy()
+    """Check Proposition 1, given the tables of `descent` and `instability`."""
+    name = "Proposition 1"
+    shares = descent["share_of_margin"].to_numpy()
     yield above(
         name, "share of the maximum margin after 100,000 steps of gradient descent", shares[-1], 0.9
     )
@@ -149,6 +155,7 @@ def claims(descent: pd.DataFrame, instability: pd.DataFrame) -> Iterator[Claim]:
 
 
 def run(seed: int) -> Results:
+    """Return the table of all the first paper's claims, and the tables behind its figures."""
     rng = np.random.default_rng(seed)
     tables = {
         "descent": descent(rng),
