@@ -32,42 +32,53 @@ def measure_accuracy(
     circular: Mapping[str, float] | None = None,
     targets: Sequence[str] | None = None,
 ) -> Results:
+    """Return the accuracy of the trials' probes on the combinations that each one held out."""
     # The probes are the paper's, on every row. Only the intervals count a set of copies once.
     sample = sample.changed(copy_sets=find_copies_in_any_units(sample, Columns.of(sample)))
     concepts = sample.space.targets(targets)
     numeric = quantities(sample.space, circular)
     numeric = {concept: numeric[concept] for concept in concepts if concept in numeric}
-    splits = [trial.split for trial in trials]
+
     scores: list[list[Score]] = []
-    real, leverages = [], []
+    unshuffled = []
+    leverages = []
     for trial in trials:
         labelled, fold = as_fold(sample, trial.split)
         rows = np.flatnonzero(fold.test)
-        hits = _hits(labelled, rows, labelled.reader.predict(trial.probe, rows), concepts, numeric)
-        scores.append(
-            [
-                (*key, float(np.average(right, weights=weights)))
-                for key, (right, weights) in hits.items()
-            ]
-        )
+        predicted = labelled.reader.predict(trial.probe, rows)
+        hits = _hits(labelled, rows, predicted, concepts, numeric)
+        scores.append(_weighted_means(hits))
         if not trial.split.shuffled:
-            real.append((rows, hits))
+            unshuffled.append((rows, hits))
             sizes = sample.space.sizes
             leverages.append(leverage(sample.combinations, sizes, sample.combination_of, fold))
+
+    splits = [trial.split for trial in trials]
     folds = count_folds(splits)
     inflation = training_inflation(float(np.mean(leverages)), _ONE_PARTITION)
-    resampled = _estimates(sample, real, inflation) if folds > 1 else None
-    tables = metric_results(
-        splits, scores, resampled, sample.unit_names if resampled else None
-    ).tables
+    estimates = _estimates(sample, unshuffled, inflation) if folds > 1 else None
+    unit_names = sample.unit_names if estimates else None
+    tables = metric_results(splits, scores, estimates, unit_names).tables
     tables["evaluations"] = pd.DataFrame({"folds": [folds], "rows": sample.count})
+    return Results(tables, _convergence_warnings(sample, trials))
 
+
+def _convergence_warnings(sample: Sample, trials: Sequence[Trial]) -> list[str]:
     unconverged = sorted({concept for trial in trials for concept in trial.probe.unconverged})
     if not unconverged:
-        return Results(tables)
+        return []
     names = listing(sample.space.names[concept] for concept in unconverged)
-    warning = f"The probe for {names} did not converge, so its figures are approximate."
-    return Results(tables, [f"{warning} The additive probe needs no iterations."])
+    return [
+        f"The probe for {names} did not converge, so its figures are approximate. "
+        "The additive probe needs no iterations."
+    ]
+
+
+def _weighted_means(hits: Hits) -> list[Score]:
+    return [
+        (metric, concept, float(np.average(scores, weights=weights)))
+        for (metric, concept), (scores, weights) in hits.items()
+    ]
 
 
 def _hits(
@@ -77,30 +88,41 @@ def _hits(
     concepts: list[int],
     numeric: Mapping[int, Quantity],
 ) -> Hits:
-    truth, combination_of = sample.codes[rows], sample.combination_of[rows]
-    right, names = (predicted == truth)[:, concepts], np.take(sample.space.names, concepts).tolist()
-    by_image = np.full(len(rows), 1 / len(rows))
-    by_combination = 1 / np.bincount(combination_of)[combination_of]
-    by_combination /= by_combination.sum()
-    columns = {"": right.mean(axis=1), **dict(zip(names, right.T, strict=True))}
-    hits: Hits = {("accuracy", name): (column, by_image) for name, column in columns.items()}
-    hits["accuracy_joint", ""] = right.all(axis=1), by_image
-    for name, column in columns.items():
-        hits["accuracy_balanced", name] = column, by_combination
+    truth = sample.codes[rows]
+    right = (predicted == truth)[:, concepts]
+    right_by_concept = {"": right.mean(axis=1)}
+    names = np.take(sample.space.names, concepts).tolist()
+    right_by_concept.update(zip(names, right.T, strict=True))
+
+    image_weights = np.full(len(rows), 1 / len(rows))
+    combination_of = sample.combination_of[rows]
+    balanced_weights = 1 / np.bincount(combination_of)[combination_of]
+    balanced_weights /= balanced_weights.sum()
+
+    hits: Hits = {}
+    for name, scores in right_by_concept.items():
+        hits["accuracy", name] = (scores, image_weights)
+    hits["accuracy_joint", ""] = (right.all(axis=1), image_weights)
+    for name, scores in right_by_concept.items():
+        hits["accuracy_balanced", name] = (scores, balanced_weights)
     for concept, quantity in numeric.items():
-        numbers = (quantity.numbers[codes[:, concept]] for codes in (predicted, truth))
-        hits["error", sample.space.names[concept]] = quantity.gaps(*numbers), by_image
+        predicted_numbers = quantity.numbers[predicted[:, concept]]
+        true_numbers = quantity.numbers[truth[:, concept]]
+        errors = quantity.gaps(predicted_numbers, true_numbers)
+        hits["error", sample.space.names[concept]] = (errors, image_weights)
     return hits
 
 
 def _estimates(
-    sample: Sample, real: Sequence[tuple[Integers, Hits]], inflation: float
+    sample: Sample, folds: Sequence[tuple[Integers, Hits]], inflation: float
 ) -> dict[Key, Estimate]:
-    """The mean over the folds, which between them test each row once at most."""
+    """Return the means over the folds, which between them test each row once at most."""
     estimates: dict[Key, Estimate] = {}
-    for key in real[0][1]:
-        scores, weights = np.full((2, sample.count), np.nan)
-        for rows, hits in real:
+    _, first_hits = folds[0]
+    for key in first_hits:
+        scores = np.full(sample.count, np.nan)
+        weights = np.full(sample.count, np.nan)
+        for rows, hits in folds:
             scores[rows], weights[rows] = hits[key]
         estimate = Estimate.of_mean(scores, sample.units, sample.combination_of, weights)
         # An error is no share of trials.

@@ -7,122 +7,31 @@ embedding that only knows which values are present gets 0.
 import base64
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
-from functools import cache, partial
-from itertools import combinations, product
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
-from scipy.linalg import cho_factor, cho_solve
-from scipy.sparse import csr_array, hstack
 
+from composcope.analyses.binding_captions import CaptionMap, Captions
+from composcope.analyses.binding_models import SceneModel, scene_design
 from composcope.core.arrays import Floats, Integers, Mask
-from composcope.core.design import gram_inverse, one_hot
-from composcope.core.discriminants import SHRINKAGES, noise_covariance
 from composcope.core.folds import SHUFFLES, Fold, group_folds
-from composcope.core.matrices import as_matrix, rows_view, take_rows
-from composcope.core.probe import unit_rows
+from composcope.core.matrices import rows_view
 from composcope.core.results import Results, combine, note
 from composcope.core.sample import Sample, ScreenedSample, order_by_distance
 from composcope.core.scenes import Objects, Pair, Scenes, swapped
-from composcope.core.space import MAX_VALUES_IN_ALL
 from composcope.core.uncertainty import Estimate, Key, estimate_results, mean_of, training_inflation
 from composcope.registry.analyses import BY_NAME
 
-
-@dataclass(frozen=True)
-class CaptionMap:
-    """As in `torch.nn.Linear`, from a caption's unit vector to its image's."""
-
-    weight: Floats
-    bias: Floats
-
-
-class Captions:
-    """One unit vector for each different scene, averaged over that scene's rows."""
-
-    def __init__(self, sample: Sample, scenes: Scenes, embeddings: Any) -> None:
-        matrix = as_matrix(embeddings)
-        if matrix.shape != (sample.count, sample.dimension):
-            raise ValueError(
-                f"The captions' embeddings have the shape {matrix.shape}, but must have that of "
-                f"the scenes', {(sample.count, sample.dimension)}: one caption for each row."
-            )
-        self._sample, self._scenes = sample, scenes
-        self._index = _as_index(scenes.codes).unique()
-        self._own = self._find(scenes.codes)
-        self._vectors = np.zeros((len(self._index), sample.dimension), np.float32)
-        for _, rows in sample.reader.blocks():
-            block = np.asarray(take_rows(matrix, rows), float)
-            if not np.isfinite(block).all():
-                raise ValueError("The captions' embeddings hold NaN or infinity.")
-            np.add.at(self._vectors, self._own[rows], unit_rows(block).astype(np.float32))
-        self._vectors /= np.sqrt(np.vecdot(self._vectors, self._vectors))[:, None].clip(1e-30)
-        self._total = self._products(np.arange(sample.count))
-
-    def cosines(self, rows: Integers, pair: Pair, fitted: CaptionMap | None = None) -> Floats:
-        """(2, rows): with the own caption and with the swap's, each in its better word order.
-
-        It is NaN where no row has the swap's caption.
-        """
-        codes, result = self._scenes.codes, np.full((2, self._sample.count), np.nan)
-        candidates = [
-            (side, self._find(scenes[:, ::order]))
-            for side, scenes in enumerate([codes, swapped(codes, pair)])
-            for order in (1, -1)
-        ]
-        for block, numbers in self._sample.reader.blocks(rows):
-            images = unit_rows(block + self._sample.reader.mean)
-            for side, found in candidates:
-                vectors = self._vectors[found[numbers]]
-                if fitted:
-                    vectors = unit_rows(vectors @ fitted.weight.T + fitted.bias)
-                cosines = np.where(found[numbers] < 0, np.nan, np.vecdot(images, vectors))
-                result[side, numbers] = np.fmax(result[side, numbers], cosines)
-        return result[:, rows]
-
-    def fit_map(self, train: Mask) -> CaptionMap:
-        """A ridge regression, whose penalty has the least generalised cross-validation error."""
-        others = np.flatnonzero(~train)
-        products, size = self._total - self._products(others), self._sample.dimension
-        count, means = products[0, 0], products[0, 1:] / products[0, 0]
-        centred = products[1:, 1:] - count * np.outer(means[:size], means)
-        variances, axes = np.linalg.eigh(centred[:, :size])
-        variances, along = variances.clip(0), axes.T @ centred[:, size:]
-        penalties = SHRINKAGES[:, None] * (variances.mean() or 1.0)
-        shrunk = variances + penalties
-        explained = ((along**2).sum(axis=1) * (shrunk + penalties) / shrunk**2).sum(axis=1)
-        residual = count * (1 - means[size:] @ means[size:]) - explained
-        freedom = np.maximum(count - 1 - (variances / shrunk).sum(axis=1), 1e-12)
-        weight = (axes @ (along / shrunk[np.argmin(residual / freedom**2), :, None])).T
-        bias = means[size:] - weight @ means[:size]
-        return CaptionMap(np.ascontiguousarray(weight, np.float32), bias.astype(np.float32))
-
-    def _products(self, rows: Integers) -> Floats:
-        """The sums of [1, caption]ᵀ [1, caption, image]."""
-        size = self._sample.dimension
-        products = np.zeros((1 + size, 1 + 2 * size))
-        for block, numbers in self._sample.reader.blocks(rows):
-            images = unit_rows(block + self._sample.reader.mean)
-            both = np.hstack([np.ones((len(block), 1)), self._vectors[self._own[numbers]], images])
-            products += both[:, : 1 + size].T @ both
-        return products
-
-    def _find(self, codes: Integers) -> Integers:
-        return np.asarray(self._index.get_indexer(_as_index(codes)))
-
-
-def _as_index(codes: Integers) -> pd.MultiIndex:
-    return pd.MultiIndex.from_arrays([*codes.reshape(len(codes), -1).T])
-
-
-Design = Callable[[Integers], csr_array]
-"""From scenes' codes to the rows of a linear model's design."""
-
 # Each fit keeps four fifths of the sets of values, as in ordinary cross-validation.
 _BAG_FOLDS = 5
+
+Estimates = dict[str, dict[Pair, Estimate]]
+"""For each metric, the estimate of each pair of concepts that has one."""
 
 
 def measure_binding(
@@ -132,137 +41,174 @@ def measure_binding(
     seed: int = 0,
     caption_embeddings: Any = None,
 ) -> Results:
+    """Return the binding scores of each pair of concepts, and their means over the pairs."""
     scenes = _numbered_by_distance(Scenes.of(sample.space, sample.codes, objects), sample)
     captions = None
     if caption_embeddings is not None:
         captions = Captions(
             sample.in_own_units(), scenes, rows_view(caption_embeddings, sample.places)
         )
-    names, parts = scenes.space.names, []
-    found: dict[str, dict[Pair, Estimate]] = defaultdict(dict)
-    for pair in combinations(range(len(names)), 2):
-        if missing := scenes.missing_swaps(pair):
-            parts.append(Results({}, [missing]))
+
+    extras = []
+    estimates: Estimates = defaultdict(dict)
+    for pair in combinations(range(len(scenes.space.names)), 2):
+        if warning := scenes.missing_swaps(pair):
+            extras.append(Results({}, [warning]))
             continue
         for metric, estimate in _Study(sample, scenes, pair, seed).estimates(ordered, captions):
             if not np.isnan(estimate.value):
-                found[metric][pair] = estimate
-    if ordered and "binding_unseen" not in found:
-        parts.append(note("No figure for new objects: it takes two concepts of 3 or more values"))
+                estimates[metric][pair] = estimate
+    if ordered and "binding_unseen" not in estimates:
+        extras.append(note("No figure for new objects: it takes two concepts of 3 or more values"))
     if captions:
-        content = safetensors.numpy.save(asdict(captions.fit_map(sample.is_original)))
-        table = pd.DataFrame({"safetensors": [base64.b64encode(content).decode()]})
-        parts.append(Results({"caption_maps": table}))
+        caption_map = captions.fit_map(sample.is_original)
+        extras.append(Results({"caption_maps": _caption_map_table(caption_map)}))
 
-    metrics = BY_NAME["binding"].metrics
-    overall: dict[Key, tuple[Estimate, float]] = {
-        (metric.name, ""): (
-            mean_of([*found[metric.name].values()]),
-            0 if found[metric.name] else np.nan,
-        )
-        for metric in metrics
-    }
-    records = [
-        (names[i], names[j], metric.name, *estimate.row(metric.bounds))
-        for metric in metrics
-        for (i, j), estimate in found[metric.name].items()
-    ]
-    tables = {
-        "pairs": pd.DataFrame(
-            records, columns=["concept", "other", "metric", "value", "low", "high"]
-        )
-    }
-    if found["binding"]:
-        tables["swap_example"] = _example(scenes, next(iter(found["binding"])), captions)
-    return combine([estimate_results(overall, sample.unit_names), Results(tables), *parts])
+    overall = _means_over_pairs(estimates)
+    tables = {"pairs": _pairs_table(scenes, estimates)}
+    if estimates["binding"]:
+        first_pair = next(iter(estimates["binding"]))
+        tables["swap_example"] = _example(scenes, first_pair, captions)
+    return combine([estimate_results(overall, sample.unit_names), Results(tables), *extras])
+
+
+def _means_over_pairs(estimates: Estimates) -> dict[Key, tuple[Estimate, float]]:
+    """Return each metric's mean, with its chance level."""
+    overall: dict[Key, tuple[Estimate, float]] = {}
+    for metric in BY_NAME["binding"].metrics:
+        of_pairs = list(estimates[metric.name].values())
+        chance = 0 if of_pairs else np.nan
+        overall[metric.name, ""] = (mean_of(of_pairs), chance)
+    return overall
+
+
+def _pairs_table(scenes: Scenes, estimates: Estimates) -> pd.DataFrame:
+    names = scenes.space.names
+    records = []
+    for metric in BY_NAME["binding"].metrics:
+        for (concept, other), estimate in estimates[metric.name].items():
+            figures = estimate.row(metric.bounds)
+            records.append((names[concept], names[other], metric.name, *figures))
+    return pd.DataFrame(records, columns=["concept", "other", "metric", "value", "low", "high"])
+
+
+def _caption_map_table(caption_map: CaptionMap) -> pd.DataFrame:
+    content = safetensors.numpy.save(asdict(caption_map))
+    return pd.DataFrame({"safetensors": [base64.b64encode(content).decode()]})
 
 
 class _Study:
     """The scores of one pair of concepts."""
 
     def __init__(self, sample: ScreenedSample, scenes: Scenes, pair: Pair, seed: int) -> None:
-        self._scenes, self._pair, self._seed = scenes, pair, seed
+        self._scenes = scenes
+        self._pair = pair
+        self._seed = seed
+        self._bags = scenes.bags(pair)
         # Folds of groups come from labels that know neither the values' names nor the slots.
-        bags = scenes.bags(pair)
-        unnamed = sample.canonical.relabelled(bags[:, None])
-        self._sides = group_folds(unnamed, bags, seed)
-        self._bags, self._bindings = bags, scenes.bindings(pair)
+        unnamed = sample.canonical.relabelled(self._bags[:, None])
+        self._group_folds = group_folds(unnamed, self._bags, seed)
+        self._bindings = scenes.bindings(pair)
         # A share of the variance is about the embedding's own geometry, so R² keeps the units.
-        self._own_units = sample.in_own_units().without_copies().compact
+        self._originals = sample.in_own_units().without_copies().compact
         self._original_scenes = replace(scenes, codes=scenes.codes[sample.is_original])
         self._sample = sample.compact
         self._testable = scenes.testable(pair)
 
     def estimates(self, ordered: bool, captions: Captions | None) -> Iterator[tuple[str, Estimate]]:
-        pair = self._pair
-        others = [
-            concept for concept in range(len(self._scenes.space.names)) if concept not in pair
-        ]
-        design = partial(_design, self._scenes, pair)
-        of_originals = partial(_Model, self._own_units, self._original_scenes)
-        yield "r2_concepts", of_originals(design([*pair, *others])).r2()
-        yield "r2_objects", of_originals(design(others, objects=True)).r2()
-        model = _Model(self._sample, self._scenes, design(others, objects=True, slots=ordered))
-        yield (
-            "binding",
-            self._estimate(self._scores(partial(model.margins, pair), self._bag_folds())),
-        )
+        """Yield the name and the estimate of each metric that applies."""
+        concepts = range(len(self._scenes.space.names))
+        others = [concept for concept in concepts if concept not in self._pair]
+        yield "r2_concepts", self._r2([*self._pair, *others], objects=False)
+        yield "r2_objects", self._r2(others, objects=True)
+        yield "binding", self._binding(others, ordered)
         if ordered:
-            yield (
-                "binding_unseen",
-                self._unseen(_Model(self._sample, self._scenes, design(others, slots=True))),
-            )
+            yield "binding_unseen", self._binding_unseen(others)
         if captions:
+            yield "binding_text", self._binding_text(captions)
+            yield "binding_text_mapped", self._binding_text_mapped(captions)
 
-            def margins(fold: Fold, mapped: bool) -> Floats:
-                fitted = captions.fit_map(fold.train) if mapped else None
-                own, swap = captions.cosines(np.flatnonzero(fold.test), pair, fitted)
-                return np.asarray((own - swap).round(6))
+    def _r2(self, concepts: list[int], objects: bool) -> Estimate:
+        design = scene_design(self._scenes, self._pair, concepts, objects=objects)
+        return SceneModel(self._originals, self._original_scenes, design).r2()
 
-            plain = self._scores(
-                partial(margins, mapped=False), [Fold(self._testable, self._testable)]
-            )
-            yield "binding_text", self._estimate(plain, fitted=False)
-            mapped = self._scores(partial(margins, mapped=True), self._bag_folds())
-            yield "binding_text_mapped", self._estimate(mapped)
+    def _binding(self, others: list[int], ordered: bool) -> Estimate:
+        design = scene_design(self._scenes, self._pair, others, objects=True, slots=ordered)
+        model = SceneModel(self._sample, self._scenes, design)
+        scores = self._scores(partial(model.margins, self._pair), self._bag_folds())
+        return self._estimate(scores)
 
-    def _bag_folds(self) -> list[Fold]:
-        """Scenes that cannot be tested always train."""
-        tested = np.random.default_rng([self._seed, 21]).permutation(
-            np.unique(self._bags[self._testable])
-        )
-        held = (np.isin(self._bags, tested[fold::_BAG_FOLDS]) for fold in range(_BAG_FOLDS))
-        return [
-            Fold(side.train & ~bags, side.test & bags) for bags, side in product(held, self._sides)
-        ]
-
-    def _unseen(self, model: "_Model") -> Estimate:
-        """Each draw halves both concepts' values, and hides each block of objects in turn."""
-        rng, draws = np.random.default_rng([self._seed, 22]), []
+    def _binding_unseen(self, others: list[int]) -> Estimate:
+        """Return the score on objects that training never showed, over several draws of them."""
+        design = scene_design(self._scenes, self._pair, others, slots=True)
+        model = SceneModel(self._sample, self._scenes, design)
+        rng = np.random.default_rng([self._seed, 22])
+        draws = []
         for _ in range(SHUFFLES):
-            first, second = (
-                rng.permutation(self._scenes.space.sizes[concept])[
-                    self._scenes.codes[:, :, concept]
-                ]
-                % 2
-                for concept in self._pair
-            )
-            hidden = (2 * first + second == block for block in range(4))
-            folds = [
-                Fold(side.train & ~objects.any(axis=1), side.test & objects.all(axis=1))
-                for objects, side in product(hidden, self._sides)
-            ]
-            draws.append(self._estimate(self._scores(partial(model.margins, self._pair), folds)))
+            scores = self._scores(partial(model.margins, self._pair), self._object_folds(rng))
+            draws.append(self._estimate(scores))
         known = [draw for draw in draws if not np.isnan(draw.value)]
         return mean_of(known).with_draws([draw.value for draw in known], SHUFFLES)
 
+    def _binding_text(self, captions: Captions) -> Estimate:
+        def margins(fold: Fold) -> Floats:
+            return self._caption_margins(captions, fold, None)
+
+        scores = self._scores(margins, [Fold(self._testable, self._testable)])
+        return self._estimate(scores, fitted=False)
+
+    def _binding_text_mapped(self, captions: Captions) -> Estimate:
+        def margins(fold: Fold) -> Floats:
+            return self._caption_margins(captions, fold, captions.fit_map(fold.train))
+
+        return self._estimate(self._scores(margins, self._bag_folds()))
+
+    def _caption_margins(
+        self, captions: Captions, fold: Fold, caption_map: CaptionMap | None
+    ) -> Floats:
+        with_scene, with_swap = captions.cosines(np.flatnonzero(fold.test), self._pair, caption_map)
+        return np.asarray((with_scene - with_swap).round(6))
+
+    def _bag_folds(self) -> list[Fold]:
+        """Return folds that hold out whole bags. Scenes that cannot be tested always train."""
+        rng = np.random.default_rng([self._seed, 21])
+        tested_bags = rng.permutation(np.unique(self._bags[self._testable]))
+        folds = []
+        for start in range(_BAG_FOLDS):
+            held_out = np.isin(self._bags, tested_bags[start::_BAG_FOLDS])
+            for groups in self._group_folds:
+                folds.append(Fold(groups.train & ~held_out, groups.test & held_out))
+        return folds
+
+    def _object_folds(self, rng: np.random.Generator) -> list[Fold]:
+        """Halve both concepts' values, and return folds that hide each block of objects in turn."""
+        concept, other = self._pair
+        concept_half = self._random_halves(concept, rng)
+        other_half = self._random_halves(other, rng)
+        block_of = 2 * concept_half + other_half
+        folds = []
+        for block in range(4):
+            hidden = block_of == block
+            for groups in self._group_folds:
+                train = groups.train & ~hidden.any(axis=1)
+                test = groups.test & hidden.all(axis=1)
+                folds.append(Fold(train, test))
+        return folds
+
+    def _random_halves(self, concept: int, rng: np.random.Generator) -> Integers:
+        """Return, for each object of each scene, which half of the concept's values it has."""
+        half_of = rng.permutation(self._scenes.space.sizes[concept]) % 2
+        return half_of[self._scenes.codes[:, :, concept]]
+
     def _scores(self, margins: Callable[[Fold], Floats], folds: list[Fold]) -> Floats:
-        """For each row: 1 if it is right, −1 if wrong, 0 for a tie, and NaN if it is not tested."""
+        """Return 1 for a right row, −1 for a wrong one, 0 for a tie, and NaN if it is untested."""
         scores = np.full(self._sample.count, np.nan)
         for fold in folds:
-            if (test := fold.test & self._testable).any() and fold.train.sum() > 1:
+            test = fold.test & self._testable
+            if test.any() and fold.train.sum() > 1:
                 scores[test] = np.sign(margins(replace(fold, test=test)))
-        return np.where(self._scenes.testable(self._pair, ~np.isnan(scores)), scores, np.nan)
+        scored_with_swap = self._scenes.testable(self._pair, ~np.isnan(scores))
+        return np.where(scored_with_swap, scores, np.nan)
 
     def _estimate(self, scores: Floats, fitted: bool = True) -> Estimate:
         estimate = Estimate.of_mean(scores, self._sample.units, self._bindings)
@@ -271,104 +217,12 @@ class _Study:
         return estimate.widened(training_inflation(variance=1.6) if fitted else 1)
 
 
-class _Model:
-    """Least squares on a design, from sums over rows: a fold's are the whole's less the others'."""
-
-    def __init__(self, sample: Sample, scenes: Scenes, design: Design) -> None:
-        self._sample, self._codes, self._design = sample, scenes.codes, design
-        self._rows = design(scenes.codes)
-        self._total = cache(partial(self._sums, np.arange(sample.count)))
-
-    def margins(self, pair: Pair, fold: Fold) -> Floats:
-        """How much nearer each tested scene is to its own prediction than to its swap's."""
-        others = self._sums(np.flatnonzero(~fold.train))
-        gram, sums, scatter = map(np.subtract, self._total(), others)
-        inverse, rank = gram_inverse(gram)
-        solution, count = inverse @ sums, int(fold.train.sum())
-        noise = noise_covariance(
-            scatter - sums.T @ solution,
-            count - rank,
-            np.trace(scatter) / count,
-            self._sample.features,
-        )
-        whitened = cho_solve(cho_factor(noise), solution.T).T.copy()
-
-        def distances(points: Floats, codes: Integers) -> Floats:
-            """Squared, less the point's own squared length; in the nearer order of the slots."""
-            designs = (self._design(codes[:, ::order]) for order in (1, -1))
-            both = [np.vecdot(rows @ solution - 2 * points, rows @ whitened) for rows in designs]
-            return np.asarray(np.min(both, axis=0))
-
-        margins = np.zeros(self._sample.count)
-        for points, rows in self._sample.reader.blocks(np.flatnonzero(fold.test)):
-            own = distances(points, self._codes[rows])
-            swap = distances(points, swapped(self._codes[rows], pair))
-            margins[rows] = np.where(np.isclose(own, swap, rtol=1e-9, atol=0), 0, swap - own)
-        return margins[fold.test]
-
-    def r2(self) -> Estimate:
-        """Adjusted for the design's freedom. Each row's part in it comes from the delta method."""
-        gram, sums, _ = self._total()
-        (inverse, rank), count = gram_inverse(gram), self._sample.count
-        if count <= rank:
-            return Estimate.unknown()
-        solution, (residual, total) = inverse @ sums, np.zeros((2, count))
-        for points, rows in self._sample.reader.blocks():
-            total[rows] = (points**2).sum(axis=1) / (count - 1)
-            residual[rows] = ((points - self._rows[rows] @ solution) ** 2).sum(axis=1) / (
-                count - rank
-            )
-        unexplained = residual.sum() / total.sum()
-        parts = 1 - unexplained - (residual - unexplained * total) / total.mean()
-        return Estimate.of_mean(parts, self._sample.units, np.zeros(count, int))
-
-    def _sums(self, rows: Integers) -> tuple[Floats, Floats, Floats]:
-        """AᵀA, AᵀX and XᵀX."""
-        dimension = self._sample.dimension
-        sums, scatter = np.zeros((self._rows.shape[1], dimension)), np.zeros((dimension, dimension))
-        for points, numbers in self._sample.reader.blocks(rows):
-            sums += self._rows[numbers].T @ points
-            scatter += points.T @ points
-        return (self._rows[rows].T @ self._rows[rows]).toarray(), sums, scatter
-
-
-def _design(
-    scenes: Scenes, pair: Pair, concepts: list[int], objects: bool = False, slots: bool = False
-) -> Design:
-    """One vector for each value of the `concepts`, whichever object has it. Then perhaps one for
-    each of the pair's `objects`, and one for each of the pair's values in each of the `slots`."""
-    sizes = np.array(scenes.space.sizes)
-    numbering = [sizes[pair[1]], 1]
-    present = np.unique(scenes.codes[:, :, pair] @ numbering)
-    if objects and len(present) > MAX_VALUES_IN_ALL:
-        raise ValueError(
-            f"These scenes have {len(present):,} different objects; the limit is "
-            f"{MAX_VALUES_IN_ALL:,}. Keep fewer values."
-        )
-    # An object that only a swap has gets a last column, which is never trained.
-    place_of = np.full(sizes[[*pair]].prod(), len(present))
-    place_of[present] = np.arange(len(present))
-
-    def design(codes: Integers) -> csr_array:
-        def shared(columns: Integers, counts: Any) -> Any:
-            return one_hot(columns[:, 0], counts) + one_hot(columns[:, 1], counts)
-
-        parts = [shared(codes[:, :, concepts], sizes[concepts])] if concepts else []
-        if objects:
-            parts.append(shared(place_of[codes[:, :, pair] @ numbering, None], [len(present) + 1]))
-        if slots:
-            parts += [one_hot(codes[:, slot, pair], [*sizes[[*pair]]]) for slot in (0, 1)]
-        return csr_array(hstack(parts))
-
-    return design
-
-
 def _numbered_by_distance(scenes: Scenes, sample: Sample) -> Scenes:
-    """As in `Sample.canonical`, but over both slots, so that no fold depends on names."""
-    distances = np.repeat(
-        sample.reader.squared_distances / sample.reader.squared_distances.mean(), 2
-    )
-    codes, values = scenes.codes.copy(), []
+    """Renumber as `Sample.canonical` does, but over both slots, so no fold depends on names."""
+    squared_distances = sample.reader.squared_distances
+    distances = np.repeat(squared_distances / squared_distances.mean(), 2)
+    codes = scenes.codes.copy()
+    values = []
     for concept, texts in enumerate(scenes.space.values):
         order = order_by_distance(codes[:, :, concept].ravel(), distances)
         codes[:, :, concept] = order.argsort()[codes[:, :, concept]]
@@ -377,19 +231,28 @@ def _numbered_by_distance(scenes: Scenes, sample: Sample) -> Scenes:
 
 
 def _example(scenes: Scenes, pair: Pair, captions: Captions | None) -> pd.DataFrame:
-    """A scene and its swap. With captions, the one whose own caption leads by the median margin."""
-    rows, bindings = np.flatnonzero(scenes.testable(pair)), scenes.bindings(pair)
+    """Return a scene and its swap.
+
+    With captions, it is the scene whose own caption leads by the median margin.
+    """
+    rows = np.flatnonzero(scenes.testable(pair))
+    codes = scenes.codes[rows]
+    bindings = scenes.bindings(pair)[rows]
     cosines = captions.cosines(rows, pair) if captions else np.full((2, len(rows)), np.nan)
     margins = cosines[0] - cosines[1]
-    first = np.argsort(margins, kind="stable")[np.isfinite(margins).sum() // 2]
-    partners: Mask = bindings[rows] == bindings[rows[first]] ^ 1
-    alike = (scenes.codes[rows] == swapped(scenes.codes[rows[[first]]], pair)).sum(axis=(1, 2))
-    chosen = [first, np.argmax(partners * (1 + alike))]
+    # NaN sorts last, so this is the median of the known margins.
+    scene = np.argsort(margins, kind="stable")[np.isfinite(margins).sum() // 2]
+
+    # The numbers of a binding and of its swap differ in the last bit alone.
+    is_swap: Mask = bindings == (bindings[scene] ^ 1)
+    shared_values = (codes == swapped(codes[[scene]], pair)).sum(axis=(1, 2))
+    swap = np.argmax(is_swap * (1 + shared_values))
+    chosen = [scene, swap]
     return pd.DataFrame(
         {
             "role": ["scene", "swap"],
             "row": rows[chosen],
-            "objects": [*map(scenes.describe, scenes.codes[rows[chosen]])],
+            "objects": [scenes.describe(objects) for objects in codes[chosen]],
             "cosine_own": cosines[0, chosen],
             "cosine_other": cosines[1, chosen],
         }

@@ -12,6 +12,7 @@ from composcope.core.additive import probe_span
 from composcope.core.arrays import Floats, Mask
 from composcope.core.design import PairTable, concept_slices
 from composcope.core.folds import MOST_SAMPLED, image_folds, sampled_rows
+from composcope.core.probe import Probe
 from composcope.core.results import Results, combine, note, rows_used
 from composcope.core.sample import Sample
 from composcope.core.training import DECISIONS_ONLY, train
@@ -23,89 +24,125 @@ _PAIRS = 6
 _SHARED_DIMENSIONS = 10
 
 
+_COLUMNS = ["concept", "label", "other", "other_label", "method", "auroc"]
+
+Scorer = Callable[[Floats], Floats]
+"""Scores centred points, higher if they are more likely to have both wanted values."""
+
+
 def measure_retrieval(sample: Sample, seed: int) -> Results:
-    """For some pairs of concepts, withhold every image of one pair of values, and find them
-    among other images that were withheld."""
-    sample, rng = sample.compact.canonical, np.random.default_rng([seed, 3])
-    space, records, counts = sample.space, [], []
-    pairs = rng.permutation([*combinations(range(len(space.names)), 2)])[:_PAIRS]
-    for first, second in pairs.tolist():
+    """Return how well each method finds the images of a withheld pair of values.
+
+    For some pairs of concepts, every image of one pair of values is withheld, and is then sought
+    among other images that were withheld.
+    """
+    sample = sample.compact.canonical
+    space = sample.space
+    rng = np.random.default_rng([seed, 3])
+    all_pairs = list(combinations(range(len(space.names)), 2))
+    records = []
+    row_counts = []
+    for first, second in rng.permutation(all_pairs)[:_PAIRS].tolist():
         table = PairTable.of(sample.codes, space.sizes, (first, second))
         cell = rng.integers(len(table.cells))
         wanted = dict(zip(table.pair, table.cells[cell].tolist(), strict=True))
         rows = sampled_rows(sample, table.cell_of, MOST_SAMPLED, seed)
-        drawn, target = sample.subset(rows, share_axes=True), table.cell_of[rows] == cell
+        drawn = sample.subset(rows, share_axes=True)
+        is_wanted = table.cell_of[rows] == cell
+
         fold = image_folds(sample, seed)[0]
         # A group lies on one side only, so only without groups can all the wanted rows be tested.
-        trained = fold.train[rows] & ~target
+        trained = fold.train[rows] & ~is_wanted
         tested = ~trained if sample.groups is None else fold.test[rows]
-        examples = [(drawn.codes[trained, i] == code).sum() for i, code in wanted.items()]
-        if min(examples) < 2 or len(np.unique(target[tested])) < 2:
+        example_counts = [
+            (drawn.codes[trained, concept] == code).sum() for concept, code in wanted.items()
+        ]
+        if min(example_counts) < 2 or len(np.unique(is_wanted[tested])) < 2:
             continue
-        described = [text for i in wanted for text in (space.names[i], space.values[i][wanted[i]])]
+
+        labels = []
+        for concept, code in wanted.items():
+            labels += [space.names[concept], space.values[concept][code]]
         points = drawn.reader.take(np.flatnonzero(tested))
         for method, score in _scorers(drawn, trained, wanted):
-            records.append((*described, method, auroc(target[tested], score(points))))
-        counts.append(len(rows))
-    columns = ["concept", "label", "other", "other_label", "method", "auroc"]
-    found = Results({"retrieval": pd.DataFrame(records, columns=columns)})
+            records.append((*labels, method, auroc(is_wanted[tested], score(points))))
+        row_counts.append(len(rows))
+
+    results = Results({"retrieval": pd.DataFrame(records, columns=_COLUMNS)})
     if not records:
         reason = "without the withheld pair, its values had under two training rows each"
-        return combine([found, note(f"Retrieval is left out, as {reason}")])
-    return combine([found, rows_used("retrieval", min(counts))])
+        return combine([results, note(f"Retrieval is left out, as {reason}")])
+    return combine([results, rows_used("retrieval", min(row_counts))])
 
 
 def auroc(wanted: Mask, scores: Floats) -> float:
-    """From the ranks (Mann and Whitney). Importing scikit-learn's would take longer than the
-    job."""
+    """Return the area under the ROC curve, from the ranks (Mann and Whitney)."""
+    # Importing scikit-learn's would take longer than the job.
     ranks = pd.Series(scores).rank().to_numpy()
     return float((ranks[wanted].mean() - (wanted.sum() + 1) / 2) / (~wanted).sum())
 
 
-def _scorers(
-    sample: Sample, trained: Mask, wanted: dict[int, int]
-) -> Iterator[tuple[str, Callable[[Floats], Floats]]]:
-    """Each scores centred points, higher if they are more likely to have both wanted values."""
-    probe = train(sample, "logistic", trained, tolerance=DECISIONS_ONLY).shifted(
-        -sample.reader.mean
-    )
+def _scorers(sample: Sample, trained: Mask, wanted: dict[int, int]) -> Iterator[tuple[str, Scorer]]:
+    """Yield each method's name and scorer. `wanted` maps two concepts to a value of each."""
+    probe = train(sample, "logistic", trained, tolerance=DECISIONS_ONLY)
+    probe = probe.shifted(-sample.reader.mean)
     rows = np.flatnonzero(trained)
-    known = sample.reader.take(rows)
+    points = sample.reader.take(rows)
     examples = {
-        concept: known[sample.codes[rows, concept] == code] for concept, code in wanted.items()
+        concept: points[sample.codes[rows, concept] == code] for concept, code in wanted.items()
     }
-
-    def by_probe(points: Floats) -> Floats:
-        logits, heads = probe.logits(points), concept_slices(probe.sizes)
-        chances = [log_softmax(logits[:, heads[i]], axis=1)[:, code] for i, code in wanted.items()]
-        return np.asarray(np.sum(chances, axis=0))
-
-    yield "linear probe", by_probe
+    yield "linear probe", _by_probe(probe, wanted)
 
     spans = {concept: probe_span([probe.heads[concept]]) for concept in wanted}
     if not all(span.size for span in spans.values()):
         return
+    yield "signatures in own spans", _by_separate_signatures(examples, spans)
+    yield "intersection in a shared span", _by_intersection(examples, _shared_span(probe, points))
+
+
+def _by_probe(probe: Probe, wanted: dict[int, int]) -> Scorer:
+    heads = concept_slices(probe.sizes)
+
+    def score(points: Floats) -> Floats:
+        logits = probe.logits(points)
+        log_probabilities = [
+            log_softmax(logits[:, heads[concept]], axis=1)[:, code]
+            for concept, code in wanted.items()
+        ]
+        return np.asarray(np.sum(log_probabilities, axis=0))
+
+    return score
+
+
+def _by_separate_signatures(examples: dict[int, Floats], spans: dict[int, Floats]) -> Scorer:
     # In its own probe's span a value is nearly one point, so all but the constant vanishes.
-    own = {
+    signatures = {
         concept: Signature.fit(examples[concept] @ span, 1, nullity=span.shape[1])
         for concept, span in spans.items()
     }
 
-    def by_own_spans(points: Floats) -> Floats:
-        apart = [own[concept].distance(points @ span) ** 2 for concept, span in spans.items()]
-        return np.asarray(-np.sum(apart, axis=0))
+    def score(points: Floats) -> Floats:
+        squared_distances = [
+            signatures[concept].distance(points @ span) ** 2 for concept, span in spans.items()
+        ]
+        return np.asarray(-np.sum(squared_distances, axis=0))
 
-    yield "signatures in own spans", by_own_spans
+    return score
 
+
+def _shared_span(probe: Probe, points: Floats) -> Floats:
+    """Return the points' leading principal axes within the span of all the probe's heads."""
     span = probe_span(probe.heads)
-    span = (
-        span @ principal_components((known - known.mean(axis=0)) @ span)[1][:, :_SHARED_DIMENSIONS]
-    )
-    first, second = (
-        Signature.fit(
-            points @ span, 1, nullity=max(1, span.shape[1] // 3, span.shape[1] + 1 - len(points))
-        )
-        for points in examples.values()
-    )
-    both = first.intersect(second)
-    yield "intersection in a shared span", lambda points: -both.distance(points @ span)
+    _, axes = principal_components((points - points.mean(axis=0)) @ span)
+    return span @ axes[:, :_SHARED_DIMENSIONS]
+
+
+def _by_intersection(examples: dict[int, Floats], span: Floats) -> Scorer:
+    dimension = span.shape[1]
+    signatures = []
+    for points in examples.values():
+        nullity = max(1, dimension // 3, dimension + 1 - len(points))
+        signatures.append(Signature.fit(points @ span, 1, nullity=nullity))
+    first, second = signatures
+    intersection = first.intersect(second)
+    return lambda points: -intersection.distance(points @ span)

@@ -17,7 +17,7 @@ from composcope.core.arrays import Floats
 from composcope.core.design import concept_slices
 from composcope.core.results import Results
 from composcope.core.sample import Sample
-from composcope.core.space import Quantity, quantities
+from composcope.core.space import ConceptSpace, Quantity, quantities
 from composcope.signatures import Signature
 from composcope.signatures.moments import gradients, monomials
 
@@ -47,28 +47,21 @@ _COLUMNS = [
 
 
 def measure_shapes(sample: Sample, seed: int, circular: Mapping[str, float] | None) -> Results:
-    space, records, points = sample.space, [], []
-    ordered = {
-        index: Quantity(np.arange(len(values), dtype=float))
-        for index, values in enumerate(space.values)
-        if all(map(_BIN.fullmatch, values))
-    } | quantities(space, circular)
-    if ordered := {
-        i: quantity for i, quantity in ordered.items() if len(quantity.numbers) >= LEAST_VALUES
-    }:
-        fit = sample.fit_means()
-        for index, quantity in sorted(ordered.items()) if fit.identified else []:
-            order = np.argsort(quantity.numbers, kind="stable")
-            factors = fit.factors[concept_slices(space.sizes)[index]][order]
-            if factors.any():
-                rising = Quantity(quantity.numbers[order], quantity.period)
-                record, plane, curve = _shape(factors, rising, np.random.default_rng([seed, 14]))
-                name, labels = space.names[index], np.take(space.values[index], order).tolist()
-                records.append((name, *record))
-                points += [
-                    (name, "factor", label, *at) for label, at in zip(labels, plane, strict=True)
-                ]
-                points += [(name, "curve", "", *at) for at in curve]
+    """Return the curve that each ordered concept's factors lie on, and points to draw it by."""
+    space = sample.space
+    records = []
+    points = []
+    for concept, quantity, factors in _ordered_factors(sample, circular):
+        order = np.argsort(quantity.numbers, kind="stable")
+        rising = Quantity(quantity.numbers[order], quantity.period)
+        record, plane, curve = _shape(factors[order], rising, np.random.default_rng([seed, 14]))
+        name = space.names[concept]
+        records.append((name, *record))
+        labels = np.take(space.values[concept], order).tolist()
+        for label, position in zip(labels, plane, strict=True):
+            points.append((name, "factor", label, *position))
+        for position in curve:
+            points.append((name, "curve", "", *position))
     tables = {
         "shapes": pd.DataFrame(records, columns=_COLUMNS),
         "shape_points": pd.DataFrame(points, columns=["concept", "kind", "label", "pc1", "pc2"]),
@@ -76,66 +69,112 @@ def measure_shapes(sample: Sample, seed: int, circular: Mapping[str, float] | No
     return Results(tables)
 
 
+def _ordered_concepts(
+    space: ConceptSpace, circular: Mapping[str, float] | None
+) -> dict[int, Quantity]:
+    """Return the concepts whose values are numbers or bins, and are enough to test a curve."""
+    ordered = {}
+    for concept, values in enumerate(space.values):
+        if all(_BIN.fullmatch(value) for value in values):
+            ordered[concept] = Quantity(np.arange(len(values), dtype=float))
+    ordered.update(quantities(space, circular))
+    return {
+        concept: quantity
+        for concept, quantity in ordered.items()
+        if len(quantity.numbers) >= LEAST_VALUES
+    }
+
+
+def _ordered_factors(
+    sample: Sample, circular: Mapping[str, float] | None
+) -> Iterator[tuple[int, Quantity, Floats]]:
+    """Yield each ordered concept with its factors, if those are identified and not all zero."""
+    ordered = _ordered_concepts(sample.space, circular)
+    if not ordered:
+        return
+    fit = sample.fit_means()
+    if not fit.identified:
+        return
+    slices = concept_slices(sample.space.sizes)
+    for concept in sorted(ordered):
+        factors = fit.factors[slices[concept]]
+        if factors.any():
+            yield concept, ordered[concept], factors
+
+
 def _shape(
     factors: Floats, quantity: Quantity, rng: np.random.Generator
 ) -> tuple[tuple[Any, ...], Floats, Floats]:
-    """A row of the table, the factors in their plane, and points along the curve if there is
-    one."""
+    """Return a row of the table, the factors in their plane, and points along the curve, if any."""
     distances = {degree: held_out_distances(factors, quantity, degree, rng) for degree in _NAMES}
-    line, conic = distances[1][0], distances[2][0]
-    degree = 1 if line <= PREDICTS and (line <= _NEGLIGIBLE or line <= 2 * conic) else 2
-    own, shuffled = distances[degree][0], distances[degree][1:]
+    line = distances[1][0]
+    conic = distances[2][0]
+    line_suffices = line <= PREDICTS and (line <= _NEGLIGIBLE or line <= 2 * conic)
+    degree = 1 if line_suffices else 2
+    distance = distances[degree][0]
+    shuffled = distances[degree][1:]
+
     plane = _in_plane(factors, factors)
-    name, equation, curve = "none", "", plane[:0]
-    if own <= PREDICTS and own < shuffled.min():
+    if distance <= PREDICTS and distance < shuffled.min():
         signature = Signature.fit(plane, degree, nullity=1)
         path = np.vstack([plane, plane[:1]]) if quantity.period else plane
         steps = np.linspace(path[:-1], path[1:], 5, axis=1).reshape(-1, 2)
-        name, (equation,), curve = _NAMES[degree], signature.equations(2), _onto(signature, steps)
-    share = principal_components(factors)[0][:2].sum()
-    return (name, equation, own, shuffled.mean(), line, conic, share), plane, curve
+        name = _NAMES[degree]
+        (equation,) = signature.equations(2)
+        curve = _onto(signature, steps)
+    else:
+        name = "none"
+        equation = ""
+        curve = plane[:0]
+    shares, _ = principal_components(factors)
+    record = (name, equation, distance, shuffled.mean(), line, conic, shares[:2].sum())
+    return record, plane, curve
 
 
 def held_out_distances(
     factors: Floats, quantity: Quantity, degree: int, rng: np.random.Generator
 ) -> Floats:
-    """The held-out values' distance from their predictions, over their distance from the centre.
+    """Return the held-out values' distance from their predictions, over that from the centre.
 
     The first figure is for the values' true order, and the others for shuffled orders.
     """
-    errors, spread = np.zeros(1 + _SHUFFLES), 0.0
+    errors = np.zeros(1 + _SHUFFLES)
+    total_squares = 0.0
     for held, before, after, weight in _folds(quantity):
         trained = np.setdiff1d(np.arange(len(factors)), held)
         plane = _in_plane(factors, factors[trained])
         signature = Signature.fit(plane[trained], degree, nullity=1)
         # In a shuffled order, any two values may be a value's neighbours.
-        first, second = (
-            np.vstack([own, rng.choice(trained, (_SHUFFLES, len(held)))]) for own in (before, after)
-        )
+        first = np.vstack([before, rng.choice(trained, (_SHUFFLES, len(held)))])
+        second = np.vstack([after, rng.choice(trained, (_SHUFFLES, len(held)))])
         between = plane[first] + weight[:, None] * (plane[second] - plane[first])
         predicted = _onto(signature, between.reshape(-1, 2)).reshape(between.shape)
         errors += ((predicted - plane[held]) ** 2).sum(axis=(1, 2))
-        spread += float((plane[held] ** 2).sum())
-    return np.asarray(np.sqrt(errors / max(spread, 1e-30)))
+        total_squares += float((plane[held] ** 2).sum())
+    return np.asarray(np.sqrt(errors / max(total_squares, 1e-30)))
 
 
 def _folds(quantity: Quantity) -> Iterator[tuple[Any, Any, Any, Floats]]:
-    """Held-out values, their two neighbours, and how far each lies from the first to the second."""
-    numbers, count = quantity.numbers, len(quantity.numbers)
+    """Yield held-out values, their two neighbours, and how far from the first to the second."""
+    numbers = quantity.numbers
+    count = len(numbers)
     inner = np.arange(count) if quantity.period else np.arange(1, count - 1)
     # Around a circle the last value neighbours the first, so it gets a fold of its own.
     fold_of = np.where(inner == count - 1, _FOLDS, inner % _FOLDS)
     for fold in np.unique(fold_of):
         held = inner[fold_of == fold]
-        before, after = (held - 1) % count, (held + 1) % count
-        back, on = (quantity.gaps(numbers[held], numbers[side]) for side in (before, after))
-        yield held, before, after, back / np.maximum(back + on, 1e-30)
+        before = (held - 1) % count
+        after = (held + 1) % count
+        gap_before = quantity.gaps(numbers[held], numbers[before])
+        gap_after = quantity.gaps(numbers[held], numbers[after])
+        yield held, before, after, gap_before / np.maximum(gap_before + gap_after, 1e-30)
 
 
 def _in_plane(points: Floats, fitted: Floats) -> Floats:
-    """In the two leading components of `fitted`, scaled so that its mean squared radius is 1."""
+    """Return the points in two leading components of `fitted`, whose mean squared radius is 1."""
     centre = fitted.mean(axis=0)
-    axes = principal_components(fitted - centre)[1][:, :2]
+    _, axes = principal_components(fitted - centre)
+    axes = axes[:, :2]
     scale = np.sqrt((((fitted - centre) @ axes) ** 2).sum(axis=1).mean()) or 1
     return np.pad((points - centre) @ axes / scale, [(0, 0), (0, 2 - axes.shape[1])])
 
