@@ -11,21 +11,45 @@ from composcope import __version__
 from composcope.core.results import MAY_SAMPLE, has_scenes, of_dataset
 from composcope.registry.analyses import evaluation_label
 from composcope.report.findings import findings
-from composcope.report.tables import Cell, MainTable, joined, main_tables, number
+from composcope.report.tables import Cell, MainTable, joined, main_evaluation, main_tables, number
 from composcope.util.messages import shortened, slug
 
 
 def methods_paragraph(tables: Mapping[str, pd.DataFrame]) -> str:
-    return " ".join(_sentences(tables))
-
-
-def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
-    data, models = tables["datasets"].iloc[0], tables["models"].query("layer.isna()")
-    main = tables["evaluations"][tables["evaluations"]["main"]].iloc[0]
-    items = data["items"]
+    """Return a paper's paragraph of methods for one data set's tables."""
     settings = dict(tables["provenance"][["key", "value"]].to_numpy().tolist())
-    sizes = tables["counts"].groupby("concept", sort=False).size()
+    sentences = list(_on_data(tables))
+    if has_scenes(tables):
+        sentences += _on_binding(tables)
+    else:
+        sentences += _on_pairs(tables)
+        sentences += _on_rows_used(tables)
+        sentences += _on_probes(tables, settings)
+        sentences += _on_readouts(tables)
+    sentences.append(f"The seed was {settings['evaluation.seed']}.")
+    return " ".join(sentences)
+
+
+def _dataset(tables: Mapping[str, pd.DataFrame]) -> pd.Series:
+    return tables["datasets"].iloc[0]
+
+
+def _independent_units(data: pd.Series) -> str:
+    """Return the word for what the intervals count."""
+    return "groups" if data["groups"] else str(data["items"])
+
+
+def _value_counts(tables: Mapping[str, pd.DataFrame]) -> pd.Series:
+    """Return each concept's number of values."""
+    return tables["counts"].groupby("concept", sort=False).size()
+
+
+def _on_data(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
+    data = _dataset(tables)
+    items = data["items"]
+    sizes = _value_counts(tables)
     concepts = joined([f"{name} ({size} values)" for name, size in sizes.items()], 8)
+    models = tables["models"].query("layer.isna()")
     names = [
         f"{name} (a control)" if control else name
         for name, control in models[["model", "control"]].to_numpy()
@@ -37,16 +61,22 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
     )
     if data["groups"]:
         yield f"The {items} form {data['groups']:,} groups, and no split divided a group."
-    unit = "groups" if data["groups"] else items
-    if has_scenes(tables):
-        yield (
-            "Binding follows Uselis, Koishigarina and Oh (2026). With whole bags of values held "
-            "out in 5 folds, a scene counted as right if its whitened embedding was nearer to a "
-            "least-squares prediction for its own two objects than to that for its swap. A scene "
-            "and its swap weighed alike, and we report 2 × accuracy − 1, with 95% intervals over "
-            f"{unit}. The seed was {settings['evaluation.seed']}."
-        )
-        return
+
+
+def _on_binding(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
+    yield (
+        "Binding follows Uselis, Koishigarina and Oh (2026). With whole bags of values held "
+        "out in 5 folds, a scene counted as right if its whitened embedding was nearer to a "
+        "least-squares prediction for its own two objects than to that for its swap. A scene "
+        "and its swap weighed alike, and we report 2 × accuracy − 1, with 95% intervals over "
+        f"{_independent_units(_dataset(tables))}."
+    )
+
+
+def _on_pairs(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
+    data = _dataset(tables)
+    items = data["items"]
+    unit = _independent_units(data)
     if (tables["pairs"]["metric"] == "pair_transfer").any():
         yield (
             "For pair transfer, a linear discriminant that takes the concepts to be independent "
@@ -64,14 +94,20 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
             "unusual scale were rescaled, outlying rows were pulled in, copies counted once, and "
             "very rare values were left out."
         )
+
+
+def _on_rows_used(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
+    data = _dataset(tables)
+    items = data["items"]
+    main = main_evaluation(tables)
     if data["complete_images"] < data["images"]:
         yield (
             f"Each pair of concepts used the {items} that had both labels. The other analyses used "
             f"the {data['complete_images']:,} that had every label."
         )
     scored = tables["metrics"].query("metric == 'pair_transfer' and concept != ''")["concept"]
-    if scored.nunique() < len(sizes):
-        yield f"Overall scores are means over {joined([*scored.unique()], 8)} alone."
+    if scored.nunique() < len(_value_counts(tables)):
+        yield f"Overall scores are means over {joined(list(scored.unique()), 8)} alone."
     sampled = [
         f"{int(main[f'rows_{name}']):,} for {label}"
         for name, label in MAY_SAMPLE.items()
@@ -79,6 +115,10 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
     ]
     if sampled:
         yield f"Some analyses used a sample of the {items} from every cell: {joined(sampled)}."
+
+
+def _on_probes(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, str]) -> Iterator[str]:
+    main = main_evaluation(tables)
     splits = f"{main['folds']} folds" if main["folds"] > 1 else "one split"
     has_cosines = tables["metrics"].query("metric == 'cosine_across'")["value"].notna().any()
     measures = "Accuracy, R² and cosines" if has_cosines else "Accuracy and R²"
@@ -92,23 +132,24 @@ def _sentences(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
     if shuffles := int(settings["evaluation.shuffles"]):
         runs = "one run" if shuffles == 1 else f"{shuffles} runs"
         yield f"Their chance levels come from {runs} with permuted labels."
-    if len(tables.get("benchmark", ())):
-        models_of = tables["benchmark"].groupby(["concept", "other"], sort=False)["model"].unique()
-        named = joined(
-            [
-                f"{a} with {b} for {joined([*own], 8)}"
-                for (a, b), own in zip(models_of.index, models_of, strict=True)
-            ],
-            8,
-        )
-        yield (
-            f"Readouts were compared on seen and unseen pairs of values, of {named}. The repaired "
-            "readout mixes a Gaussian model of additive means, which lowers the scores of seen "
-            "pairs, with compositional risk minimization (Mahajan et al.). Its weight and all "
-            f"penalties, those of the baselines included, were chosen on validation {items} or on "
-            f"held-out training {items}. No readout was fitted or tuned on test {items}."
-        )
-    yield f"The seed was {settings['evaluation.seed']}."
+
+
+def _on_readouts(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
+    if not len(tables.get("benchmark", ())):
+        return
+    items = _dataset(tables)["items"]
+    compared = []
+    for (concept, other), rows in tables["benchmark"].groupby(["concept", "other"], sort=False):
+        models = joined(list(rows["model"].unique()), 8)
+        compared.append(f"{concept} with {other} for {models}")
+    named = joined(compared, 8)
+    yield (
+        f"Readouts were compared on seen and unseen pairs of values, of {named}. The repaired "
+        "readout mixes a Gaussian model of additive means, which lowers the scores of seen "
+        "pairs, with compositional risk minimization (Mahajan et al.). Its weight and all "
+        f"penalties, those of the baselines included, were chosen on validation {items} or on "
+        f"held-out training {items}. No readout was fitted or tuned on test {items}."
+    )
 
 
 # Braces keep `[` and `*` from being read as the options of the line break before them.
@@ -130,28 +171,33 @@ _HEADING_WIDTH = 10
 
 
 def escaped(text: str) -> str:
+    """Return the text on one line, in a form that LaTeX prints as it is."""
     one_line = " ".join(text.split())
     # TeX would join two hyphens into a dash, and two apostrophes into a quotation mark.
     return re.sub(r"([-'])(?=\1)", r"\1{}", one_line.translate(_ESCAPES))
 
 
 def file_name(dataset: str, name: str) -> str:
-    return f"{shortened(f'{slug(dataset)}--{name}')}.tex"
+    """Return the name of the file that holds one of a data set's tables, or its methods."""
+    stem = shortened(f"{slug(dataset)}--{name}")
+    return f"{stem}.tex"
 
 
 def write_latex(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
+    """Write each data set's main tables and methods paragraph into the folder, a file each."""
     for dataset in tables["datasets"]["dataset"]:
-        own = of_dataset(tables, dataset)
+        dataset_tables = of_dataset(tables, dataset)
+        ranking = findings(dataset_tables).ranking
         texts = {
-            table.name: as_latex(table, dataset)
-            for table in main_tables(own, findings(own).ranking)
+            table.name: as_latex(table, dataset) for table in main_tables(dataset_tables, ranking)
         }
-        texts["methods"] = escaped(methods_paragraph(own)) + "\n"
+        texts["methods"] = escaped(methods_paragraph(dataset_tables)) + "\n"
         for name, text in texts.items():
             (folder / file_name(dataset, name)).write_text(text, encoding="utf-8", newline="")
 
 
 def as_latex(table: MainTable, dataset: str) -> str:
+    """Return a `table` environment, with each interval on a line below its value."""
     blank = [""] * len(table.stub)
     headings = [*map(escaped, table.stub), *(_stacked(column.label) for column in table.columns)]
     lines = [r"\toprule", _line(headings), r"\midrule"]
@@ -162,17 +208,21 @@ def as_latex(table: MainTable, dataset: str) -> str:
     if table.footers:
         lines.append(r"\midrule")
     for name, texts in table.footers.items():
-        lines.append(_line([name, *blank[1:], *(rf"{{\scriptsize {text}}}" for text in texts)]))
+        small_texts = [rf"{{\scriptsize {text}}}" for text in texts]
+        lines.append(_line([name, *blank[1:], *small_texts]))
+    caption = escaped(f"On {dataset}. {table.caption}")
+    label = slug(dataset).replace("~", ":") + f"--{table.name}"
+    alignments = "l" * len(table.stub) + "c" * len(table.columns)
     return "\n".join(
         [
             r"% Needs \usepackage{booktabs}. With graphicx too, a wide table shrinks to fit.",
             r"\begin{table}",
             r"\centering\small\setlength{\tabcolsep}{3pt}",
-            rf"\caption{{{escaped(f'On {dataset}. {table.caption}')}}}",
-            rf"\label{{tab:{slug(dataset).replace('~', ':')}--{table.name}}}",
+            rf"\caption{{{caption}}}",
+            rf"\label{{tab:{label}}}",
             r"\providecommand{\resizebox}[3]{#3}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{'l' * len(table.stub)}{'c' * len(table.columns)}}}",
+            rf"\begin{{tabular}}{{{alignments}}}",
             *lines,
             r"\bottomrule",
             r"\end{tabular}}",

@@ -29,30 +29,37 @@ COLUMNS = {
 
 
 def headline_rows(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """One data set's `COLUMNS` for each model and layer, as model, metric, value, low, high."""
+    """Return one data set's `COLUMNS` for each model and layer, with their intervals."""
     metrics = tables["metrics"]
     zero_shot = metrics.query("probe == 'text' and metric == 'accuracy'").drop_duplicates(
         ["model", "concept"]
     )
     overall = pd.concat([main_rows(tables, "metrics"), zero_shot.assign(metric="zero_shot")])
     parts = [overall[(overall["concept"] == "") & overall["metric"].isin(list(COLUMNS))]]
-    if len(benchmark := tables.get("benchmark", pd.DataFrame())):
+    benchmark = tables.get("benchmark", pd.DataFrame())
+    if len(benchmark):
         ours = "method == 'composcope' and world == 'open' and metric == 'harmonic_mean'"
         parts.append(benchmark.query(ours).assign(metric="repaired"))
     figures = pd.concat(parts)[["model", "metric", "value", "low", "high"]]
     return tables["models"][["model", "layer"]].merge(figures).dropna(subset="value")
 
 
+def main_evaluation(tables: Mapping[str, pd.DataFrame]) -> pd.Series:
+    """Return the row of one data set's main evaluation."""
+    evaluations = tables["evaluations"]
+    return evaluations[evaluations["main"]].iloc[0]
+
+
 def conditions(tables: Mapping[str, pd.DataFrame]) -> str:
-    """What two runs must share for their figures to be comparable: the data and the protocol."""
-    main = tables["evaluations"][tables["evaluations"]["main"]].iloc[0]
+    """Return what two runs must share for their figures to be comparable: data and protocol."""
+    main = main_evaluation(tables)
     seeds = tables["provenance"].query("key == 'evaluation.seed'")["value"]
     digest = tables["datasets"].iloc[0].get("digest")
     return f"{digest} {main['probe']} {main['scoring']} {main['folds']} {' '.join(seeds[:1])}"
 
 
 def published_rows(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """The survey's whole models, if this run is comparable with it. Otherwise no rows."""
+    """Return the survey's whole models if this run is comparable with it, or else no rows."""
     survey = pd.read_csv(PUBLISHED)
     return survey[(survey["conditions"] == conditions(tables)) & survey["layer"].isna()]
 
@@ -60,7 +67,8 @@ def published_rows(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 _VERDICT = (*(metric.name for metric in BY_NAME["pairs"].metrics), "accuracy_balanced")
 _BINDING = tuple(metric.name for metric in BY_NAME["binding"].metrics)
 _GEOMETRY = tuple(name for name in HEADLINES if name not in (*_VERDICT, *_BINDING, "accuracy"))
-_MOST_COLUMNS, _MOST_CELLS = 7, 16
+_MOST_COLUMNS = 7
+_MOST_CELLS = 16
 
 
 class Column(NamedTuple):
@@ -96,7 +104,7 @@ class MainTable:
     footers: dict[str, list[str]]
 
     def frame(self) -> pd.DataFrame:
-        """One row for each value that the table shows."""
+        """Return one row for each value that the table shows."""
         records = [
             (*row.names, column.name or column.label, *cell)
             for row in self.rows
@@ -132,37 +140,49 @@ _READOUTS = {
 
 
 def number(value: float, digits: int = 2) -> str:
+    """Return the value as text with so many decimals, or a dash if it is missing."""
     # Adding zero turns a rounded −0.0 into 0.0.
     return "–" if pd.isna(value) else f"{round(value, digits) + 0.0:.{digits}f}"
 
 
 def joined(names: list[str], most: int = 4) -> str:
-    shown = names if len(names) <= most + 1 else [*names[:most], f"{len(names) - most} others"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    """Return the names as "a, b and c". Two or more beyond the first `most` are only counted."""
+    if len(names) > most + 1:
+        names = [*names[:most], f"{len(names) - most} others"]
+    parts = [", ".join(names[:-1]), names[-1]]
+    return " and ".join(part for part in parts if part)
 
 
 def main_tables(tables: Mapping[str, pd.DataFrame], ranking: Sequence[str]) -> list[MainTable]:
-    """One data set's, without layers. Models are in the order of the `ranking`, if there is one."""
+    """Return one data set's main tables, without layers, in the order of the `ranking` if any."""
     models = list(ranking or tables["models"].query("layer.isna()")["model"])
-    ranked = {
-        name: table[table["model"].isin(models)].sort_values(
-            "model", key=lambda names: names.map(models.index), kind="stable"
-        )
-        if "model" in table
-        else table
-        for name, table in tables.items()
-    }
-    makers = (
-        [_of_binding]
-        if has_scenes(tables)
-        else [_of_metrics, _of_cells, _of_repair, _beside_others]
-    )
-    return [table for make in makers for table in make(ranked) if table.rows]
+    ranked = {name: _of_models(table, models) for name, table in tables.items()}
+    if has_scenes(tables):
+        candidates = list(_of_binding(ranked))
+    else:
+        candidates = [
+            *_of_accuracy(ranked),
+            *_of_overall_scores(ranked),
+            *_of_cells(ranked),
+            *_of_repair(ranked),
+            *_beside_survey(ranked),
+            *_of_evaluations(ranked),
+        ]
+    return [table for table in candidates if table.rows]
+
+
+def _of_models(table: pd.DataFrame, models: list[str]) -> pd.DataFrame:
+    """Return the rows of these models, in their order. A table without models stays whole."""
+    if "model" not in table:
+        return table
+    rows = table[table["model"].isin(models)]
+    return rows.sort_values("model", key=lambda names: names.map(models.index), kind="stable")
 
 
 def _of_binding(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
     caption = "Telling a scene from its swap, where 0 is chance and 1 is always right; and R²."
-    columns, pairs = _metric_columns(_BINDING), tables["pairs"]
+    columns = _metric_columns(_BINDING)
+    pairs = tables["pairs"]
     heading = "binding", "transfer", "The models, ranked"
     yield _table(heading, caption, tables["metrics"], ("model",), columns)
     pairs = pairs.assign(concepts=pairs["concept"] + " with " + pairs["other"])
@@ -171,18 +191,15 @@ def _of_binding(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
         yield _table(heading, caption, pairs, ("model", "concepts"), columns)
 
 
-def _of_metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
+def _of_accuracy(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
     metrics = main_rows(tables, "metrics")
-    overall = metrics[metrics["concept"] == ""]
-    evaluation = evaluation_label(*metrics.iloc[0][["probe", "scoring"]])
-
-    plain, balanced = (
-        metrics[(metrics["metric"] == name) & (metrics["concept"] != "")]
-        for name in ("accuracy", "accuracy_balanced")
-    )
-    down, across = "model", "concept"
-    if plain["concept"].nunique() > max(_MOST_COLUMNS, plain["model"].nunique()):
-        down, across = across, down
+    evaluation = _evaluation_of(metrics)
+    by_concept = metrics[metrics["concept"] != ""]
+    plain = by_concept[by_concept["metric"] == "accuracy"]
+    balanced = by_concept[by_concept["metric"] == "accuracy_balanced"]
+    too_wide = plain["concept"].nunique() > max(_MOST_COLUMNS, plain["model"].nunique())
+    down = "concept" if too_wide else "model"
+    across = "model" if too_wide else "concept"
     kinds = [("accuracy", "Accuracy", plain)]
     # The findings quote the balanced accuracy, which differs where combinations are unequal.
     if not np.allclose(plain["value"], balanced["value"], atol=5e-4):
@@ -193,9 +210,20 @@ def _of_metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
             f"{title} in combinations that the probe never saw ({evaluation}).",
             rows if across == "concept" else rows.drop(columns="chance"),
             (down,),
-            {name: Column(name) for name in rows[across].unique()},
+            {label: Column(label) for label in rows[across].unique()},
             across,
         )
+
+
+def _evaluation_of(metrics: pd.DataFrame) -> str:
+    first = metrics.iloc[0]
+    return evaluation_label(first["probe"], first["scoring"])
+
+
+def _of_overall_scores(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
+    metrics = main_rows(tables, "metrics")
+    evaluation = _evaluation_of(metrics)
+    overall = metrics[metrics["concept"] == ""]
     yield _table(
         ("verdict", "transfer", "The models, ranked"),
         "Generalization to pairs of values that were never seen together. Higher is better.",
@@ -203,7 +231,8 @@ def _of_metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
         ("model",),
         _metric_columns(_VERDICT),
     )
-    best, differences = overall["model"].iloc[0], main_rows(tables, "differences")
+    best = overall["model"].iloc[0]
+    differences = main_rows(tables, "differences")
     yield _table(
         ("differences", "transfer", f"Differences from {best}"),
         f"Each model minus {best}, on the same rows and splits. The intervals allow for the "
@@ -222,7 +251,7 @@ def _of_metrics(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
 
 
 def _of_cells(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
-    """For LaTeX alone, since the page has them as a picture."""
+    """Yield a weak pair's worst cells, for LaTeX alone: the page has them as a picture."""
     weakest = tables["weakest_pairs"].merge(tables["models"][["model", "control"]])
     named = weakest[weakest["chosen"].astype(bool)].sort_values("control", kind="stable").head(1)
     if named.empty:
@@ -245,7 +274,9 @@ def _of_cells(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
     caption = (
         f"How often {concept} is read rightly from {model}, in each pair with {other}, with 95% "
         "intervals."
-    ) + f" These are the {_MOST_CELLS} worst of {len(cells):,} pairs." * (len(cells) > _MOST_CELLS)
+    )
+    if len(cells) > _MOST_CELLS:
+        caption += f" These are the {_MOST_CELLS} worst of {len(cells):,} pairs."
     columns = [Column("pair in training"), Column("pair held out")]
     yield MainTable("cells", "file", "", caption, (concept, other, "n"), columns, rows, {})
 
@@ -274,16 +305,21 @@ def _of_repair(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
     )
 
 
-def _beside_others(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
-    if len(published := published_rows(tables)):
-        own = headline_rows(tables).assign(source="this run")
-        yield _table(
-            ("survey", "transfer", "Beside the survey"),
-            "This run has the images, labels and protocol of composcope's published survey.",
-            pd.concat([own, published.assign(source="survey")]),
-            ("model", "source"),
-            {name: Column(label) for name, label in COLUMNS.items()},
-        )
+def _beside_survey(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
+    published = published_rows(tables)
+    if not len(published):
+        return
+    this_run = headline_rows(tables).assign(source="this run")
+    yield _table(
+        ("survey", "transfer", "Beside the survey"),
+        "This run has the images, labels and protocol of composcope's published survey.",
+        pd.concat([this_run, published.assign(source="survey")]),
+        ("model", "source"),
+        {name: Column(label) for name, label in COLUMNS.items()},
+    )
+
+
+def _of_evaluations(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
     overall = tables["metrics"].query("concept == ''")
     main = main_rows(tables, "metrics").iloc[0]
     for (probe, scoring), rows in overall.groupby(["probe", "scoring"], sort=False):
@@ -321,13 +357,14 @@ def _table(
     columns: Mapping[str, Column],
     across: str = "metric",
 ) -> MainTable:
-    """`heading` is the name, part and title. Rows and columns without any value are left out."""
+    """Return a table without empty rows or columns. `heading` is its name, part and title."""
     data = data[data[across].isin(list(columns))].dropna(subset="value")
     keys = [key for key in columns if key in set(data[across])]
     rows = []
     for names, group in data.groupby(list(stub), sort=False):
-        cells = {key: Cell(*rest) for key, *rest in group[[across, *Cell._fields]].to_numpy()}
-        rows.append(Row(tuple(map(str, names)), [*map(cells.get, keys)]))
+        records = group[[across, *Cell._fields]].to_numpy()
+        cells = {key: Cell(value, low, high) for key, value, low, high in records}
+        rows.append(Row(tuple(map(str, names)), [cells.get(key) for key in keys]))
     footers = {}
     if "chance" in data and data["chance"].notna().any():
         footers["chance"] = [_range(data.loc[data[across] == key, "chance"]) for key in keys]
@@ -338,5 +375,7 @@ def _table(
 
 
 def _range(values: pd.Series) -> str:
-    """From the least to the greatest over the models."""
-    return " to ".join(dict.fromkeys([number(values.min()), number(values.max())]))
+    """Return the least and the greatest over the models, or one number if they read the same."""
+    least = number(values.min())
+    greatest = number(values.max())
+    return least if least == greatest else f"{least} to {greatest}"

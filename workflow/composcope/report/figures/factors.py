@@ -34,6 +34,7 @@ _BIN = re.compile(r"\S*\d to \S*\d")
 
 
 def components_chart(model: str, data: pd.DataFrame) -> Chart:
+    """Return a chart of each concept's factors in their first two principal components."""
     groups = list(data.groupby("concept", sort=False))
     figure, axes = panels(min(len(groups), MOST_PANELS), 2 if len(groups) == 4 else 3, (3.3, 2.3))
     for panel, (concept, group) in zip(axes, groups, strict=False):
@@ -54,26 +55,29 @@ def components_chart(model: str, data: pd.DataFrame) -> Chart:
 
 
 def draw_concept(axes: Axes, group: pd.DataFrame) -> None:
-    """The values are named in a legend, since names beside the points would cover each other."""
-    factors, images = group[group["kind"] == "factor"], group[group["kind"] == "image"]
-    labels, at = [*map(str, factors["label"])], factors[["pc1", "pc2"]].to_numpy(float)
-    numeric = bool(pd.to_numeric(pd.Series(labels), errors="coerce").notna().all())
-    ordered = numeric or all(map(_BIN.fullmatch, labels))
-    named = list(range(len(labels)))
-    if len(labels) > _MOST_NAMED:
-        evenly, outermost = np.linspace(0, len(labels) - 1, 5), [*at.argmin(0), *at.argmax(0)]
-        named = sorted({round(index) for index in (evenly if ordered else outermost)})
+    """Draw one concept's factors, with some images around them.
+
+    The values are named in a legend, since names beside the points would cover each other.
+    """
+    factors = group[group["kind"] == "factor"]
+    images = group[group["kind"] == "image"]
+    labels = [str(label) for label in factors["label"]]
+    points = factors[["pc1", "pc2"]].to_numpy(float)
+    ordered = _are_ordered(labels)
+    named = _values_to_name(points, ordered)
     colours = _colours(labels, named, ordered)
-    of_images = colours[pd.Index(factors["code"]).get_indexer(pd.Index(images["code"]))]
-    axes.scatter(images["pc1"], images["pc2"], 7, of_images, alpha=0.45, lw=0.15, ec="0.3")
+    image_colours = colours[pd.Index(factors["code"]).get_indexer(pd.Index(images["code"]))]
+    axes.scatter(images["pc1"], images["pc2"], 7, image_colours, alpha=0.45, lw=0.15, ec="0.3")
     if ordered and len(labels) > 2:
-        axes.plot(*at.T, color="0.3", linewidth=0.8)
+        axes.plot(*points.T, color="0.3", linewidth=0.8)
     others = np.delete(np.arange(len(labels)), named)
-    axes.scatter(at[others, 0], at[others, 1], 18, colours[others], ec="k", lw=0.4, zorder=3)
+    axes.scatter(
+        points[others, 0], points[others, 1], 18, colours[others], ec="k", lw=0.4, zorder=3
+    )
     handles = []
     for place, index in enumerate(named):
         marker = "o" if ordered else MARKERS[place % len(MARKERS)]
-        x, y = at[index]
+        x, y = points[index]
         handles.append(
             axes.scatter(x, y, 50, color=colours[index], marker=marker, ec="k", zorder=4)
         )
@@ -92,31 +96,53 @@ def draw_concept(axes: Axes, group: pd.DataFrame) -> None:
     axes.locator_params(nbins=4)
 
 
+def _are_ordered(labels: Sequence[str]) -> bool:
+    """Say whether the labels are all numbers, or all bins such as "1 to 5"."""
+    numeric = bool(pd.to_numeric(pd.Series(labels), errors="coerce").notna().all())
+    return numeric or all(_BIN.fullmatch(label) for label in labels)
+
+
+def _values_to_name(points: Floats, ordered: bool) -> list[int]:
+    """Return the values for the legend. Of many, evenly spaced ones or else the outermost."""
+    if len(points) <= _MOST_NAMED:
+        return list(range(len(points)))
+    if ordered:
+        chosen = np.linspace(0, len(points) - 1, 5)
+    else:
+        chosen = np.concatenate([points.argmin(axis=0), points.argmax(axis=0)])
+    return sorted({round(index) for index in chosen})
+
+
 def _colours(labels: Sequence[str], named: Sequence[int], ordered: bool) -> Floats:
-    """A value that names a colour is drawn in it."""
+    """Return each value's colour. A value that names a colour is drawn in it."""
     if ordered:
         return np.asarray(mpl.colormaps["viridis"](np.linspace(0, 1, len(labels))))
     palette = dict(zip(named, COLOURS, strict=False))
-    chosen = [_own_colour(label) or palette.get(at, "0.8") for at, label in enumerate(labels)]
+    chosen = [
+        _colour_named_in(label) or palette.get(index, "0.8") for index, label in enumerate(labels)
+    ]
     return to_rgba_array(chosen)
 
 
-def _own_colour(label: str) -> str | None:
+def _colour_named_in(label: str) -> str | None:
     words = re.findall("[a-z]+", label.lower())
     return next((name for name in ("".join(words), *words) if name in CSS4_COLORS), None)
 
 
 def factor_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    """Yield the factors' spectra and ranks, and each model's leading components."""
     # A concept with two values always takes one dimension, so there is nothing to draw.
     sizes = tables["counts"].groupby("concept", sort=False).size()
     varied = sizes.index[sizes > 2]
-    spectra, metrics = main_rows(tables, "spectra"), main_rows(tables, "metrics")
+    spectra = main_rows(tables, "spectra")
+    metrics = main_rows(tables, "metrics")
     if len(spectra) and len(varied):
         yield _spectra(spectra, varied, looks)
         ranks = metrics[metrics["metric"] == "rank95"]
         if ranks["value"].notna().any():
             yield _ranks(ranks, sizes[varied])
-    if len(components := main_rows(tables, "components")):
+    components = main_rows(tables, "components")
+    if len(components):
         for model, data in components.groupby("model", sort=False):
             yield components_chart(str(model), data)
 
@@ -155,10 +181,8 @@ def _spectra(data: pd.DataFrame, concepts: pd.Index, looks: dict[str, Look]) -> 
 
 
 def _ranks(data: pd.DataFrame, sizes: pd.Series) -> Chart:
-    ranks = wide(data, "model", "concept")
-    ranks = pd.concat(
-        [ranks, wide(data, "model", "concept", "chance").iloc[:1].set_axis(["(chance)"])]
-    )
+    chance = wide(data, "model", "concept", "chance").iloc[:1].set_axis(["(chance)"])
+    ranks = pd.concat([wide(data, "model", "concept"), chance])
     values = sizes.head(MOST_PANELS)
     ranks = ranks.reindex(columns=values.index)
     text = ranks.map("{:.1f}".format) + [f" / {count}" for count in values]
@@ -175,34 +199,36 @@ def _ranks(data: pd.DataFrame, sizes: pd.Series) -> Chart:
     )
 
 
-_MOST_PANELS = 24
+_MOST_SHAPES = 24
 
 
 def shape_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    """Yield each ordered concept's factors, with the line or conic that they lie on."""
     if not len(tables.get("shapes", ())):
         return
-    shapes, points = tables["shapes"], tables["shape_points"].groupby(["model", "concept"])
-    shown = shapes.head(_MOST_PANELS).to_dict("records")
+    shapes = tables["shapes"]
+    points = tables["shape_points"].groupby(["model", "concept"])
+    shown = shapes.head(_MOST_SHAPES).to_dict("records")
     figure, axes = panels(len(shown), min(4, max(2, shapes["concept"].nunique())), (3.1, 3.0))
     for panel, row in zip(axes, shown, strict=True):
-        own = points.get_group((row["model"], row["concept"]))
-        factors, curve = own[own["kind"] == "factor"], own[own["kind"] == "curve"]
+        panel_points = points.get_group((row["model"], row["concept"]))
+        factors = panel_points[panel_points["kind"] == "factor"]
+        curve = panel_points[panel_points["kind"] == "curve"]
         panel.plot(factors["pc1"], factors["pc2"], color="0.75", linewidth=0.7)
         panel.plot(curve["pc1"], curve["pc2"], "k")
         dots = panel.scatter(
             factors["pc1"], factors["pc2"], 22, range(len(factors)), cmap="viridis", zorder=3
         )
         ticks = np.linspace(0, len(factors) - 1, 3).round().astype(int)
-        figure.colorbar(dots, shrink=0.7).set_ticks(
-            ticks.tolist(), labels=[*map(short, factors["label"].iloc[ticks])]
-        )
+        tick_labels = [short(label) for label in factors["label"].iloc[ticks]]
+        figure.colorbar(dots, shrink=0.7).set_ticks(ticks.tolist(), labels=tick_labels)
         panel.set(
             title=f"{short(row['concept'])} in {short(row['model'])}: {row['shape']}",
             xlabel=f"distance {row['distance']:.2f}, shuffled {row['shuffled']:.2f}\n"
             f"this plane holds {row['share']:.0%} of the variance",
         )
         panel.set_aspect("equal", adjustable="datalim")
-    cut = f" Only the first {_MOST_PANELS} are drawn." if len(shapes) > len(shown) else ""
+    cut = f" Only the first {_MOST_SHAPES} are drawn." if len(shapes) > len(shown) else ""
     yield Chart(
         "shapes",
         "What shape does each ordered concept have?",

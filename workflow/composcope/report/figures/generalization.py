@@ -28,7 +28,9 @@ _COLUMNS = 10
 
 
 def data_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
-    if len(data := tables.get("examples", pd.DataFrame())) and data["png"].any():
+    """Yield a contact sheet with one image for each value, if the data set has images."""
+    data = tables.get("examples", pd.DataFrame())
+    if len(data) and data["png"].any():
         rows = [
             (str(concept), list(zip(group["png"], map(short, group["label"]), strict=True)))
             for concept, group in data.groupby("concept", sort=False)
@@ -47,7 +49,7 @@ def data_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
 def image_rows(
     rows: Sequence[tuple[str, Sequence[tuple[str, str]]]], text_lines: int = 1
 ) -> Figure:
-    """Named rows of (base64 PNG, caption) tiles. A long row wraps."""
+    """Return a figure of named rows of (base64 PNG, caption) tiles. A long row wraps."""
     lines = [
         (name if start == 0 else "", tiles[start : start + _COLUMNS])
         for name, tiles in rows
@@ -55,8 +57,12 @@ def image_rows(
     ]
     pitch = 1.02 + 0.14 * text_lines
     margin = 0.3 + 0.11 * max(len(short(name)) for name, _ in rows)
-    captions = (caption for _, tiles in lines for _, caption in tiles)
-    step = max(1, *(len(text) / 14 for caption in captions for text in caption.splitlines()))
+    # A long caption widens every tile's place.
+    step = 1.0
+    for _, tiles in lines:
+        for _, caption in tiles:
+            for text in caption.splitlines():
+                step = max(step, len(text) / 14)
     width = step * max(len(tiles) for _, tiles in lines)
     figure = Figure((0.9 * (margin + width), 0.9 * (pitch * len(lines) + 0.1)))
     axes = figure.add_axes((0, 0, 1, 1))
@@ -85,6 +91,7 @@ _MOST_LINES = 8
 
 
 def desiderata_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    """Yield the desiderata by size of support, and the effect of synthesised combinations."""
     if len(tables.get("desiderata", ())):
         yield _desiderata(tables["desiderata"], looks)
     if len(tables.get("synthesis", ())):
@@ -92,6 +99,7 @@ def desiderata_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]
 
 
 def interaction_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    """Yield each pair's interaction, and the images of the combinations that fit worst."""
     if len(tables.get("interactions", ())):
         data = tables["interactions"]
         shown = data.assign(value=100 * data["share"])
@@ -109,23 +117,24 @@ def interaction_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart
             "additive",
         )
     worst = tables.get("worst_combinations", pd.DataFrame())
-    if "png" in worst and len(worst := worst[worst["png"] != ""]):
-        yield _worst(worst)
+    if "png" in worst:
+        pictured = worst[worst["png"] != ""]
+        if len(pictured):
+            yield _worst(pictured)
 
 
 def _desiderata(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
     ranges = data.groupby("metric")["value"].agg(["min", "max"]).reindex(list(_METRICS)).dropna()
-    constant = ranges[ranges["max"] - ranges["min"] < _VISIBLE].drop(
-        "transfer_mean", errors="ignore"
-    )
+    barely_varies = ranges["max"] - ranges["min"] < _VISIBLE
+    constant = ranges[barely_varies].drop("transfer_mean", errors="ignore")
     shown = [metric for metric in ranges.index if metric not in constant.index]
     figure, axes = panels(len(shown), 2 if len(shown) == 4 else 3, size=(3.0, 2.5))
-    others = dict(zip(data.loc[~data["random"], "support"].unique(), "PD^vs<>" * 9, strict=False))
+    structured = data.loc[~data["random"], "support"].unique()
+    markers = dict(zip(structured, "PD^vs<>" * 9, strict=False))
     for panel, metric in zip(axes, shown, strict=True):
         for model, rows in data[data["metric"] == metric].sort_values("coverage").groupby("model"):
-            _draw_curve(
-                panel, rows.assign(percent=100 * rows["coverage"]), looks[str(model)], others
-            )
+            curve = rows.assign(percent=100 * rows["coverage"])
+            _draw_curve(panel, curve, looks[str(model)], markers)
         panel.set(
             title=_METRICS[metric],
             xscale="log",
@@ -136,7 +145,7 @@ def _desiderata(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
         panel.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     guides = [
         Line2D([], [], color="k", ls="", marker=marker, fillstyle="none", label=short(name))
-        for name, marker in others.items()
+        for name, marker in markers.items()
     ]
     model_legend(figure, looks, list(data["model"].unique()), guides)
     caption = (
@@ -152,7 +161,8 @@ def _desiderata(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
 
 
 def _draw_curve(axes: Axes, rows: pd.DataFrame, look: Look, markers: dict[str, str]) -> None:
-    drawn, structured = rows[rows["random"]], rows[rows["support"].isin(list(markers))]
+    drawn = rows[rows["random"]]
+    structured = rows[rows["support"].isin(list(markers))]
     axes.plot(drawn["percent"], drawn["value"], color=look.colour, marker=look.marker, ms=4)
     axes.fill_between(
         drawn["percent"], drawn["low"], drawn["high"], color=look.colour, alpha=0.2, lw=0
@@ -191,9 +201,8 @@ def _synthesis(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
 
 def _worst(data: pd.DataFrame) -> Chart:
     def tile(png: str, combination: str, misfit: float) -> tuple[str, str]:
-        return png, "\n".join(
-            [f"misfit {misfit:.2f}", *map(short, combination.split(", ")[:_MOST_LINES])]
-        )
+        values = [short(value) for value in combination.split(", ")[:_MOST_LINES]]
+        return png, "\n".join([f"misfit {misfit:.2f}", *values])
 
     rows = [
         (str(model), [tile(*row) for row in group[["png", "combination", "misfit"]].to_numpy()])
@@ -203,20 +212,19 @@ def _worst(data: pd.DataFrame) -> Chart:
         "The combinations furthest from the sum of their factors. The misfit is that distance over "
         "the typical distance of a combination from the mean." + only_the_first(len(rows), "models")
     )
-    return Chart(
-        "worst",
-        "Which combinations fit worst?",
-        caption,
-        data,
-        image_rows(rows[:MOST_PANELS], rows[0][1][0][1].count("\n") + 1),
-    )
+    _, first_tiles = rows[0]
+    _, first_caption = first_tiles[0]
+    figure = image_rows(rows[:MOST_PANELS], text_lines=first_caption.count("\n") + 1)
+    return Chart("worst", "Which combinations fit worst?", caption, data, figure)
 
 
 def retrieval_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    """Yield each method's AUROC on the withheld pairs of values."""
     if not len(tables.get("retrieval", ())):
         return
     data = tables["retrieval"]
-    groups, models = list(data.groupby("method", sort=False)), list(data["model"].unique())
+    groups = list(data.groupby("method", sort=False))
+    models = list(data["model"].unique())
     figure, axes = panels(len(groups), size=(2.8, 0.6 + 0.26 * len(models)), sharey=True)
     palette = {model: looks[model].colour for model in models}
     for panel, (method, group) in zip(axes, groups, strict=True):

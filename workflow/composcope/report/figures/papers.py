@@ -1,5 +1,6 @@
 """Both papers' synthetic experiments."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,8 +19,9 @@ from composcope.report.figures.style import (
 
 
 def claims_chart(data: pd.DataFrame) -> Chart:
+    """Return a chart with a mark for each check of each claim."""
     groups = list(data.groupby("claim", sort=False))
-    half = -(-len(groups) // 2)
+    half = math.ceil(len(groups) / 2)
     figure, axes = panels(2, size=(3.6, 0.2 * half))
     for panel, part in zip(axes, (groups[:half], groups[half:]), strict=True):
         for line, (_, group) in enumerate(part):
@@ -44,11 +46,13 @@ _METHODS = {
 
 
 def circle_charts(tables: Tables) -> Iterator[Chart]:
+    """Yield the second paper's experiments on circles."""
     yield _arcs(tables["arcs"])
     yield _circles(tables["signatures/circles"])
 
 
 def table1_charts(tables: Tables) -> Iterator[Chart]:
+    """Yield the second paper's table 1 and figure 4, and its method under noise."""
     yield _table1(tables["signatures/table1"])
     yield _curves(tables["curves"])
     yield _unseen(tables["unseen_circles"])
@@ -56,6 +60,7 @@ def table1_charts(tables: Tables) -> Iterator[Chart]:
 
 
 def claim_charts(tables: Tables) -> Iterator[Chart]:
+    """Yield the checks of the second paper's claims."""
     yield claims_chart(tables["signatures/claims"])
 
 
@@ -173,7 +178,8 @@ def _noise(data: pd.DataFrame) -> Chart:
 
 
 def theory_charts(tables: Tables) -> Iterator[Chart]:
-    for name, title, caption, draw in (
+    """Yield the illustrations of the first paper's theory, and the checks of its claims."""
+    illustrations = (
         (
             "descent",
             "Proposition 1: gradient descent finds the maximum margin",
@@ -230,7 +236,8 @@ def theory_charts(tables: Tables) -> Iterator[Chart]:
             "where α + (n − 1)β = 0.",
             _pattern_ranks,
         ),
-    ):
+    )
+    for name, title, caption, draw in illustrations:
         yield Chart(name, title, caption, tables[name], draw(tables[name]))
     yield claims_chart(tables["theory/claims"])
 
@@ -247,9 +254,9 @@ def _descent(data: pd.DataFrame) -> Figure:
 def _boundaries(data: pd.DataFrame) -> Figure:
     figure, axes = panels(3, size=(2.3, 2.2))
     for panel, (case, group) in zip(axes, data.groupby("case", sort=False), strict=True):
-        for concept, x, y, bias in group.loc[
-            group["kind"] == "boundary", ["concept", "x", "y", "bias"]
-        ].to_numpy():
+        boundaries = group.loc[group["kind"] == "boundary", ["concept", "x", "y", "bias"]]
+        for concept, x, y, bias in boundaries.to_numpy():
+            # (x, y) is the line's normal, and `foot` its point nearest to the origin.
             foot = -bias * np.array([x, y]) / (x**2 + y**2)
             panel.axline(
                 tuple(foot), (foot[0] - y, foot[1] + x), color=COLOURS[int(concept)], alpha=0.7

@@ -27,6 +27,7 @@ _BARS = "Lines are 95% intervals, black ticks are chance, and controls are grey.
 
 
 def r2_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    """Yield each model's R² and accuracy, and the one against the other."""
     overall = tables["metrics"].query("concept == ''")
     names = ["r2_whitened", "r2_logit", "accuracy"]
     if overall.loc[overall["metric"] == "r2_whitened", "value"].isna().all():
@@ -47,6 +48,7 @@ def r2_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
 
 
 def cosine_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    """Yield the mean cosines, and the cosines and angles of each two concepts."""
     overall = tables["metrics"].query("concept == ''")
     if overall.loc[overall["metric"] == "cosine_across", "value"].notna().any():
         names = ["cosine_within", "cosine_across", "cosine_difference"]
@@ -62,7 +64,8 @@ def cosine_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
             *bars(overall, names, looks),
             "file",
         )
-    if len(cosines := main_rows(tables, "cosines").dropna(subset="value")):
+    cosines = main_rows(tables, "cosines").dropna(subset="value")
+    if len(cosines):
         yield _cosine_matrices(cosines)
     angles = (
         main_rows(tables, "angles").query("quantity == 'smallest_angle'").dropna(subset="value")
@@ -89,7 +92,7 @@ def bars(
     titled: bool = True,
     width: float = 3.0,
 ) -> tuple[pd.DataFrame, Figure]:
-    """A row of panels for each evaluation, with the models that it could measure."""
+    """Return the named metrics' rows, and a figure with a row of panels for each evaluation."""
     data = overall[overall["metric"].isin(names)]
     measured = data.dropna(subset="value")
     groups = list(measured.groupby(["probe", "scoring"], sort=False))
@@ -162,10 +165,15 @@ def _r2_against_accuracy(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
 
 
 def pair_matrices(data: pd.DataFrame, unit: str, top: float = 1, fmt: str = ".2f") -> Figure:
-    """One concept × concept heat map per model."""
+    """Return a figure with one concept × concept heat map for each model."""
     groups = list(data.groupby("model", sort=False))[:MOST_PANELS]
     side = min(1.2 + 0.33 * data["concept"].nunique(), 7)
-    columns = 1 if side > 5 else 2 if side > 3.5 or len(groups) == 4 else 3
+    if side > 5:
+        columns = 1
+    elif side > 3.5 or len(groups) == 4:
+        columns = 2
+    else:
+        columns = 3
     figure, axes = panels(len(groups), columns, (side + 0.3, side - 0.3))
     for panel, (model, group) in zip(axes, groups, strict=True):
         heat_map(panel, wide(group, "other", "concept"), top, fmt=fmt)
@@ -175,11 +183,12 @@ def pair_matrices(data: pd.DataFrame, unit: str, top: float = 1, fmt: str = ".2f
 
 
 def _cosine_matrices(data: pd.DataFrame) -> Chart:
+    probe, scoring = data.iloc[0][["probe", "scoring"]]
     return Chart(
         "cosine_matrix",
         "Which concepts share directions?",
         "Mean absolute cosine between the factors of each two concepts; the diagonal is within a "
-        f"concept ({evaluation_label(*data.iloc[0][['probe', 'scoring']])}). Dark cells off the "
+        f"concept ({evaluation_label(probe, scoring)}). Dark cells off the "
         "diagonal are entangled concepts." + only_the_first(data["model"].nunique(), "models"),
         data,
         pair_matrices(data, "mean absolute cosine"),
@@ -199,39 +208,40 @@ _AXES = {
 
 
 def series_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    """Yield the headline metrics by layer and by training step, where models have those."""
     metrics = main_rows(tables, "metrics")
-    overall = metrics[(metrics["concept"] == "") & metrics["metric"].isin(HEADLINES)].merge(
-        tables["models"]
-    )
-    if len(layers := overall.dropna(subset="layer")):
-        yield _chart("layer", layers.assign(line=layers["parent"]), overall, looks)
-    if len(steps := overall[overall["layer"].isna()].dropna(subset="step")):
+    headlines = metrics[(metrics["concept"] == "") & metrics["metric"].isin(HEADLINES)]
+    overall = headlines.merge(tables["models"])
+    layers = overall.dropna(subset="layer")
+    if len(layers):
+        yield _series_chart("layer", layers.assign(line=layers["parent"]), overall, looks)
+    steps = overall[overall["layer"].isna()].dropna(subset="step")
+    if len(steps):
         steps = steps.sort_values("step")
-        yield _chart(
-            "step",
-            steps.assign(line=steps.groupby("series")["model"].transform("last")),
-            overall,
-            looks,
-        )
+        last_checkpoints = steps.groupby("series")["model"].transform("last")
+        yield _series_chart("step", steps.assign(line=last_checkpoints), overall, looks)
 
 
-def _chart(axis: str, data: pd.DataFrame, overall: pd.DataFrame, looks: dict[str, Look]) -> Chart:
+def _series_chart(
+    axis: str, data: pd.DataFrame, overall: pd.DataFrame, looks: dict[str, Look]
+) -> Chart:
+    """Return the headline metrics along the `axis`. The column `line` names each curve's model."""
     measured = data.dropna(subset="value")["metric"].unique()
     metrics = [metric for metric in HEADLINES if metric in measured]
     figure, axes = panels(len(metrics), 3, size=(2.6, 2.0))
     for panel, metric in zip(axes, metrics, strict=True):
         for line, rows in data[data["metric"] == metric].sort_values(axis).groupby("line"):
-            look, places = looks[str(line)], rows[axis].astype(float)
+            look = looks[str(line)]
+            places = rows[axis].astype(float)
             panel.plot(places, rows["value"], color=look.colour, marker=look.marker)
             panel.fill_between(
                 places, rows["low"], rows["high"], color=look.colour, alpha=0.2, lw=0
             )
             panel.plot(places, rows["chance"], ":", color=look.colour)
             if axis == "layer":
-                final = overall.loc[
-                    (overall["model"] == line) & (overall["metric"] == metric), "value"
-                ]
-                panel.axhline(final.iloc[0], color=look.colour, linestyle="--", linewidth=0.8)
+                is_output = (overall["model"] == line) & (overall["metric"] == metric)
+                output_score = overall.loc[is_output, "value"].iloc[0]
+                panel.axhline(output_score, color=look.colour, linestyle="--", linewidth=0.8)
         panel.set(title=METRICS[metric].label, ylim=(-0.05, 1.05))
         panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     figure.supxlabel(axis, fontsize="medium")

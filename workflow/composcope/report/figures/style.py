@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from itertools import cycle, takewhile
+from itertools import cycle
 from typing import Any, Literal
 
 import matplotlib as mpl
@@ -20,19 +20,22 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 
+from composcope.core.arrays import Floats
+
 _LONGEST = 26
 _CONTEXT = 3
 _IN_USE: ContextVar[dict[str, str]] = ContextVar("short names")
 
 
 def short(name: object) -> str:
+    """Return the name, shortened to fit a figure."""
     return _IN_USE.get({}).get(str(name)) or _both_ends(str(name))
 
 
 @contextmanager
 def keeping_distinct(names: Iterable[object]) -> Iterator[None]:
     """Within this, `short` gives no two of these names the same text."""
-    token = _IN_USE.set(_distinct({*map(str, names)}))
+    token = _IN_USE.set(_distinct({str(name) for name in names}))
     try:
         yield
     finally:
@@ -44,26 +47,35 @@ def _both_ends(text: str) -> str:
 
 
 def _shared_start(names: list[str]) -> int:
-    alike = (len({*letters}) == 1 for letters in zip(*names, strict=False))
-    return sum(takewhile(bool, alike))
+    """Return how many leading letters all the names have in common."""
+    length = 0
+    for letters in zip(*names, strict=False):
+        if len(set(letters)) > 1:
+            break
+        length += 1
+    return length
 
 
 def _distinct(names: set[str]) -> dict[str, str]:
-    """Names whose ends agree show the part in which they differ."""
-    alike = defaultdict(list)
+    """Return each name's short form. Names whose ends agree show the part in which they differ."""
+    by_ends = defaultdict(list)
     for name in names:
-        alike[_both_ends(name)].append(name)
-    found = {}
-    for ends, group in alike.items():
+        by_ends[_both_ends(name)].append(name)
+    short_names = {}
+    for ends, group in by_ends.items():
         if len(group) == 1:
-            found[group[0]] = ends
+            short_names[group[0]] = ends
             continue
-        start = _shared_start(group) - _CONTEXT
-        shared_end = _shared_start([name[start + _CONTEXT :][::-1] for name in group])
-        middles = {name: name[start : len(name) - shared_end + _CONTEXT] for name in group}
-        inner = _distinct({*middles.values()})
-        found |= {name: f"{name[:7]}…{inner[middles[name]]}…{name[-5:]}" for name in group}
-    return found
+        shared_start = _shared_start(group)
+        shared_end = _shared_start([name[shared_start:][::-1] for name in group])
+        middles = {
+            name: name[shared_start - _CONTEXT : len(name) - shared_end + _CONTEXT]
+            for name in group
+        }
+        short_middles = _distinct(set(middles.values()))
+        for name, middle in middles.items():
+            short_names[name] = f"{name[:7]}…{short_middles[middle]}…{name[-5:]}"
+    return short_names
 
 
 Tables = dict[str, pd.DataFrame]
@@ -96,12 +108,14 @@ class Chart:
 
 @dataclass(frozen=True)
 class Look:
+    """How one model is drawn in every figure."""
+
     colour: Any
     marker: str
 
 
 def model_looks(models: pd.DataFrame) -> dict[str, Look]:
-    """One colour a model. Past nine models the colours repeat with another marker."""
+    """Return one colour a model. Past nine models the colours repeat with another marker."""
     colours = cycle([Look(colour, marker) for marker in MARKERS for colour in COLOURS])
     greys = cycle([Look(grey, marker) for grey, marker in zip(_GREYS, "X*h", strict=True)])
     whole = models[models["layer"].isna()].drop_duplicates("model")
@@ -113,6 +127,7 @@ def model_looks(models: pd.DataFrame) -> dict[str, Look]:
 
 @contextmanager
 def house_style() -> Iterator[None]:
+    """Apply the figures' shared Matplotlib settings within this context."""
     settings = {
         **sns.axes_style("whitegrid"),
         **sns.plotting_context("paper", font_scale=1.05),
@@ -130,7 +145,7 @@ def house_style() -> Iterator[None]:
 def panels(
     count: int, columns: int = 3, size: tuple[float, float] = (3.2, 2.7), **shared: Any
 ) -> tuple[Figure, list[Axes]]:
-    """A grid of `count` axes, each about `size` inches."""
+    """Return a figure with a grid of `count` axes, each about `size` inches."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     figure = Figure((size[0] * columns + 0.8, size[1] * rows + 0.4), layout="constrained")
@@ -143,6 +158,7 @@ def panels(
 def model_legend(
     figure: Figure, looks: dict[str, Look], models: Sequence[str], extra: Sequence[Line2D] = ()
 ) -> None:
+    """Add a legend of the models and the `extra` lines, and enlarge the figure to hold it."""
     handles = [
         Line2D([], [], color=looks[name].colour, marker=looks[name].marker) for name in models
     ]
@@ -155,10 +171,26 @@ def model_legend(
 def heat_map(
     axes: Axes, table: pd.DataFrame, top: float = 1, text: Any = None, fmt: str = ".2f"
 ) -> None:
-    """Not seaborn's, which keeps a bitmap of the whole figure for each tick label."""
-    values, crowded = table.to_numpy(float), len(table.columns) > _MOST_COLUMNS_WITH_NUMBERS
+    """Draw the table as shaded cells, with each one's value or `text` if there is room.
+
+    Seaborn's heat map keeps a bitmap of the whole figure for each tick label, so it is not used.
+    """
+    values = table.to_numpy(float)
+    crowded = len(table.columns) > _MOST_COLUMNS_WITH_NUMBERS
     axes.pcolormesh(values, vmin=0, vmax=top, cmap=_SHADES, ec="white", lw=0 if crowded else 0.5)
-    for row, column in [] if crowded else np.argwhere(~np.isnan(values)):
+    if not crowded:
+        _write_in_cells(axes, values, top, text, fmt)
+    slant: dict[str, Any] = {"rotation": 90} if crowded else {"rotation": 35, "ha": "right"}
+    axes.set_xticks(np.arange(values.shape[1]) + 0.5, map(short, table.columns), **slant)
+    axes.set_yticks(np.arange(len(values)) + 0.5, map(short, table.index))
+    axes.set(ylim=(len(values), 0), frame_on=False)
+    axes.grid(False)
+    if crowded:
+        axes.tick_params(labelsize=max(4, min(8, 320 / values.shape[1])), pad=0)
+
+
+def _write_in_cells(axes: Axes, values: Floats, top: float, text: Any, fmt: str) -> None:
+    for row, column in np.argwhere(~np.isnan(values)):
         value = values[row, column]
         axes.text(
             column + 0.5,
@@ -170,17 +202,10 @@ def heat_map(
             size=8,
             in_layout=False,
         )
-    slant: dict[str, Any] = {"rotation": 90} if crowded else {"rotation": 35, "ha": "right"}
-    axes.set_xticks(np.arange(values.shape[1]) + 0.5, map(short, table.columns), **slant)
-    axes.set_yticks(np.arange(len(values)) + 0.5, map(short, table.index))
-    axes.set(ylim=(len(values), 0), frame_on=False)
-    axes.grid(False)
-    if crowded:
-        axes.tick_params(labelsize=max(4, min(8, 320 / values.shape[1])), pad=0)
 
 
 def colour_bar(figure: Figure, axes: Sequence[Axes], top: float = 1, label: str = "") -> None:
-    """The scale of `heat_map`, for tables too large to have their numbers written in."""
+    """Add the scale of `heat_map`, for tables too large to have their numbers written in."""
     scale = ScalarMappable(Normalize(0, top), "Blues")
     figure.colorbar(
         scale,
@@ -193,7 +218,7 @@ def colour_bar(figure: Figure, axes: Sequence[Axes], top: float = 1, label: str 
 
 
 def only_the_first(count: int, things: str) -> str:
-    """For a caption, if there are more than `MOST_PANELS`."""
+    """Return a sentence for a caption if there are more than `MOST_PANELS`, or else nothing."""
     return f" Only the first {MOST_PANELS} {things} are drawn." if count > MOST_PANELS else ""
 
 
@@ -204,11 +229,13 @@ def wide(table: pd.DataFrame, index: str, columns: str, values: str = "value") -
 
 
 def legend_outside(axes: Axes) -> None:
+    """Move the legend to the right of the axes."""
     sns.move_legend(axes, "upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def plain_log_labels(axes: Axes) -> None:
-    """Matplotlib's own are mathematical text, which is switched off for the sake of labels."""
+    """Label logarithmic axes with plain numbers."""
+    # Matplotlib's own are mathematical text, which is switched off for the sake of labels.
     for axis in (axes.xaxis, axes.yaxis):
         if axis.get_scale() == "log":
             axis.set_major_formatter("{x:g}")

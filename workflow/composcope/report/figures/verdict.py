@@ -5,10 +5,10 @@ import io
 import textwrap
 from collections.abc import Iterator
 from itertools import product
-from textwrap import fill
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
@@ -33,29 +33,34 @@ from composcope.report.figures.style import (
 _METRICS = BY_NAME["pairs"].metrics
 _RANKED_BY = ["pair_transfer", "parallelism"]
 _MOST_CONCEPTS_IN_A_MATRIX = 8
-_PAIRS_LISTED = _MOST_VALUES = 10
+_PAIRS_LISTED = 10
+_MOST_VALUES = 10
 
 
 def verdict_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
-    data = tables["pairs"][tables["pairs"]["metric"].isin([metric.name for metric in _METRICS])]
+    """Yield the models' ranking, the cells of a weak pair, and every pair's scores."""
+    metric_names = [metric.name for metric in _METRICS]
+    data = tables["pairs"][tables["pairs"]["metric"].isin(metric_names)]
     if data.empty:
         return
     overall = main_rows(tables, "metrics").query("concept == ''")
     scores = wide(overall, "model", "metric").round(6)
     models = list(scores.sort_values(_RANKED_BY, ascending=False, kind="stable").index)
     ranked = overall.sort_values("model", key=lambda names: names.map(models.index), kind="stable")
+    _, figure = bars(ranked, _RANKED_BY, looks, titled=False, width=2.2)
     yield Chart(
         "verdict",
         "Which model generalizes to new pairs of values?",
         "Pair transfer: 0 is chance, and 1 is always right. Parallelism: 1 is a perfect sum. Lines "
         "are 95% intervals, and controls are grey.",
-        ranked[ranked["metric"].isin([metric.name for metric in _METRICS])],
-        bars(ranked, _RANKED_BY, looks, titled=False, width=2.2)[1],
+        ranked[ranked["metric"].isin(metric_names)],
+        figure,
         "ranking",
     )
 
     controls = set(tables["models"].loc[tables["models"]["control"].astype(bool), "model"])
-    yield from _cells(tables, min(models, key=controls.__contains__))
+    best_model = next((model for model in models if model not in controls), models[0])
+    yield from _cells(tables, best_model)
 
     concepts = list(tables["counts"]["concept"].unique())
     if 2 < len(concepts) <= _MOST_CONCEPTS_IN_A_MATRIX:
@@ -77,65 +82,84 @@ def verdict_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
 
 
 def _cells(tables: Tables, model: str) -> Iterator[Chart]:
-    """The pair of concepts that the verdict names. Of many values, those read worst."""
+    """Yield the cells of the pair that the verdict names. Of many values, those read worst."""
     weakest = tables["weakest_pairs"]
     weakest = weakest[(weakest["model"] == model) & weakest["chosen"].astype(bool)]
     if weakest.empty:
         return
-    named = weakest.iloc[0]
-    concept, other = named["concept"], named["other"]
-    data = tables["cells"].merge(pd.DataFrame([named[["model", "concept", "other"]]]))
-    shown = data.sort_values("high", kind="stable")
-    for column, label in (("concept_value", "label"), ("other_value", "other_label")):
-        worst = pd.unique(np.array([named[label], *shown[column]], dtype=object))
-        shown = shown[shown[column].isin(worst[:_MOST_VALUES])]
+    pair = weakest.iloc[0]
+    concept = pair["concept"]
+    other = pair["other"]
+    data = tables["cells"].merge(pd.DataFrame([pair[["model", "concept", "other"]]]))
+    shown = _worst_values(data, pair)
+    labels = tables["counts"].groupby("concept")["label"]
 
     def table_of(column: str) -> pd.DataFrame:
         """In the values' own order, which the first rows do not show where cells are missing."""
-        labels = tables["counts"].groupby("concept")["label"]
         table = shown.pivot(index="concept_value", columns="other_value", values=column)
-        rows, columns = (
-            [label for label in labels.get_group(name) if label in axis]
-            for name, axis in zip((concept, other), table.axes, strict=True)
-        )
+        rows = [label for label in labels.get_group(concept) if label in table.index]
+        columns = [label for label in labels.get_group(other) if label in table.columns]
         return table.loc[rows, columns].astype(float)
 
-    counts, wanted = table_of("n"), {*tables["to_collect"]["combination"]}
-    size = 1.0 + 0.62 * counts.shape[1], 0.9 + 0.36 * len(counts)
+    counts = table_of("n")
+    to_collect = set(tables["to_collect"]["combination"])
+    size = (1.0 + 0.62 * counts.shape[1], 0.9 + 0.36 * len(counts))
     figure, axes = panels(2, 2, size)
     titles = {"recall_seen": "with the cell in training", "recall_unseen": "with it held out"}
     for panel, (column, title) in zip(axes, titles.items(), strict=True):
-        recalls = table_of(column)
-        texts = np.vectorize("{:.0f}/{:.0f}".format)((recalls * counts).round(), counts)
-        heat_map(panel, recalls, text=texts)
-        for row, place in np.ndindex(counts.shape):
-            parts = f"{concept}={counts.index[row]}", f"{other}={counts.columns[place]}"
-            if np.isnan(recalls.to_numpy()[row, place]):
-                hatch = "////" if np.isnan(counts.to_numpy()[row, place]) else None
-                panel.add_patch(Rectangle((place, row), 1, 1, fc="0.9", ec="w", hatch=hatch))
-            if wanted & {", ".join(parts), ", ".join(parts[::-1])}:
-                panel.plot(place + 0.87, row + 0.24, "P", color="tab:orange", mew=0, ms=7)
+        _draw_recalls(panel, table_of(column), counts)
+        _mark_cells_to_collect(panel, counts, concept, other, to_collect)
         panel.set(title=title, xlabel=short(other), ylabel=short(concept))
-    if named["named"]:
-        corner = (
-            [*counts.columns].index(named["other_label"]),
-            [*counts.index].index(named["label"]),
-        )
-        axes[1].add_patch(Rectangle(corner, 1, 1, fill=False, ec="tab:red", lw=2, clip_on=False))
+    if pair["named"]:
+        left = list(counts.columns).index(pair["other_label"])
+        top = list(counts.index).index(pair["label"])
+        frame = Rectangle((left, top), 1, 1, fill=False, ec="tab:red", lw=2, clip_on=False)
+        axes[1].add_patch(frame)
     colour_bar(figure, axes)
-    yield Chart(
-        "cells",
-        f"In which pairs with {other} does {model} misread {concept}?",
+
+    caption = (
         f"How many of each cell's {item_name(tables)} get the right {concept}, "
         "from the additive probe."
-        + " Hatched cells have no rows." * bool(counts.isna().any(axis=None))
-        + " A plus marks one to collect." * bool(axes[0].lines)
-        + (" The frame marks the cell that falls most clearly." if named["named"] else "")
-        + (" Only the values that are read worst are drawn." if len(shown) < len(data) else ""),
-        data,
-        figure,
-        "example",
     )
+    if counts.isna().any(axis=None):
+        caption += " Hatched cells have no rows."
+    if axes[0].lines:
+        caption += " A plus marks one to collect."
+    if pair["named"]:
+        caption += " The frame marks the cell that falls most clearly."
+    if len(shown) < len(data):
+        caption += " Only the values that are read worst are drawn."
+    title = f"In which pairs with {other} does {model} misread {concept}?"
+    yield Chart("cells", title, caption, data, figure, "example")
+
+
+def _worst_values(cells: pd.DataFrame, pair: pd.Series) -> pd.DataFrame:
+    """Return the cells of each concept's worst values, among them those of the weakest cell."""
+    cells = cells.sort_values("high", kind="stable")
+    for column, label in (("concept_value", "label"), ("other_value", "other_label")):
+        worst_first = pd.unique(np.array([pair[label], *cells[column]], dtype=object))
+        cells = cells[cells[column].isin(worst_first[:_MOST_VALUES])]
+    return cells
+
+
+def _draw_recalls(axes: Axes, recalls: pd.DataFrame, counts: pd.DataFrame) -> None:
+    """Draw each cell's right answers over its rows. An untested cell is grey."""
+    right = (recalls * counts).round()
+    texts = np.vectorize("{:.0f}/{:.0f}".format)(right, counts)
+    heat_map(axes, recalls, text=texts)
+    for row, column in np.argwhere(np.isnan(recalls.to_numpy())):
+        hatch = "////" if np.isnan(counts.to_numpy()[row, column]) else None
+        axes.add_patch(Rectangle((column, row), 1, 1, fc="0.9", ec="w", hatch=hatch))
+
+
+def _mark_cells_to_collect(
+    axes: Axes, counts: pd.DataFrame, concept: str, other: str, to_collect: set[str]
+) -> None:
+    for row, column in np.ndindex(counts.shape):
+        first = f"{concept}={counts.index[row]}"
+        second = f"{other}={counts.columns[column]}"
+        if f"{first}, {second}" in to_collect or f"{second}, {first}" in to_collect:
+            axes.plot(column + 0.87, row + 0.24, "P", color="tab:orange", mew=0, ms=7)
 
 
 def _matrices(data: pd.DataFrame, models: list[str], concepts: list[str]) -> Figure:
@@ -170,12 +194,12 @@ _SCORES = ["binding", "binding_unseen", "binding_text", "binding_text_mapped"]
 
 
 def binding_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    """Yield the models' binding scores, and an example of a scene and its swap."""
     scores = wide(tables["metrics"], "model", "metric").round(6).dropna(subset="binding")
     if scores.empty:
         return
-    models = [
-        *scores.sort_values(["binding", "binding_text"], ascending=False, kind="stable").index
-    ]
+    scores = scores.sort_values(["binding", "binding_text"], ascending=False, kind="stable")
+    models = list(scores.index)
     ranked = pd.concat([tables["metrics"][tables["metrics"]["model"] == name] for name in models])
     yield Chart(
         "binding",
@@ -186,7 +210,7 @@ def binding_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
     )
     examples = tables["swap_example"]
     captioned = set(examples.dropna(subset="cosine_other")["model"])
-    model = min(models, key=lambda name: name not in captioned)
+    model = next((name for name in models if name in captioned), models[0])
     example = examples[examples["model"] == model]
     caption = "Both have the same values. Only their binding into objects differs."
     if model in captioned:
@@ -203,7 +227,8 @@ def _swap(example: pd.DataFrame) -> Figure:
     figure = Figure((8.0, 2.1 if pictured else 1.0), layout="constrained")
     for axes, row, other in zip(figure.subplots(1, 2), rows, rows[::-1], strict=True):
         if pictured:
-            axes.imshow(np.asarray(Image.open(io.BytesIO(base64.b64decode(row["png"])))))
+            png = io.BytesIO(base64.b64decode(row["png"]))
+            axes.imshow(np.asarray(Image.open(png)))
         axes.set_title(textwrap.fill(row["objects"], 40))
         axes.set_axis_off()
         cosines = {row["objects"]: row["cosine_own"], other["objects"]: row["cosine_other"]}
@@ -230,6 +255,7 @@ _PANELS = {
 
 
 def repair_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
+    """Yield the comparison of readouts, if there was one."""
     if len(tables.get("benchmark", ())):
         yield _benchmark(tables["benchmark"], looks)
 
@@ -237,21 +263,22 @@ def repair_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
 def _benchmark(data: pd.DataFrame, looks: dict[str, Look]) -> Chart:
     shown = data[data["world"] == "open"].dropna(subset="value")
     metrics = [metric for metric in _PANELS if metric in set(shown["metric"])]
-    methods, models = list(shown["method"].unique()), list(shown["model"].unique())
+    methods = list(shown["method"].unique())
+    models = list(shown["model"].unique())
     height = len(methods) * min(0.2 + 0.07 * len(models), 0.8)
     figure, axes = panels(len(metrics), 4, (2.1, 0.5 + height), sharey=True)
     for panel, metric in zip(axes, metrics, strict=True):
         for place, model in enumerate(models):
-            rows, look = (
-                shown[(shown["metric"] == metric) & (shown["model"] == model)],
-                looks[model],
-            )
-            heights = rows["method"].map(methods.index) + 0.7 * ((place + 0.5) / len(models) - 0.5)
+            rows = shown[(shown["metric"] == metric) & (shown["model"] == model)]
+            look = looks[model]
+            # The models stand side by side within each method's row.
+            offset = 0.7 * ((place + 0.5) / len(models) - 0.5)
+            heights = rows["method"].map(methods.index) + offset
             panel.hlines(heights, rows["low"], rows["high"], color=look.colour, linewidth=1.2)
             panel.plot(rows["value"], heights, look.marker, color=look.colour, markersize=5)
         panel.set(title=_PANELS[metric], xlim=(-0.04, 1.04), ylim=(len(methods) - 0.5, -0.5))
         panel.set_yticks(
-            range(len(methods)), [fill(READOUT_LABELS[method], 18) for method in methods]
+            range(len(methods)), [textwrap.fill(READOUT_LABELS[method], 18) for method in methods]
         )
     model_legend(figure, looks, models)
     return Chart(
