@@ -27,56 +27,86 @@ _LABEL_KEYS = ("keep", "drop", "rename", "prompts")
 def load_config(
     given: Mapping[str, Any], defaults: Path, schema: Path, files: Iterable[Path] = ()
 ) -> dict[str, Any]:
-    """`given` is what Snakemake has read from the `files` and from its command line."""
+    """Return the checked config, with all defaults filled in.
+
+    `given` is what Snakemake has read from the `files` and from its command line.
+    """
     config = _read(defaults)
     update_config(config, _tidied(_with_labels_as_written(given, files)))
     validator = Draft202012Validator(_with_declared_choices(_read(schema)))
     for error in list(validator.iter_errors(config)):
         _parse_number(config, error)
-    # A misspelt key also makes a required one missing, and is the more useful thing to say.
-    relevance = by_relevance(strong=frozenset({"additionalProperties"}))
-    if first := best_match(validator.iter_errors(config), key=relevance):
-        raise ValueError(_explain(first))
-    for kind in ("datasets", "models"):
-        for name in config["run"][kind]:
-            if name not in config[kind]:
-                raise ValueError(f"In run.{kind}: {unknown(kind[:-1], name, config[kind])}")
-    for name, own in config["datasets"].items():
-        config["datasets"][name] = KINDS[own["kind"]].defaults | own
+    _check_against_schema(config, validator)
+    _check_names_in_run(config)
+    for name, settings in config["datasets"].items():
+        config["datasets"][name] = KINDS[settings["kind"]].defaults | settings
     return config
 
 
-def _with_labels_as_written(given: Mapping[str, Any], files: Iterable[Path]) -> Mapping[str, Any]:
-    """YAML reads 010 as 8, 1_2 as 12 and no as False. As labels, they are the text as it stands."""
-    given = deepcopy(given)
-    datasets = given.get("datasets")
-    for path in reversed([*files]):
+def _check_against_schema(config: dict[str, Any], validator: Draft202012Validator) -> None:
+    # A misspelt key also makes a required one missing, and is the more useful thing to say.
+    relevance = by_relevance(strong=frozenset({"additionalProperties"}))
+    error = best_match(validator.iter_errors(config), key=relevance)
+    if error:
+        raise ValueError(_explain(error))
+
+
+def _check_names_in_run(config: Mapping[str, Any]) -> None:
+    for section, noun in (("datasets", "dataset"), ("models", "model")):
+        for name in config["run"][section]:
+            if name not in config[section]:
+                raise ValueError(f"In run.{section}: {unknown(noun, name, config[section])}")
+
+
+def _with_labels_as_written(config: Mapping[str, Any], files: Iterable[Path]) -> Mapping[str, Any]:
+    """Return a copy in which each label is the text that stands in the `files`.
+
+    YAML would read 010 as 8, 1_2 as 12 and no as False.
+    """
+    config = deepcopy(config)
+    datasets = config.get("datasets")
+    all_settings = datasets.values() if isinstance(datasets, Mapping) else ()
+    for path in reversed(list(files)):
         with suppress(yaml.YAMLError):  # Snakemake takes JSON too.
-            for key, column, node in _label_nodes(yaml.compose(Path(path).read_bytes())):
-                parsed = yaml.SafeLoader("").construct_document(node)
-                for settings in datasets.values() if isinstance(datasets, Mapping) else ():
-                    # What has the wrong shape is left to the schema.
-                    with suppress(LookupError, TypeError):
-                        if settings[key][column] == parsed:
-                            settings[key][column] = yaml.BaseLoader("").construct_document(node)
-    return given
+            document = yaml.compose(Path(path).read_bytes())
+            for key, column, node in _label_nodes(document):
+                _restore_text(all_settings, key, column, node)
+    return config
+
+
+def _restore_text(all_settings: Iterable[Any], key: str, column: str, node: yaml.Node) -> None:
+    """Put the `node`'s text into the settings of each data set that holds its parsed value."""
+    parsed = yaml.SafeLoader("").construct_document(node)
+    for settings in all_settings:
+        # What has the wrong shape is left to the schema.
+        with suppress(LookupError, TypeError):
+            if settings[key][column] == parsed:
+                settings[key][column] = yaml.BaseLoader("").construct_document(node)
 
 
 def _label_nodes(node: yaml.Node | None) -> Iterator[tuple[str, str, yaml.Node]]:
-    for key, inner in node.value if isinstance(node, yaml.MappingNode) else ():
+    """Yield the key, the column and the node of each place in a document that names labels."""
+    if not isinstance(node, yaml.MappingNode):
+        return
+    for key, inner in node.value:
         if key.value in _LABEL_KEYS and isinstance(inner, yaml.MappingNode):
-            yield from ((key.value, column.value, labels) for column, labels in inner.value)
+            for column, labels in inner.value:
+                yield key.value, column.value, labels
         yield from _label_nodes(inner)
 
 
 def _parse_number(config: Any, error: ValidationError) -> None:
-    """Snakemake's `--config key={...}` hands over nested numbers and booleans as text."""
+    """Replace the text that the `error` is about by the number or boolean that it spells.
+
+    Snakemake's `--config key={...}` hands over nested numbers and booleans as text.
+    """
     if error.validator == "type" and isinstance(error.instance, str):
-        *parents, last = error.absolute_path
+        *parent_keys, key = error.absolute_path
         with suppress(ValueError):
             value = json.loads(error.instance.lower())
             if isinstance(value, int | float):
-                reduce(getitem, parents, config)[last] = value
+                parent = reduce(getitem, parent_keys, config)
+                parent[key] = value
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -84,12 +114,12 @@ def _read(path: Path) -> dict[str, Any]:
     return dict(yaml.load(path.read_text(encoding="utf-8"), loader))
 
 
-def _tidied(given: Mapping[str, Any], of_paths: bool = False) -> dict[str, Any]:
-    """A copy whose keys are text, and whose paths have `~` expanded."""
+def _tidied(settings: Mapping[str, Any], of_paths: bool = False) -> dict[str, Any]:
+    """Return a copy whose keys are text, and whose paths have `~` expanded."""
     result = {}
-    for key, value in given.items():
+    for key, value in settings.items():
         if isinstance(value, Mapping):
-            value = _tidied(value, key in _MAPS_OF_PATHS and "kind" not in value)
+            value = _tidied(value, _is_map_of_paths(key, value))
         elif (of_paths or key in _PATH_KEYS) and isinstance(value, str):
             scheme = "local-dir:" if value.startswith("local-dir:") else ""
             value = scheme + os.path.expanduser(value.removeprefix(scheme))
@@ -98,14 +128,21 @@ def _tidied(given: Mapping[str, Any], of_paths: bool = False) -> dict[str, Any]:
 
 
 def paths_in(settings: Mapping[str, Any], of_paths: bool = False) -> Iterator[str]:
+    """Yield each setting that may be a path. With `of_paths`, every text at the top is one."""
     for key, value in settings.items():
         if isinstance(value, Mapping):
-            yield from paths_in(value, key in _MAPS_OF_PATHS and "kind" not in value)
+            yield from paths_in(value, _is_map_of_paths(key, value))
         elif (of_paths or key in _PATH_KEYS) and isinstance(value, str):
             yield value.removeprefix("local-dir:")
 
 
+def _is_map_of_paths(key: str, value: Mapping[str, Any]) -> bool:
+    # With a `kind`, it is a data set that happens to have such a name.
+    return key in _MAPS_OF_PATHS and "kind" not in value
+
+
 def _with_declared_choices(schema: dict[str, Any]) -> dict[str, Any]:
+    """Add the registry's names to the schema, and the keys that each kind of data set takes."""
     choices = {
         "probe": PROBES,
         "scoring": SCORINGS,
@@ -115,21 +152,22 @@ def _with_declared_choices(schema: dict[str, Any]) -> dict[str, Any]:
     }
     for name, values in choices.items():
         schema["$defs"][name]["enum"] = list(values)
-    particular = {key for kind in KINDS.values() for key in kind.keys + kind.required}
-    schema["$defs"]["dataset"]["allOf"] = [
-        {
-            "if": {"properties": {"kind": {"const": name}}, "required": ["kind"]},
-            "then": {
-                "required": list(kind.required),
-                "propertyNames": {"not": {"enum": list(particular - {*kind.keys, *kind.required})}},
-            },
+    keys_of_all_kinds = {key for kind in KINDS.values() for key in kind.keys + kind.required}
+    conditions = []
+    for name, kind in KINDS.items():
+        forbidden = keys_of_all_kinds - set(kind.keys + kind.required)
+        is_of_kind = {"properties": {"kind": {"const": name}}, "required": ["kind"]}
+        demands = {
+            "required": list(kind.required),
+            "propertyNames": {"not": {"enum": list(forbidden)}},
         }
-        for name, kind in KINDS.items()
-    ]
+        conditions.append({"if": is_of_kind, "then": demands})
+    schema["$defs"]["dataset"]["allOf"] = conditions
     return schema
 
 
 def _explain(error: ValidationError) -> str:
+    """Return the schema's complaint in the words of the config."""
     place = ".".join(map(str, error.absolute_path)) or "the config"
     schema: Any = error.schema
     instance: Any = error.instance

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import logging
+import math
 import os
 import platform
 from collections.abc import Iterator, Sequence
@@ -35,6 +36,12 @@ from composcope.registry.datasets import PLURALS
 from composcope.registry.settings import ModelSettings
 from composcope.util.loading import versions
 
+# The numbers of two options of glibc's `mallopt`.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+# However many parts there are, each may compare so many items with stored vectors.
+_LEAST_SAMPLED = 4
+
 logger = logging.getLogger(__name__)
 
 
@@ -53,31 +60,31 @@ class WeightsRecord(TypedDict):
 
 
 def read_record(job: Job) -> WeightsRecord:
+    """Return the record that the weights stage wrote for this job's model."""
     return cast(WeightsRecord, read_json(job.path("weights")))
 
 
 def run_weights(job: Job, model: ModelSettings) -> None:
+    """Find or download a model's files, and write their `WeightsRecord`."""
     weights = locate_weights(model)
     job.watch([*weights.files, *weights.text_files])
     record = asdict(weights) | {"files": [str(path) for path in weights.files]}
     del record["text_files"]
-    digest, others = weights_digest(weights), sorted(map(file_digest, weights.text_files))
-    text_digest = data_digest([digest, others]) if others else digest
+    digest = weights_digest(weights)
+    text_file_digests = sorted(map(file_digest, weights.text_files))
+    text_digest = data_digest([digest, text_file_digests]) if text_file_digests else digest
     identity = {"backend": model["backend"], "digest": digest, "text_digest": text_digest}
     write_json(job.path("output"), record | identity)
 
 
 def weights_digest(weights: Weights) -> str:
+    """Return a digest of the content of a model's files, whatever their names."""
     return data_digest(sorted(map(file_digest, weights.files)))
 
 
 def as_weights(record: WeightsRecord) -> Weights:
     files = [Path(path) for path in record["files"]]
     return Weights(record["recipe"], files, tuple(record["libraries"]), record["has_text_tower"])
-
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_LEAST_SAMPLED = 4
 
 
 def run_encode(
@@ -92,43 +99,33 @@ def run_encode(
     batch_size: int | str,
     shard_size: int,
 ) -> None:
+    """Put the vectors of one part of a data set in the store, and write their keys.
+
+    The model is loaded only if the store lacks a vector, or its record of the encoder.
+    """
     reuse_freed_memory()
     record = read_record(job)
     record["backend"] = backend  # One model may have one for each kind of item.
-    # All that decides a model's vectors, and nothing else: a miss can cost GPU-days.
-    identity: adoption.Identity = {
-        "backend": backend,
-        "recipe": record["recipe"],
-        "weights_digest": record["digest"],
-        "versions": versions(record["libraries"]),
-        "backend_code": code_hash(encoder_files(backend)),
-        "precision": precision,
-        "resize": resize,
-    }
     with open_archive(job.path("dataset")) as archive:
-        if record["reads"] and archive.kind not in record["reads"]:
-            raise ValueError(
-                f"This model cannot read {PLURALS[archive.kind]}. To have it skipped for them, "
-                f"add `reads: [{', '.join(record['reads'])}]` to its entry in the config."
-            )
+        _check_model_reads(record, archive.kind)
+        identity = _identity(record, archive.kind, precision, resize)
+        outputs = [FINAL, *layers]
         if archive.kind != "image":
-            identity["edition"] = adoption.EDITION
-        if archive.kind == "text":
-            identity["weights_digest"] = record["text_digest"]
-        outputs = [FINAL, *layers] + [CUT_SHORT] * (archive.kind != "image")
+            outputs.append(CUT_SHORT)
         keys = {layer: adoption.key_of(identity, layer) for layer in outputs}
         facts = {layer: adoption.recorded_facts(job.store, key) for layer, key in keys.items()}
         job.reserve(Shards(job.store, key).folder for key in keys.values())
         part = _Part(job, archive, keys, parts)
-        if part.missing(part.own) or None in facts.values():
+        if part.missing(part.digests) or None in facts.values():
             options = Options(device, precision, resize, compile, tuple(layers))
             with loaded(job, record, options) as encoder:
                 for layer in keys:
-                    facts[layer] = found = encoder.facts.of_layer(layer)
-                    adoption.record_encoder(job.store, identity, layer, found)
+                    layer_facts = encoder.facts.of_layer(layer)
+                    adoption.record_encoder(job.store, identity, layer, layer_facts)
+                    facts[layer] = layer_facts
                 part.fill(encoder, identity, batch_size_for(encoder, batch_size), shard_size)
         else:
-            logger.info("All %d vectors are in the store", len(part.own))
+            logger.info("All %d vectors are in the store", len(part.digests))
     warnings = record["warnings"] + (facts[FINAL] or {}).get("warnings", [])
     for warning in warnings:
         logger.warning("Warning: %s", warning)
@@ -138,8 +135,33 @@ def run_encode(
     )
 
 
+def _check_model_reads(record: WeightsRecord, kind: str) -> None:
+    if record["reads"] and kind not in record["reads"]:
+        raise ValueError(
+            f"This model cannot read {PLURALS[kind]}. To have it skipped for them, "
+            f"add `reads: [{', '.join(record['reads'])}]` to its entry in the config."
+        )
+
+
+def _identity(record: WeightsRecord, kind: str, precision: str, resize: str) -> adoption.Identity:
+    """Return all that decides a model's vectors, and nothing else: a miss can cost GPU-days."""
+    identity: adoption.Identity = {
+        "backend": record["backend"],
+        "recipe": record["recipe"],
+        "weights_digest": record["text_digest"] if kind == "text" else record["digest"],
+        "versions": versions(record["libraries"]),
+        "backend_code": code_hash(encoder_files(record["backend"])),
+        "precision": precision,
+        "resize": resize,
+    }
+    if kind != "image":
+        identity["edition"] = adoption.EDITION
+    return identity
+
+
 @contextmanager
 def loaded(job: Job, record: WeightsRecord, options: Options) -> Iterator[Encoder]:
+    """Yield the model on its device, unless its weights or the code have changed meanwhile."""
     # The weights job has fetched all files. A compute node may wait minutes for an absent network.
     os.environ["HF_HUB_OFFLINE"] = "1"
     weights = as_weights(record)
@@ -155,8 +177,11 @@ def loaded(job: Job, record: WeightsRecord, options: Options) -> Iterator[Encode
 
 
 def reuse_freed_memory() -> None:
-    """glibc returns each large tensor to the system, and the page faults of taking it back cost
-    up to a quarter of a CPU encoder's time."""
+    """Have glibc keep freed memory.
+
+    It would return each large tensor to the system, and the page faults of taking it back cost
+    up to a quarter of a CPU encoder's time.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
@@ -167,21 +192,35 @@ class _Part:
     """This job's share of the data set's distinct items."""
 
     def __init__(self, job: Job, archive: Archive, keys: dict[int, str], parts: int) -> None:
-        self._job, self._archive, self._key, self._parts = job, archive, keys[FINAL], parts
+        self._job = job
+        self._archive = archive
+        self._key = keys[FINAL]
+        self._parts = parts
+        self._shards = {layer: Shards(job.store, key) for layer, key in keys.items()}
         self._row_of: dict[bytes, int] = {}
         for row, digest in enumerate(archive.digests):
             self._row_of.setdefault(digest, row)
-        distinct, part = list(self._row_of), int(job.wildcards["part"])
-        self.own = distinct[len(distinct) * part // parts : len(distinct) * (part + 1) // parts]
-        self._shards = {layer: Shards(job.store, key) for layer, key in keys.items()}
+        distinct = list(self._row_of)
+        part = int(job.wildcards["part"])
+        start = len(distinct) * part // parts
+        stop = len(distinct) * (part + 1) // parts
+        self.digests = distinct[start:stop]
 
     def missing(self, digests: Sequence[bytes]) -> list[bytes]:
-        lacking = {digest for shards in self._shards.values() for digest in shards.missing(digests)}
+        """Return those of the items whose vector the store lacks for any layer."""
+        lacking: set[bytes] = set()
+        for shards in self._shards.values():
+            lacking.update(shards.missing(digests))
         return [digest for digest in digests if digest in lacking]
 
     def fill(
         self, encoder: Encoder, identity: adoption.Identity, batch_size: int, shard_size: int
     ) -> None:
+        """Put all of this part's vectors in the store: adopted if possible, or else encoded."""
+        self._adopt(encoder, identity, batch_size)
+        self._encode_the_rest(encoder, batch_size, shard_size)
+
+    def _adopt(self, encoder: Encoder, identity: adoption.Identity, batch_size: int) -> None:
         def encode_sample(digests: Sequence[bytes]) -> dict[int, Floats]:
             vectors = encode_rows(encoder, self._archive.items, self._rows(digests), batch_size)
             logger.info("Encoded %d images, to compare with stored vectors", len(digests))
@@ -195,53 +234,57 @@ class _Part:
                 if adoption.was_at_risk(identity["backend"], encoder.facts, item)
             }
 
-        with self._job.store.writing(
-            data_digest([self._key, "adoption", self._job.wildcards["part"]])
-        ):
+        lock_key = data_digest([self._key, "adoption", self._job.wildcards["part"]])
+        with self._job.store.writing(lock_key):
             adoption.adopt(
                 self._job.store,
                 identity,
                 self._shards,
-                self.missing(self.own),
-                lambda digests: self._archive.sizes(self._rows(digests)),
-                encode_sample,
-                encoder.device_name,
-                max(adoption.MOST_SAMPLED // self._parts, _LEAST_SAMPLED),
-                doubtful,
+                wanted=self.missing(self.digests),
+                sizes_of=lambda digests: self._archive.sizes(self._rows(digests)),
+                encode=encode_sample,
+                device=encoder.device_name,
+                most=max(adoption.MOST_SAMPLED // self._parts, _LEAST_SAMPLED),
+                doubtful=doubtful,
             )
-        self._encode_the_rest(encoder, batch_size, shard_size)
 
-    def _encode_the_rest(self, encoder: Encoder, batch_size: int, size: int) -> None:
-        """One feed serves all shards, so that a GPU does not wait at the start of each."""
-        chunks = [self.own[start : start + size] for start in range(0, len(self.own), size)]
-        planned = [
-            (data_digest([self._key, [digest.hex() for digest in chunk]]), digests)
-            for chunk in chunks
-            if (digests := self.missing(chunk))
-        ]
-        batches = [
-            self._rows(digests[start : start + batch_size])
-            for _, digests in planned
-            for start in range(0, len(digests), batch_size)
-        ]
-        title = f"{self._job.subject} on {encoder.device_name}"
+    def _unfinished_shards(self, shard_size: int) -> list[tuple[str, list[bytes]]]:
+        """Return the key to lock, and the missing items, of each shard that lacks any."""
+        unfinished = []
+        for start in range(0, len(self.digests), shard_size):
+            chunk = self.digests[start : start + shard_size]
+            missing = self.missing(chunk)
+            if missing:
+                key = data_digest([self._key, [digest.hex() for digest in chunk]])
+                unfinished.append((key, missing))
+        return unfinished
+
+    def _encode_the_rest(self, encoder: Encoder, batch_size: int, shard_size: int) -> None:
+        unfinished = self._unfinished_shards(shard_size)
+        batches = []
+        for _, digests in unfinished:
+            for start in range(0, len(digests), batch_size):
+                batches.append(self._rows(digests[start : start + batch_size]))
+        workers = max(1, self._job.threads - 1)
+        # One feed serves all shards, so that a GPU does not wait at the start of each.
         with (
-            feed(encoder, self._archive.items, batches, max(1, self._job.threads - 1)) as ready,
+            feed(encoder, self._archive.items, batches, workers) as ready,
             tqdm(
-                None,
-                title,
-                sum(map(len, batches)),
+                desc=f"{self._job.subject} on {encoder.device_name}",
+                total=sum(map(len, batches)),
                 unit=self._archive.kind,
                 mininterval=2,
                 disable=not batches,
             ) as bar,
         ):
-            for key, digests in planned:
-                of_shard = islice(ready, -(-len(digests) // batch_size))
+            for key, digests in unfinished:
+                of_shard = islice(ready, math.ceil(len(digests) / batch_size))
                 with self._job.store.writing(key):
                     # Another run may have done this shard meanwhile.
                     if not self.missing(digests):
-                        bar.update(len(digests) * bool([*of_shard]))
+                        # Its batches must leave the feed, or the next shard would get them.
+                        list(of_shard)
+                        bar.update(len(digests))
                         continue
                     vectors = encode_batches(encoder, of_shard, bar.update)
                     for layer, shards in self._shards.items():
@@ -254,6 +297,9 @@ class _Part:
 
 
 def run_embed(job: Job, layer: int) -> None:
+    """Gather one layer's vectors from the store into a file, in the order of the data set's
+    rows.
+    """
     first, *others = map(read_json, job.paths("parts"))
     with open_archive(job.path("dataset")) as archive:
         labels = archive.labels
@@ -266,19 +312,7 @@ def run_embed(job: Job, layer: int) -> None:
             for part in job.paths("parts"):
                 part.unlink(missing_ok=True)
             raise ValueError(f"{error} Run again to encode what is missing.") from error
-        recipe = first["encoder"]["recipe"]
-        if layer and recipe["pooling"] != "last":
-            recipe = recipe | {"pooling": "mean"}
-        provenance = {
-            **first["encoder"],
-            "recipe": recipe,
-            "layer": layer or "final",
-            **first["facts"][str(layer)],
-            "warnings": [] if layer else warnings,
-            "data": archive.provenance,
-            "images_digest": archive.images_digest(),
-            "labels_digest": labels.digest(),
-        }
+        provenance = _provenance(first, archive, layer, warnings)
 
     def build(folder: Path) -> None:
         with create_hdf5(folder / "output", "embeddings") as file:
@@ -290,7 +324,27 @@ def run_embed(job: Job, layer: int) -> None:
     job.cached(build, content=[provenance, sorted(path.name for path in places)])
 
 
+def _provenance(
+    part_record: dict[str, Any], archive: Archive, layer: int, warnings: list[str]
+) -> dict[str, Any]:
+    """Return what an embeddings file says about the model and the data that it came from."""
+    recipe = part_record["encoder"]["recipe"]
+    if layer and recipe["pooling"] != "last":
+        recipe = recipe | {"pooling": "mean"}
+    return {
+        **part_record["encoder"],
+        "recipe": recipe,
+        "layer": layer or "final",
+        **part_record["facts"][str(layer)],
+        "warnings": [] if layer else warnings,
+        "data": archive.provenance,
+        "images_digest": archive.images_digest(),
+        "labels_digest": archive.labels.digest(),
+    }
+
+
 def _cut_short(job: Job, archive: Archive, keys: dict[str, str]) -> list[str]:
+    """Return a warning if the model saw only the start of some texts or sounds."""
     if str(CUT_SHORT) not in keys:
         return []
     shards = Shards(job.store, keys[str(CUT_SHORT)])

@@ -20,11 +20,15 @@ class Scope:
     libraries: tuple[str, ...]
 
     def extended(self, packages: tuple[str, ...], libraries: tuple[str, ...] = ()) -> "Scope":
+        """Return a scope that has these packages and libraries too."""
         return Scope(self.packages + packages, self.libraries + libraries)
 
     def files(self) -> list[Path]:
-        found = (path for name in self.packages for path in (PACKAGE / name).rglob("*.*"))
-        return sorted(path for path in found if path.suffix in _SUFFIXES)
+        """Return the packages' code, templates and tables, in a fixed order."""
+        paths: list[Path] = []
+        for package in self.packages:
+            paths += (PACKAGE / package).rglob("*.*")
+        return sorted(path for path in paths if path.suffix in _SUFFIXES)
 
 
 _SUFFIXES = (".py", ".html", ".css", ".js", ".csv")
@@ -48,7 +52,10 @@ SCOPES = {
 
 
 def encoder_files(backend: str) -> list[Path]:
-    """The code that decides a backend's vectors. It is kept narrow, as a miss can cost GPU-days."""
+    """Return the files whose code decides a backend's vectors.
+
+    The list is kept narrow, as a miss can cost GPU-days.
+    """
     shared = ("contract", "checkpoints", "hub", "network", "sequences")
     # The backends for a library's texts and sounds build on the one for its images.
     library = backend.removesuffix("_text").removesuffix("_sound")
@@ -58,13 +65,16 @@ def encoder_files(backend: str) -> list[Path]:
 
 
 def code_hash(files: Iterable[Path]) -> str:
-    """Comments, docstrings and layout do not count."""
+    """Return a hash of the files, in which Python's comments, docstrings and layout do not
+    count.
+    """
     texts = (_essence(path, status(path)) for path in files)
     return hashlib.sha256("\0".join(texts).encode()).hexdigest()
 
 
 @cache
 def _essence(path: Path, _state: Status) -> str:
+    """Return the text that is hashed. `_state` only keeps the cache from serving an old file."""
     if path.suffix != ".py":
         return path.read_text(encoding="utf-8")
     tree = ast.parse(path.read_bytes(), path)
@@ -75,10 +85,10 @@ def _essence(path: Path, _state: Status) -> str:
 
 def _drop_docstrings(node: ast.AST) -> None:
     if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-        node.body = [
-            statement
-            for statement in node.body
-            if not (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant))
-        ]
+        node.body = [statement for statement in node.body if not _is_bare_constant(statement)]
         for statement in node.body:
             _drop_docstrings(statement)
+
+
+def _is_bare_constant(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)

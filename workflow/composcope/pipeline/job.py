@@ -26,15 +26,21 @@ STATE = Path("results", ".state")
 
 
 class Job:
+    """One run of a stage, as a Snakemake rule has described it."""
+
     def __init__(self, description: JobDescription, threads: int, subject: str) -> None:
-        self.stage, self.subject, self.threads = description["stage"], subject, threads
-        self.wildcards, self._scope = description["wildcards"], SCOPES[description["module"]]
+        self.stage = description["stage"]
+        self.subject = subject
+        self.threads = threads
+        self.wildcards = description["wildcards"]
+        self._scope = SCOPES[description["module"]]
         self.store = Store(Path(description["store"]))
         self._description = description
         self._watched: dict[str, Status] = {}
         self._used: list[Path] = []
 
     def run(self) -> None:
+        """Call the stage's `run_…` function, then record what it read and what it used."""
         name = "analysis" if self.stage in BY_NAME else self.stage
         stage = load(f"pipeline.{self._description['module']}:run_{name}")
         stage(self, **self._description["settings"])
@@ -42,11 +48,12 @@ class Job:
         self._leave_records()
 
     def path(self, name: str) -> Path:
+        """Return the one path that the rule has under this name."""
         (path,) = self.paths(name)
         return path
 
     def paths(self, name: str) -> list[Path]:
-        """An input or output of the rule, by its name there."""
+        """Return the paths of an input or output of the rule, by its name there."""
         return [Path(path) for path in self._description["paths"].get(name, [])]
 
     def watch(self, paths: Iterable[Path]) -> None:
@@ -78,37 +85,42 @@ class Job:
         the content of the `inputs`, and `content`, which by default is the job's settings. An
         `extra` folder, if `build` makes it, goes into the results as it is.
         """
-        description = self._description
-        before = self._watched | statuses(path for name in inputs for path in self.paths(name))
+        input_paths = [path for name in inputs for path in self.paths(name)]
+        before = self._watched | statuses(input_paths)
 
         def build_from_what_was_hashed(folder: Path) -> None:
             build(folder)
             check_unchanged(before)
             self.check_code()
 
-        key = data_digest(
-            {
-                "code": [description["code"], __version__, versions(self._scope.libraries)],
-                "content": description["settings"] if content is None else content,
-                "inputs": {name: [*map(digests_in, self.paths(name))] for name in inputs},
-            }
-        )
+        key = self._key(inputs, content)
         entry = self.store.entry(self.stage, key, build_from_what_was_hashed)
         ledger = Ledger(STATE.parent)
-        for name in description["outputs"]:
+        for name in self._description["outputs"]:
             ledger.publish(entry / name, self.path(name))
         if extra and (entry / extra).exists():
             ledger.publish(entry / extra, ledger.folder / extra)
         self.uses([entry])
 
+    def _key(self, inputs: Sequence[str], content: object) -> str:
+        code = [self._description["code"], __version__, versions(self._scope.libraries)]
+        if content is None:
+            content = self._description["settings"]
+        input_digests = {}
+        for name in inputs:
+            input_digests[name] = [digests_in(path) for path in self.paths(name)]
+        return data_digest({"code": code, "content": content, "inputs": input_digests})
+
     def check_code(self) -> None:
         """Refuse to store anything if the code has changed since its hash was taken."""
-        files, begun = self._scope.files(), self.path("stamp").stat().st_mtime_ns
+        files = self._scope.files()
+        begun = self.path("stamp").stat().st_mtime_ns
         touched = any(path.stat().st_ctime_ns >= begun for path in files)
         if touched and code_hash(files) != self._description["code"]:
             raise ValueError("composcope's code has changed since this run began. Run it again.")
 
     def _leave_records(self) -> None:
+        """Tell the stamp which outside files were read, and pruning which store paths are used."""
         output = str(self.path("output"))
         if self._watched:
             record(self.path("stamp"), data_digest(output), self._watched)

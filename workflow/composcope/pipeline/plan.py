@@ -14,13 +14,14 @@ from .config import paths_in
 
 
 def available_cores() -> int:
+    """Return the number of cores that this process may use."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
 def usable_gpus(device: str) -> int:
-    """How many NVIDIA GPUs the `device` setting may use."""
+    """Return the number of NVIDIA GPUs that the `device` setting may use."""
     if device not in ("auto", "cuda"):
         return int(device.startswith("cuda"))
     installed = len(list(Path("/proc/driver/nvidia/gpus").glob("*")))
@@ -53,6 +54,7 @@ class Model:
         return dual and trained and self.layer is None
 
     def facts(self) -> ModelFacts:
+        """Return what the result tables say about this model."""
         return ModelFacts(
             model=self.name,
             control=self.settings.get("control", False),
@@ -64,41 +66,53 @@ class Model:
 
 
 def expand_models(config: Mapping[str, Any]) -> dict[str, Model]:
-    """The run's models by slug, with `name@step9` for checkpoints and `name@layer3` for layers."""
+    """Return the run's models by slug.
+
+    A checkpoint is named like `name@step9`, and a layer like `name@layer3`.
+    """
     models = []
     for series in config["run"]["models"]:
-        settings = config["models"][series]
-        weights_key = "name" if settings["backend"].endswith("transformers") else "pretrained"
-        versions: list[tuple[str, dict[str, Any], int | None]] = [
-            (f"{series}@step{step}", settings | {weights_key: path}, int(step))
-            for step, path in sorted(
-                settings.get("checkpoints", {}).items(), key=lambda item: int(item[0])
-            )
-        ]
-        for name, own, step in versions or [(series, settings, None)]:
-            models.append(Model(name, slug(name), own, series, None, step))
-            models += [
-                Model(f"{name}@layer{layer}", slug(name), own, series, layer, step, name)
-                for layer in sorted(own.get("layers", []))
-            ]
+        for name, settings, step in _checkpoints(series, config["models"][series]):
+            encoder = slug(name)
+            models.append(Model(name, encoder, settings, series, step=step))
+            for layer in sorted(settings.get("layers", [])):
+                layer_name = f"{name}@layer{layer}"
+                models.append(
+                    Model(layer_name, encoder, settings, series, layer, step, parent=name)
+                )
     by_slug = {slug(model.name): model for model in models}
     if len(by_slug) < len(models):
         raise ValueError("A model's name equals that of another's layer or checkpoint. Rename it.")
     return by_slug
 
 
+def _checkpoints(
+    series: str, settings: dict[str, Any]
+) -> list[tuple[str, dict[str, Any], int | None]]:
+    """Return the name, settings and step of each checkpoint, or else of the model itself."""
+    paths = settings.get("checkpoints", {})
+    if not paths:
+        return [(series, settings, None)]
+    weights_key = "name" if settings["backend"].endswith("transformers") else "pretrained"
+    return [
+        (f"{series}@step{step}", settings | {weights_key: paths[step]}, int(step))
+        for step in sorted(paths, key=int)
+    ]
+
+
 def ready_embeddings(settings: Mapping[str, Any]) -> dict[str, Model]:
-    """The files of a `kind: embeddings` data set. Each stands in for a model."""
+    """Return, by slug, a stand-in model for each file of a `kind: embeddings` data set."""
     files = settings["embeddings"]
     if isinstance(files, str):
         files = {Path(files).stem: files}
     keys = settings.get("key")
-    return {
-        slug(name): Model(name, "", {"file": file, "key": key}, name)
-        for name, (file, key) in with_keys(
-            files, keys if isinstance(keys, list) else [keys]
-        ).items()
-    }
+    if not isinstance(keys, list):
+        keys = [keys]
+    models = {}
+    for name, (file, key) in with_keys(files, keys).items():
+        source = {"file": file, "key": key}
+        models[slug(name)] = Model(name, encoder="", settings=source, series=name)
+    return models
 
 
 Wildcards = Mapping[str, str]
@@ -106,8 +120,15 @@ T = TypeVar("T")
 
 
 class Plan:
+    """Answers the rules' questions about a run. Wildcards name data sets and models by slug.
+
+    `pairs` holds each (data set, model) that is run, and `skipped` the messages about the
+    others. `ready` holds the stand-in models of the data sets that bring their own vectors.
+    """
+
     def __init__(self, config: dict[str, Any]) -> None:
-        self.config, run = config, config["run"]
+        run = config["run"]
+        self.config = config
         self.datasets = {slug(name): name for name in run["datasets"]}
         self.models = expand_models(config)
         self.evaluations = {
@@ -118,73 +139,87 @@ class Plan:
             raise ValueError(
                 "run.evaluations must start with a trained probe, which every model has."
             )
-        settings = {key: config["datasets"][name] for key, name in self.datasets.items()}
+        settings_of = {dataset: config["datasets"][name] for dataset, name in self.datasets.items()}
         self.ready = {
-            name: ready_embeddings(own) for name, own in settings.items() if "embeddings" in own
+            dataset: ready_embeddings(settings)
+            for dataset, settings in settings_of.items()
+            if "embeddings" in settings
         }
         if not self.models and len(self.ready) < len(self.datasets):
             raise ValueError("run.models is empty, but images, sentences and sounds need a model.")
         self.pairs: list[tuple[str, str]] = []
         self.skipped: list[str] = []
-        for name, own in settings.items():
-            self._add_pairs(name, items_of(own))
+        for dataset, settings in settings_of.items():
+            self._add_pairs(dataset, items_of(settings))
         if not self.pairs:
             raise ValueError(f"Nothing is left to run. {' '.join(self.skipped)}")
-        self.datasets = {name: self.datasets[name] for name, _ in self.pairs}
-        run["datasets"] = [*self.datasets.values()]
+
+        # A data set that no model can read leaves the run.
+        self.datasets = {dataset: self.datasets[dataset] for dataset, _ in self.pairs}
+        run["datasets"] = list(self.datasets.values())
         self.published = [
-            name for name in self.datasets if KINDS[settings[name]["kind"]].publication
+            dataset for dataset in self.datasets if KINDS[settings_of[dataset]["kind"]].publication
         ]
-        self.encoders = sorted(
-            {self.models[model].encoder for name, model in self.pairs if name not in self.ready}
-        )
+        encoders = {
+            self.models[model].encoder for dataset, model in self.pairs if dataset not in self.ready
+        }
+        self.encoders = sorted(encoders)
         self.synthetic = chosen(("nothing",), run["experiments"])
 
     def _add_pairs(self, dataset: str, items: str) -> None:
-        able = [name for name, model in self.models.items() if items in reads(model.settings)]
-        self.pairs += [(dataset, name) for name in self.ready.get(dataset, able)]
-        others = {model.series: None for name, model in self.models.items() if name not in able}
+        """Pair a data set with its own vectors, or with each model that can read its `items`."""
+        readers = [name for name, model in self.models.items() if items in reads(model.settings)]
+        self.pairs += [(dataset, name) for name in self.ready.get(dataset, readers)]
+        others = [model.series for name, model in self.models.items() if name not in readers]
         if others and dataset not in self.ready:
             self.skipped.append(
                 f"{self.datasets[dataset]} has {PLURALS[items]}, so it is skipped for the models "
-                f"that cannot read them: {listing(others)}."
+                f"that cannot read them: {listing(dict.fromkeys(others))}."
             )
 
     def items(self, wildcards: Wildcards) -> str:
+        """Return the kind of item that the data set has: image, text or sound."""
         return items_of(self.dataset(wildcards))
 
     def backend(self, wildcards: Wildcards) -> str:
-        """The one that encodes this data set's items with this model."""
-        return BACKENDS[self.model(wildcards).settings["backend"]][self.items(wildcards)]
+        """Return the backend that encodes this data set's items with this model."""
+        backend_for_items = BACKENDS[self.model(wildcards).settings["backend"]]
+        return backend_for_items[self.items(wildcards)]
 
     def dataset_name(self, wildcards: Wildcards) -> str:
+        """Return the data set's name in the config."""
         return str(_look_up(self.datasets, wildcards["dataset"]))
 
     def dataset(self, wildcards: Wildcards) -> dict[str, Any]:
+        """Return a copy of the data set's settings."""
         return dict(self.config["datasets"][self.dataset_name(wildcards)])
 
     def model(self, wildcards: Wildcards) -> Model:
-        return _look_up(
-            self.ready.get(wildcards.get("dataset", ""), self.models), wildcards["model"]
-        )
+        """Return the model, or the stand-in for a data set's own vectors."""
+        models = self.ready.get(wildcards.get("dataset", ""), self.models)
+        return _look_up(models, wildcards["model"])
 
     def evaluation(self, wildcards: Wildcards) -> dict[str, str]:
+        """Return the names of the evaluation's probe and scoring."""
         return dict(_look_up(self.evaluations, wildcards["evaluation"]))
 
     def probe(self, wildcards: Wildcards) -> ProbeKind:
+        """Return the evaluation's kind of probe."""
         return PROBES[self.evaluation(wildcards)["probe"]]
 
     def needs_gpu(self, wildcards: Wildcards) -> bool:
+        """Say whether encoding should ask for a GPU."""
         return (
             self.backend(wildcards) not in NEED_NO_GPU
             and self.config["embedding"]["device"] != "cpu"
         )
 
     def has_scenes(self, wildcards: Wildcards) -> bool:
+        """Say whether the data set's items show several objects."""
         return "objects" in self.dataset(wildcards)
 
     def wanted_evaluations(self, wildcards: Wildcards) -> list[dict[str, str]]:
-        """Zero-shot ones are for images of one object."""
+        """Return the evaluations that suit the data set. Zero-shot is for images of one object."""
         zero_shot = self.items(wildcards) == "image" and not self.has_scenes(wildcards)
         return [
             evaluation
@@ -193,6 +228,7 @@ class Plan:
         ]
 
     def evaluations_of(self, wildcards: Wildcards) -> list[str]:
+        """Return the names of the evaluations that this model gets on this data set."""
         if self.has_scenes(wildcards):
             return []
         return [
@@ -202,11 +238,14 @@ class Plan:
         ]
 
     def needs_download(self, wildcards: Wildcards) -> bool:
+        """Say whether the data set comes from its publisher."""
         return wildcards["dataset"] in self.published
 
     def needs_text(self, wildcards: Wildcards) -> bool:
-        """Whether this evaluation is zero-shot; or, without one, whether the model gets captions
-        or any zero-shot evaluation."""
+        """Say whether this evaluation is zero-shot.
+
+        Without an evaluation, say whether the model gets captions or any zero-shot evaluation.
+        """
         if self.has_scenes(wildcards):
             return "caption" in self.dataset(wildcards) and self._may_read_text(wildcards)
         name = wildcards.get("evaluation")
@@ -217,36 +256,36 @@ class Plan:
         return self.items(wildcards) == "image" and self.model(wildcards).may_read_text
 
     def analyses_of(self, wildcards: Wildcards) -> list[str]:
-        """A model's analyses, as paths within its folder. Inner layers get no optional ones."""
-        wanted = self.config["run"]["experiments"] if self.model(wildcards).layer is None else []
-        return [
-            f"{evaluation}/{analysis.name}"
-            for evaluation in self.evaluations_of(wildcards)
-            for analysis in chosen(("trials", "views"), wanted)
-        ] + [
-            analysis.name
-            for analysis in chosen(
-                ("sample",), wanted, self.config["run"]["repair"], self.has_scenes(wildcards)
-            )
-        ]
+        """Return a model's analyses as paths in its folder. Inner layers get no optional ones."""
+        run = self.config["run"]
+        experiments = run["experiments"] if self.model(wildcards).layer is None else []
+        paths = []
+        for evaluation in self.evaluations_of(wildcards):
+            for analysis in chosen(("trials", "views"), experiments):
+                paths.append(f"{evaluation}/{analysis.name}")
+        for analysis in chosen(("sample",), experiments, run["repair"], self.has_scenes(wildcards)):
+            paths.append(analysis.name)
+        return paths
 
     def embedding_config(self) -> dict[str, Any]:
-        """The part of the config that can change the data sets or their embeddings."""
+        """Return the part of the config that can change the data sets or their embeddings."""
         used = self.used_config() | {"store": self.config["store"]}
         return {key: used[key] for key in ("datasets", "models", "embedding", "store")}
 
     def input_paths(self) -> list[Path]:
-        """All the files and folders that the run's data sets and models name."""
+        """Return all the files and folders that the run's data sets and models name."""
         used = self.used_config()
         return [Path(path) for kind in ("datasets", "models") for path in paths_in(used[kind])]
 
     def used_config(self) -> dict[str, Any]:
-        """The config without the store, and without the entries that this run leaves aside."""
-        used = {
-            kind: {name: self.config[kind][name] for name in self.config["run"][kind]}
-            for kind in ("datasets", "models")
-        }
-        return {key: value for key, value in self.config.items() if key != "store"} | used
+        """Return the config without the store, and without the entries that the run leaves
+        aside.
+        """
+        used = {key: value for key, value in self.config.items() if key != "store"}
+        for section in ("datasets", "models"):
+            names = self.config["run"][section]
+            used[section] = {name: self.config[section][name] for name in names}
+        return used
 
 
 def _look_up(known: Mapping[str, T], name: str) -> T:

@@ -15,11 +15,14 @@ from composcope.report.page import render_report
 
 
 def run_tables(job: Job, config: dict[str, Any], skipped: list[str]) -> None:
+    """Join the results of all data sets, models and experiments, and write them as tables."""
+
     def build(folder: Path) -> None:
         described = zip(config["run"]["datasets"], job.paths("datasets"), strict=True)
         datasets = {name: read_results(path).about(name) for name, path in described}
-        others = [*map(read_results, job.paths("models") + job.paths("experiments"))]
-        results = of_a_run(datasets, [*others, Results({}, skipped)], config)
+        parts = [read_results(path) for path in job.paths("models") + job.paths("experiments")]
+        parts.append(Results({}, skipped))
+        results = of_a_run(datasets, parts, config)
         write_results(folder / "output", results)
         write_tables(folder, results)
         write_latex(folder / "tables", results.tables)
@@ -29,6 +32,8 @@ def run_tables(job: Job, config: dict[str, Any], skipped: list[str]) -> None:
 
 
 def run_figures(job: Job) -> None:
+    """Draw the figures, and write their index."""
+
     def build(folder: Path) -> None:
         index = render_all(read_results(job.path("results")).tables, folder / "figures")
         write_json(folder / "output", {"figures": index})
@@ -37,6 +42,8 @@ def run_figures(job: Job) -> None:
 
 
 def run_report(job: Job) -> None:
+    """Write the report's page from the results and the figures."""
+
     def build(folder: Path) -> None:
         index = read_json(job.path("listing"))["figures"]
         page = render_report(read_results(job.path("results")), index, job.path("figures"))

@@ -26,26 +26,30 @@ _SCOPES = {"embedding": ["encoder_stages"], "analysis": ["encoder_stages", "repo
 
 
 def fingerprint(kind: str, settings: Mapping[str, Any]) -> str:
-    """A hash of all that decides a stamp's jobs, except for outside files."""
+    """Return a hash of all that decides a stamp's jobs, except for outside files."""
     scopes = [SCOPES[name] for name in _SCOPES[kind]]
     code = [(code_hash(scope.files()), versions(scope.libraries)) for scope in scopes]
     return data_digest([settings, code, __version__])[:16]
 
 
 def latest(kind: str, planned: str = "*") -> Path | None:
-    """The newest stamp, or the newest with the `planned` fingerprint."""
+    """Return the newest stamp, or the newest with the `planned` fingerprint."""
     return max(STAMPS.glob(f"{kind}/*-{planned}/stamp"), default=None)
 
 
 def current(kind: str, planned: str) -> Path | None:
-    """The newest stamp, if it has this fingerprint and no file that its jobs read has changed."""
+    """Return the newest stamp, if it has this fingerprint and its jobs' files are unchanged."""
     stamp = latest(kind)
     if stamp is None or stamp != latest(kind, planned):
         return None
-    return stamp if all(map(_is_unchanged, stamp.parent.glob("*.json"))) else None
+    records = stamp.parent.glob("*.json")
+    if all(_is_unchanged(record_path) for record_path in records):
+        return stamp
+    return None
 
 
 def renew(kind: str, planned: str, folder: Path = STAMPS) -> Path:
+    """Make and return a new stamp with the `planned` fingerprint."""
     stamp = folder / kind / f"{time.time_ns()}-{planned}" / "stamp"
     stamp.parent.mkdir(parents=True)
     stamp.touch()
@@ -53,13 +57,14 @@ def renew(kind: str, planned: str, folder: Path = STAMPS) -> Path:
 
 
 def forget_all_but(stamps: Iterable[Path]) -> None:
+    """Delete all other stamps, with the records beside them."""
     for folder in set(STAMPS.glob("*/*")) - {stamp.parent for stamp in stamps}:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def record(stamp: Path, job: str, seen: Mapping[str, Status]) -> None:
     """Have the stamp renewed once one of the files that this job has `seen` changes."""
-    write_json(stamp.with_name(f"{job}.json"), {"files": [*seen], "state": data_digest(seen)})
+    write_json(stamp.with_name(f"{job}.json"), {"files": list(seen), "state": data_digest(seen)})
 
 
 def _is_unchanged(record_path: Path) -> bool:

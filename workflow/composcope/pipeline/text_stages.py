@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +34,11 @@ def run_text(
     caption: str | None,
     repair: bool | Sequence[str],
 ) -> None:
-    """Scenes get their captions. Other data sets get prompts for each value, and one for each pair
-    of values of the concepts that the repair is for. Without a text tower, all are left empty."""
+    """Embed the texts that a data set's zero-shot figures need.
+
+    Scenes get their captions. Other data sets get prompts for each value, and one for each pair
+    of values of the concepts that the repair is for. Without a text tower, all are left empty.
+    """
     record = read_record(job)
     with open_archive(job.path("dataset")) as archive:
         labels = archive.labels
@@ -53,9 +55,14 @@ def run_text(
 
     def build(folder: Path) -> None:
         distinct, index = np.unique_inverse(texts)
-        with loaded(job, record, Options("cpu")) if by_value or texts else nullcontext() as tower:
-            embeddings = {name: _of_values(tower, name, own) for name, own in by_value.items()}
-            vectors = _encoded(tower, distinct.tolist()) if texts else np.zeros((0, 0))
+        embeddings = {}
+        vectors: Floats = np.zeros((0, 0))
+        if by_value or texts:
+            with loaded(job, record, Options("cpu")) as tower:
+                for concept, phrases in by_value.items():
+                    embeddings[concept] = _of_values(tower, concept, phrases)
+                if texts:
+                    vectors = _encoded(tower, distinct.tolist())
         write_json(folder / "output", {"prompts": by_value, "embeddings": embeddings})
         with (folder / "vectors").open("wb") as file:
             np.savez(file, pair=pair or (), vectors=vectors, index=index)
@@ -67,15 +74,23 @@ def run_text(
 def _of_the_repair(
     job: Job, labels: Labels, kind: str, given: dict[str, Prompts], repair: bool | Sequence[str]
 ) -> tuple[tuple[int, int] | None, list[str]]:
-    verdict, split = read_results(job.path("verdict")), split_codes(labels.roles)
-    pair = chosen_pair(labels.space, labels.codes, split, verdict, repair) if repair else None
+    """Return the pair of concepts that the repair is for, and a prompt for each pair of values."""
+    verdict = read_results(job.path("verdict"))
+    split = split_codes(labels.roles)
+    if not repair:
+        return None, []
+    pair = chosen_pair(labels.space, labels.codes, split, verdict, repair)
     texts = pair_prompts(kind, given, labels.space, pair) if pair else []
-    return (pair, texts) if len(texts) <= MOST_CELLS else (None, [])
+    if len(texts) > MOST_CELLS:
+        return None, []
+    return pair, texts
 
 
 def _of_values(tower: TextTower | Any, concept: str, texts: list[list[str]]) -> list[Any]:
+    """Return, for each value of a concept, the vectors of its prompts."""
     vectors = [tower.encode_text(phrases).tolist() for phrases in texts]
-    if len(set(map(str, texts))) > 1 and all(vector == vectors[0] for vector in vectors):
+    prompts_differ = len({str(phrases) for phrases in texts}) > 1
+    if prompts_differ and all(vector == vectors[0] for vector in vectors):
         raise ValueError(
             f"All prompts of {concept!r} get the same vector, so the tokenizer knows none of "
             "their words. Check the model's tokenizer files, or set `prompts`."
