@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ logger = logging.getLogger(__name__)
 
 
 def key_of(identity: Identity, layer: int) -> str:
+    """Return the key under which the store keeps one layer's vectors of an encoder."""
     return data_digest([identity, layer])
 
 
@@ -51,26 +53,24 @@ def record_encoder(store: Store, identity: Identity, layer: int, facts: Mapping[
 
 
 def recorded_facts(store: Store, key: str) -> dict[str, Any] | None:
+    """Return the facts that `record_encoder` noted under a key, or None."""
     with suppress(FileNotFoundError, json.JSONDecodeError):
         return dict(read_json(store.root / "encoders" / f"{key}.json", "encoder")["facts"])
     return None
 
 
 def earlier_versions(store: Store, identity: Identity) -> list[Identity]:
-    """The store's encoders that differ from this one only in their code or libraries."""
-    found = {
-        data_digest(other): other
-        for other in _known(store, identity)
-        if other != identity and all(other[name] == identity[name] for name in _MUST_AGREE)
-    }
-    return [
-        other
-        for other in found.values()
-        if (store.root / "vectors" / key_of(other, FINAL)).is_dir()
-    ]
+    """Return the store's encoders that differ from this one only in their code or libraries."""
+    versions = {}
+    for other in _known(store, identity):
+        if other != identity and all(other[name] == identity[name] for name in _MUST_AGREE):
+            versions[data_digest(other)] = other
+    vectors = store.root / "vectors"
+    return [other for other in versions.values() if (vectors / key_of(other, FINAL)).is_dir()]
 
 
 def _known(store: Store, identity: Identity) -> Iterator[Identity]:
+    """Yield the identities that the store may hold vectors of. Some come more than once."""
     yield identity | {"backend_code": _FIRST_RELEASE.get(identity["backend"])}
     for path in sorted(store.root.glob("encoders/*.json")):
         with suppress(ValueError):
@@ -82,8 +82,10 @@ def _known(store: Store, identity: Identity) -> Iterator[Identity]:
 
 
 def was_at_risk(backend: str, facts: Facts, item: str | bytes) -> bool:
-    """Whether an encoder from before `EDITION` could have given this text or sound a wrong vector.
-    Those faults touched only some items, so a sample would miss them."""
+    """Say whether an encoder from before `EDITION` could have got this text or sound wrong.
+
+    Those faults touched only some items, so a sample would miss them.
+    """
     if isinstance(item, bytes):
         # WAV, FLAC and AIFF state their length. Other formats could be cut short.
         return not item.startswith((b"RIFF", b"fLaC", b"FORM"))
@@ -91,23 +93,66 @@ def was_at_risk(backend: str, facts: Facts, item: str | bytes) -> bool:
 
 
 def spread_over_sizes(sizes: Sequence[tuple[int, int]], most: int) -> list[int]:
-    """Places of at most `most` images: some of every size, or else an even choice of the sizes,
-    from the narrowest shape to the widest."""
+    """Return the places of at most `most` images.
+
+    They are some of every size, or else of an even choice of the sizes, from the narrowest shape
+    to the widest.
+    """
     places = defaultdict(list)
     for place, size in enumerate(sizes):
         places[size].append(place)
 
-    def evenly(items: list[Any], count: int) -> list[Any]:
-        return [
-            items[place] for place in np.unique(np.linspace(0, len(items) - 1, count).astype(int))
-        ]
+    by_shape = sorted(places, key=lambda size: (size[0] / size[1], size))
+    by_area = sorted(places, key=lambda size: size[0] * size[1])
+    if len(places) <= most:
+        chosen_sizes = by_shape
+    else:
+        smallest_and_largest = [by_area[0], by_area[-1]]
+        chosen_sizes = list(dict.fromkeys(smallest_and_largest + _evenly(by_shape, most - 2)))
+    sample = []
+    for size in chosen_sizes:
+        sample += _evenly(places[size], most // len(chosen_sizes))
+    return sorted(sample)
 
-    by_shape, by_area = (
-        sorted(places, key=order) for order in (lambda size: (size[0] / size[1], size), np.prod)
-    )
-    chosen = list(dict.fromkeys([by_area[0], by_area[-1], *evenly(by_shape, most - 2)]))
-    chosen = by_shape if len(places) <= most else chosen
-    return sorted(place for size in chosen for place in evenly(places[size], most // len(chosen)))
+
+def _evenly(items: list[Any], count: int) -> list[Any]:
+    """Return at most `count` of the items, evenly spaced."""
+    places = np.linspace(0, len(items) - 1, count).astype(int)
+    return [items[place] for place in np.unique(places)]
+
+
+@dataclass(frozen=True)
+class _Donor:
+    """An earlier version of an encoder, its shards by layer, and the wanted items it can give."""
+
+    identity: Identity
+    shards: dict[int, Shards]
+    digests: list[bytes]
+
+
+def _best_donors(
+    store: Store,
+    identity: Identity,
+    layers: Sequence[int],
+    wanted: Sequence[bytes],
+    doubtful: Callable[[Sequence[bytes]], set[bytes]],
+) -> list[_Donor]:
+    """Return the earlier versions that can give the largest set of the `wanted` items."""
+    donors = []
+    for other in earlier_versions(store, identity):
+        stored = {layer: Shards(store, key_of(other, layer)) for layer in layers}
+        lacking: set[bytes] = set()
+        for shards in stored.values():
+            lacking.update(shards.missing(wanted))
+        if other.get("edition") != identity.get("edition"):
+            lacking |= doubtful([digest for digest in wanted if digest not in lacking])
+        held = [digest for digest in wanted if digest not in lacking]
+        if held:
+            donors.append(_Donor(other, stored, held))
+    if not donors:
+        return []
+    best = max(donors, key=lambda donor: len(donor.digests))
+    return [donor for donor in donors if donor.digests == best.digests]
 
 
 def adopt(
@@ -121,52 +166,51 @@ def adopt(
     most: int = MOST_SAMPLED,
     doubtful: Callable[[Sequence[bytes]], set[bytes]] = lambda _: set(),
 ) -> None:
-    """Fill `shards` from the earlier version that holds most of the `wanted` images, layer by
-    layer, if it agrees with a sample. The sample's new vectors are kept in either case. The
-    `doubtful` items are never taken from an earlier edition."""
-    held = []
-    for other in earlier_versions(store, identity):
-        stored = {layer: Shards(store, key_of(other, layer)) for layer in shards}
-        lacking = {digest for shards in stored.values() for digest in shards.missing(wanted)}
-        if other.get("edition") != identity.get("edition"):
-            lacking |= doubtful([digest for digest in wanted if digest not in lacking])
-        held.append(([digest for digest in wanted if digest not in lacking], other, stored))
-    # Of versions that hold as many, any that agrees will do.
-    most_held = max((len(digests) for digests, _, _ in held), default=0)
-    if not most_held:
+    """Fill `shards` from the earlier version that holds most of the `wanted` items.
+
+    That version must agree with a sample in every layer. The sample's new vectors are kept in
+    either case. The `doubtful` items are never taken from an earlier edition.
+    """
+    donors = _best_donors(store, identity, list(shards), wanted, doubtful)
+    if not donors:
         return
-    digests = next(digests for digests, _, _ in held if len(digests) == most_held)
+    digests = donors[0].digests
     sample = [digests[place] for place in spread_over_sizes(sizes_of(digests), most)]
     fresh = encode(sample)
 
-    for _, other, stored in (entry for entry in held if entry[0] == digests):
-        gaps = {layer: _gap(fresh[layer], stored[layer].read(sample)) for layer in shards}
-        change = _change(other, identity)
-        if max(gaps.values()) <= TOLERANCE:
+    # They all hold the same items, so any that agrees will do.
+    for donor in donors:
+        gaps = {layer: _gap(fresh[layer], donor.shards[layer].read(sample)) for layer in shards}
+        largest_gap = max(gaps.values())
+        change = _change(donor.identity, identity)
+        if largest_gap <= TOLERANCE:
             for layer, target in shards.items():
                 note = {
-                    "from": {name: other[name] for name in _MAY_CHANGE},
+                    "from": {name: donor.identity[name] for name in _MAY_CHANGE},
                     "sample": len(sample),
                     "largest_gap": gaps[layer],
                 }
-                target.adopt(stored[layer], target.missing(digests), note)
+                target.adopt(donor.shards[layer], target.missing(digests), note)
             logger.info(
                 "Adopted %d stored vectors: %s, but a sample agrees to %.1g",
                 len(digests),
                 change,
-                max(gaps.values()),
+                largest_gap,
             )
             return
         logger.warning(
             "Encoding again: %s, and a sample differs from the stored vectors by %.2g, over the "
             "limit of %g",
-            *(change, max(gaps.values()), TOLERANCE),
+            change,
+            largest_gap,
+            TOLERANCE,
         )
     for layer, target in shards.items():
         target.add(sample, fresh[layer], device)
 
 
 def _gap(fresh: Floats, stored: Floats) -> float:
+    """Return the largest distance between a fresh and a stored vector, as a share of its length."""
     if fresh.shape != stored.shape:
         return np.inf
     lengths = np.maximum(np.linalg.norm(fresh, axis=1), 1e-30)
@@ -174,10 +218,12 @@ def _gap(fresh: Floats, stored: Floats) -> float:
 
 
 def _change(before: Identity, now: Identity) -> str:
-    moved = [
+    """Return, in words, how two versions of an encoder differ."""
+    changes = [
         f"{name} went from {before['versions'].get(name)} to {version}"
         for name, version in now["versions"].items()
         if before["versions"].get(name) != version
     ]
-    edited = ["the backend's code has changed"] * (before["backend_code"] != now["backend_code"])
-    return " and ".join(moved + edited) or "the libraries have changed"
+    if before["backend_code"] != now["backend_code"]:
+        changes.append("the backend's code has changed")
+    return " and ".join(changes) or "the libraries have changed"

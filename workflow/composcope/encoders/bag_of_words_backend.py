@@ -20,15 +20,18 @@ _WORD = regex.compile(rf"(?={_UNSPACED})\X|[\w--{_UNSPACED}]+", regex.VERSION1)
 
 
 def locate(settings: ModelSettings) -> Weights:
+    """Return the recipe. This control has no files."""
     return Weights({"pooling": "sum"})
 
 
 def load(weights: Weights, options: Options) -> "BagOfWords":
+    """Return the encoder, which has no settings."""
     return BagOfWords()
 
 
 @cache
 def _signs(word: str) -> Floats:
+    """Return the word's vector: the bits of its hash, as −1 and 1."""
     bits = np.frombuffer(hashlib.shake_128(word.encode()).digest(_DIMENSION // 8), np.uint8)
     return 2 * np.unpackbits(bits).astype(np.float32) - 1
 

@@ -40,7 +40,10 @@ class _Inert:
 
 
 def read_checkpoint(path: Path) -> Any:
-    """With torch's `weights_only` reader. Other objects become empty stand-ins: no code is run."""
+    """Return a checkpoint's content, through torch's `weights_only` reader.
+
+    Objects of other classes become empty stand-ins, so no code is run.
+    """
     if path.suffix == ".safetensors":
         return safetensors.torch.load_file(path)
     zipped = zipfile.is_zipfile(path)
@@ -86,10 +89,10 @@ class Found:
 def find_weights(
     saved: Any, own: Mapping[str, torch.Tensor], usual: Sequence[str], wanted: str | None
 ) -> Found | None:
-    """The set of weights that has the model's `own` keys, or None.
+    """Return the set of weights that has the model's `own` keys, or None.
 
-    Of several, take the `wanted` one; or else the first of the library's `usual` places; or else an
-    averaged one (EMA or teacher), which is what such training is evaluated with.
+    Of several, take the `wanted` one; or else the first of the library's `usual` places; or else
+    an averaged one (EMA or teacher), which is what such training is evaluated with.
     """
     keys = [key for key in own if not key.endswith("num_batches_tracked")]
     found = {}
@@ -124,7 +127,7 @@ def find_weights(
 
 
 def misfits(state: State, own: Mapping[str, torch.Tensor]) -> list[str]:
-    """The keys whose shapes differ from the model's."""
+    """Return the keys whose shapes differ from the model's."""
     return [key for key in own if key in state and state[key].shape != own[key].shape]
 
 
@@ -142,6 +145,7 @@ def _states(saved: Any, path: str) -> Iterator[tuple[str, State]]:
 
 
 def _prefixes(state: State, keys: Collection[str]) -> list[str]:
+    """Return each prefix behind which the `state` has all of the `keys`."""
     first = next(iter(keys))
     starts = [key.removesuffix(first) for key in state if f".{key}".endswith(f".{first}")]
     return [start for start in starts if all(start + key in state for key in keys)]

@@ -36,6 +36,8 @@ class Weights:
 
 @dataclass(frozen=True)
 class Options:
+    """How a model is run, and which inner layers it gives beside its own output."""
+
     device: str = "cpu"
     precision: str = "float32"
     resize: str = "reference"
@@ -55,6 +57,7 @@ class Facts:
     """Releases up to 0.3.0 could give this model wrong vectors, so theirs are not adopted."""
 
     def of_layer(self, layer: int) -> dict[str, Any]:
+        """Return the facts for one layer's provenance, without the empty ones."""
         found = {
             "state_dict": self.state_dict,
             "module": self.modules.get(layer),
@@ -64,8 +67,7 @@ class Facts:
 
 
 def options_of(settings: ModelSettings) -> dict[str, Any]:
-    """The keys that go into a recipe only when they are set, so that other recipes stay as they
-    are."""
+    """Return the settings that go into a recipe only when set, so that other recipes stay."""
     return {
         key: value
         for key, value in settings.items()
@@ -74,7 +76,7 @@ def options_of(settings: ModelSettings) -> dict[str, Any]:
 
 
 def checked_preprocessing(recipe: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
-    """The recipe's `preprocessing`, which may have only these keys."""
+    """Return the recipe's `preprocessing`, which may have only these keys."""
     given = recipe.get("preprocessing", {})
     if not isinstance(given, Mapping):
         raise ValueError(f"`preprocessing` must be a mapping with some of {listing(keys)}.")
@@ -84,6 +86,8 @@ def checked_preprocessing(recipe: Mapping[str, Any], keys: Sequence[str]) -> dic
 
 
 class Encoder(Protocol):
+    """A loaded model, as `load` returns it."""
+
     device_name: str
     facts: Facts
 

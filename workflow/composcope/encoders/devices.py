@@ -21,9 +21,12 @@ logger = logging.getLogger(__name__)
 
 
 def candidates(wanted: str) -> list[str]:
-    """The devices that satisfy `auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
+    """Return the devices that satisfy `auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present = [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+    present = list(gpus)
+    if torch.backends.mps.is_available():
+        present.append("mps")
+    present.append("cpu")
     if wanted in ("auto", "cuda") and gpus:
         return gpus
     if wanted == "auto":
@@ -37,32 +40,34 @@ def candidates(wanted: str) -> list[str]:
 
 
 def why_unusable(gpu: str) -> str | None:
-    """A card can be listed although this build of torch cannot run on it."""
+    """Return why this build of torch cannot run on a card that it lists, or None if it can."""
     try:
         properties = torch.cuda.get_device_properties(gpu)
     except (RuntimeError, AssertionError) as error:
         return f"CUDA cannot start: {' '.join(str(error).split())[:200]}"
-    card, kernels = (properties.major, properties.minor), torch.cuda.get_arch_list()
+    card = (properties.major, properties.minor)
+    kernels = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
 
     def runs(kind: str, number: str) -> bool:
         """A binary runs within its major version, and PTX (`compute`) on any later card."""
-        built = divmod(int(number), 10)
-        return built <= card and (kind == "compute" or built[0] == card[0])
+        major, minor = divmod(int(number), 10)
+        return (major, minor) <= card and (kind == "compute" or major == properties.major)
 
-    built_for = re.findall(r"(sm|compute)_(\d+)", " ".join(kernels))
-    if built_for and not any(runs(*each) for each in built_for):
+    if kernels and not any(runs(kind, number) for kind, number in kernels):
         return f"this build of torch has no kernels for the {properties.name}"
     return None
 
 
 def usable(wanted: str) -> list[str]:
-    """The candidates that work. Only `auto` falls back on the CPU."""
+    """Return the candidates that work. Only `auto` falls back on the CPU."""
     problems = {
         name: why_unusable(name) if name.startswith("cuda") else None for name in candidates(wanted)
     }
-    if working := [name for name, problem in problems.items() if problem is None]:
+    working = [name for name, problem in problems.items() if problem is None]
+    if working:
         return working
-    message = f"The GPU cannot be used, as {next(iter(problems.values()))}. {_OTHER_BUILD}"
+    first_problem = next(iter(problems.values()))
+    message = f"The GPU cannot be used, as {first_problem}. {_OTHER_BUILD}"
     if wanted != "auto":
         raise ValueError(message)
     logger.warning("Warning: %s Encoding on the CPU instead.", message)
@@ -88,7 +93,7 @@ def claim(wanted: str) -> Iterator[str]:
 
 @contextmanager
 def first_free(paths: Sequence[Path]) -> Iterator[int]:
-    """Hold the first of the locks that is, or becomes, free."""
+    """Hold the first of the locks that is, or becomes, free, and yield its index."""
     attempt = 0
     while True:
         lock = FileLock(paths[attempt % len(paths)])
@@ -99,7 +104,8 @@ def first_free(paths: Sequence[Path]) -> Iterator[int]:
             attempt += 1
             if attempt == len(paths):
                 logger.info("Waiting for a free GPU")
-            time.sleep(0.2 * (attempt >= len(paths)))
+            if attempt >= len(paths):
+                time.sleep(0.2)
     try:
         yield attempt % len(paths)
     finally:

@@ -26,11 +26,11 @@ def model_files(
     lacks: Callable[[Path], object] = lambda _: None,
     nested: bool = False,
 ) -> list[Path]:
-    """The files of a model folder or hub repository, from the top down. Only a `nested` model has
-    any in subfolders.
+    """Return the files of a model folder or hub repository, from the top down.
 
-    A model that is in the cache stays at that revision, and needs no network. But other programs
-    leave only some of its files there, so it is completed if it `lacks` anything.
+    Only a `nested` model has any in subfolders. A model that is in the cache stays at that
+    revision, and needs no network. But other programs leave only some of its files there, so it
+    is completed if it `lacks` anything.
     """
     ignored = _NEVER_LOADED + ["*/*"] * (not nested)
     if Path(name).is_dir():
@@ -59,7 +59,7 @@ def model_files(
 
 
 def cached_folder(name: str, revision: str | None = None) -> Path | None:
-    """However few files it holds."""
+    """Return the model's local folder, however few files it holds, or None."""
     if Path(name).is_dir():
         return Path(name)
     with suppress(OSError, ValueError):
@@ -70,6 +70,7 @@ def cached_folder(name: str, revision: str | None = None) -> Path | None:
 
 
 def files_without_weights(folder: Path) -> list[Path]:
+    """Return the files at the top of a folder that may be loaded, other than weights."""
     return _files(folder, [*_NEVER_LOADED, "*/*", *(f"*{end}" for end in _WEIGHT_SUFFIXES)])
 
 
@@ -83,7 +84,7 @@ def _files(folder: Path, ignored: list[str]) -> list[Path]:
 
 
 def _complete(folder: Path, ignored: list[str]) -> list[Path]:
-    """Empty if there are no weights, or if a shard is missing."""
+    """Return the folder's files, or none if there are no weights or a shard is missing."""
     files = _files(folder, ignored)
     # The libraries prefer safetensors to the pickled weights beside them.
     safe = {path.parent for path in files if path.suffix == ".safetensors"}
@@ -101,13 +102,17 @@ def _complete(folder: Path, ignored: list[str]) -> list[Path]:
 
 
 def has_tokenizer(folder: Path) -> bool:
-    """Without these, transformers builds an empty tokenizer, which makes all prompts equal."""
+    """Say whether a folder has a tokenizer's files.
+
+    Without them, transformers builds an empty tokenizer, which makes all prompts equal.
+    """
     names = {path.name for path in folder.iterdir()}
     whole = {"tokenizer.json", "vocab.txt"} & names or {"vocab.json", "merges.txt"} <= names
     return bool(whole) or any(name.endswith(".model") for name in names)
 
 
 def checkpoint(path: str) -> Path:
+    """Return the path of a checkpoint, which must exist."""
     if not Path(path).is_file():
         raise ValueError(f"The checkpoint {path} does not exist.")
     return Path(path)

@@ -17,10 +17,12 @@ _FILTERS = mel_filter_bank(WINDOW // 2 + 1, _BANDS, 0, RATE / 2, RATE, "slaney",
 
 
 def locate(settings: ModelSettings) -> Weights:
+    """Return the recipe. This control has no files."""
     return Weights({"pooling": "none"}, libraries=(*LIBRARIES, "pillow", "transformers"))
 
 
 def load(weights: Weights, options: Options) -> "LogMel":
+    """Return the encoder, which has no settings."""
     return LogMel()
 
 

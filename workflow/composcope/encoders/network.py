@@ -38,6 +38,7 @@ class Preprocessing:
 
     @classmethod
     def from_torchvision(cls, pipeline: Any) -> "Preprocessing":
+        """Return the description of a torchvision pipeline that resizes and normalises."""
         steps = {type(step): step for step in pipeline.transforms}
         if transforms.Resize not in steps or transforms.Normalize not in steps:
             raise unsupported("preprocessing")
@@ -73,6 +74,7 @@ class Preprocessing:
 
 
 def unsupported(what: str) -> ValueError:
+    """Return the error for a preprocessing step that cannot run on the device."""
     return ValueError(f"`resize: device` cannot do this model's {what}. Use `resize: reference`.")
 
 
@@ -102,6 +104,7 @@ class TorchEncoder(ABC):
 
     @torch.inference_mode()
     def encode(self, batches: Iterable[Any]) -> dict[int, Floats]:
+        """Return the vectors by layer. Batches are halved whenever the memory runs out."""
         # Results stay on the device until the end, so that the host runs ahead of it.
         outputs = defaultdict(list)
         for batch in batches:
@@ -214,6 +217,7 @@ def hook_layers(
 
 
 def check_repeatable(first: torch.Tensor, second: torch.Tensor) -> None:
+    """Refuse a model whose two outputs for the same input differ."""
     if (first - second).norm() > 1e-3 * first.norm():
         raise ValueError(
             "The model gives one image two different vectors, even in eval mode. Turn off its "
@@ -222,7 +226,7 @@ def check_repeatable(first: torch.Tensor, second: torch.Tensor) -> None:
 
 
 def main_stack(module: torch.nn.Module) -> list[torch.nn.Module]:
-    """A network's blocks or stages: the outermost list of like modules with the most parameters."""
+    """Return a network's blocks: the outermost list of like modules with the most parameters."""
 
     def stacks(parent: torch.nn.Module) -> Iterator[torch.nn.Module]:
         for child in parent.children():
@@ -239,6 +243,6 @@ def main_stack(module: torch.nn.Module) -> list[torch.nn.Module]:
 
 
 def timm_blocks(model: Any) -> list[torch.nn.Module]:
-    """The modules that timm's own `features_only` would read."""
+    """Return the modules that timm's own `features_only` would read."""
     named = [model.get_submodule(stage["module"]) for stage in getattr(model, "feature_info", [])]
     return named or main_stack(model)

@@ -42,6 +42,7 @@ _CONFIG = "open_clip_config.json"
 
 
 def locate(settings: ModelSettings) -> Weights:
+    """Return the weights and recipe of a repository, a tag, a checkpoint or a random model."""
     name, pretrained = settings["name"], settings.get("pretrained")
     recipe: dict[str, Any] = {"pooling": _POOLING, **options_of(settings)}
     if name.startswith(("hf-hub:", "local-dir:")):
@@ -148,6 +149,7 @@ def _published_checkpoint(published: Mapping[str, Any]) -> Path:
 
 
 def load(weights: Weights, options: Options) -> "OpenClipEncoder":
+    """Return the encoder for images, which also holds the text tower."""
     recipe, facts = weights.recipe, Facts()
     name = recipe.get("name") or f"local-dir:{weights.files[0].parent}"
     arguments = dict(recipe.get("arguments", {}))

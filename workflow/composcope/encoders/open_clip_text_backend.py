@@ -8,6 +8,7 @@ from composcope.encoders.sequences import Encoded, SequenceEncoder
 
 
 def load(weights: Weights, options: Options) -> "TowerEncoder":
+    """Return the encoder for texts."""
     return TowerEncoder(open_clip_backend.load(weights, Options(options.device)), options)
 
 

@@ -69,14 +69,25 @@ def embed(
             )
         source = read_folder({"path": str(Path(images).expanduser()), "pattern": pattern})
         warn(source.warnings)
-        labels, paths = source.labels, source.files(np.arange(len(source.labels)))
+        labels = source.labels
+        paths = source.files(np.arange(len(labels)))
         images = _Files(paths, transform, ImageOptions(frame, bits))
 
-    device = next(module.parameters(), torch.empty(0)).device
     if isinstance(images, DataLoader):
-        loader = images
+        vectors, item_labels = _of_batches(module, images, reread_first=False)
     else:
         loader = DataLoader(images, batch_size, num_workers=workers)
+        vectors, item_labels = _of_batches(module, loader, reread_first=True)
+    return Embedded(vectors, labels if item_labels is None else item_labels)
+
+
+def _of_batches(module: torch.nn.Module, loader: DataLoader[Any], reread_first: bool) -> Embedded:
+    """Return the vectors and labels of all of a loader's batches.
+
+    With `reread_first`, the first batch is read twice, which shows a random augmentation. A user's
+    own loader may shuffle, so its first batch need not come again.
+    """
+    device = next(module.parameters(), torch.empty(0)).device
     in_order = isinstance(loader.sampler, SequentialSampler) or isinstance(
         loader.dataset, IterableDataset
     )
@@ -94,36 +105,39 @@ def embed(
             return output.float().cpu()
 
         for batch in tqdm(loader, "Embedding", unit="batch", delay=10):
-            inputs, given_labels = _parts(batch)
+            inputs, labels = _inputs_and_labels(batch)
             if not vectors:
-                again = inputs if loader is images else _parts(next(iter(loader)))[0]
-                if given_labels is None and not in_order:
+                again = inputs
+                if reread_first:
+                    again, _ = _inputs_and_labels(next(iter(loader)))
+                if labels is None and not in_order:
                     raise ValueError(
                         "The DataLoader shuffles or samples, and gives no labels, so no vector "
                         "could be traced to its image. Let it give labels, or turn off `shuffle`."
                     )
                 check_repeatable(run(inputs[:2]), run(again[:2]))
             vectors.append(as_matrix(run(inputs)))
-            tables += [_table(given_labels)] if given_labels is not None else []
+            if labels is not None:
+                tables.append(_table(labels))
     if not vectors:
         raise ValueError("There are no images to embed.")
-    return Embedded(np.vstack(vectors), pd.concat(tables, ignore_index=True) if tables else labels)
+    return Embedded(np.vstack(vectors), pd.concat(tables, ignore_index=True) if tables else None)
 
 
 def _of_sentences(model: Any, sentences: Any, batch_size: int) -> Embedded:
-    texts = [] if isinstance(sentences, str) else [*sentences]
+    texts = [] if isinstance(sentences, str) else list(sentences)
     if not texts:
         raise ValueError("A SentenceTransformer needs a list of one or more texts.")
-    if empty := [
-        row for row, text in enumerate(texts) if not (isinstance(text, str) and text.strip())
-    ]:
+    empty = [row for row, text in enumerate(texts) if not (isinstance(text, str) and text.strip())]
+    if empty:
         raise ValueError(f"There is no text in {by_position(empty)}.")
     prompt = model.prompts.get(model.default_prompt_name, "")
     with _evaluating(model), padded_on_the_right(model):
         # A static model's tokenizer is of another kind, and has no limit.
         if callable(model.tokenizer):
             tokens = model.tokenizer([prompt + text for text in texts], verbose=False)["input_ids"]
-            if count := sum(len(ids) > model.max_seq_length for ids in tokens):
+            count = sum(len(ids) > model.max_seq_length for ids in tokens)
+            if count:
                 warn([f"{count:,} of {len(texts):,} sentences are too long, and were cut short."])
         vectors = model.encode(texts, batch_size=batch_size)
     return Embedded(vectors, pd.DataFrame(index=range(len(texts))))
@@ -136,7 +150,9 @@ class _Files(Dataset[torch.Tensor]):
         transform: Callable[[Image.Image], torch.Tensor],
         options: ImageOptions,
     ) -> None:
-        self._paths, self._transform, self._options = paths, transform, options
+        self._paths = paths
+        self._transform = transform
+        self._options = options
         for path in paths:
             self._read(path, lambda data: data)
         options.check()
@@ -168,35 +184,50 @@ def _evaluating(module: torch.nn.Module) -> Iterator[None]:
             part.training = training
 
 
-def _parts(batch: Any) -> tuple[torch.Tensor, Any]:
+def _inputs_and_labels(batch: Any) -> tuple[torch.Tensor, Any]:
+    """Return the module's input in a batch, and the batch's labels or None."""
     if isinstance(batch, Mapping):
-        tensors = [
-            key for key, part in batch.items() if isinstance(part, torch.Tensor) and part.ndim > 1
-        ]
-        usual = [key for key in tensors if key in _INPUT_KEYS]
-        found = usual or [key for key in tensors if batch[key].is_floating_point()] or tensors
-        if len(found) != 1:
-            raise ValueError(
-                f"It is unclear which of {listing(batch)} is the module's input. Name it 'image'."
-            )
-        rest = {
-            key: part
-            for key, part in batch.items()
-            if key != found[0] and (key not in tensors or part.ndim == 2)
-        }
-        return batch[found[0]], rest or None
-    inputs, *labels = batch if isinstance(batch, list | tuple) else [batch]
+        return _split_mapping(batch)
+    parts = batch if isinstance(batch, list | tuple) else [batch]
+    inputs, *labels = parts
     if not isinstance(inputs, torch.Tensor):
         raise ValueError("An item of the Dataset must be a tensor, (tensor, labels), or a dict.")
-    return inputs, labels[0] if len(labels) == 1 else labels or None
+    if len(labels) == 1:
+        return inputs, labels[0]
+    return inputs, labels or None
+
+
+def _split_mapping(batch: Mapping[Any, Any]) -> tuple[torch.Tensor, Any]:
+    """The input is the tensor with a usual name, or else the one of floats, or the only one."""
+    tensor_keys = [
+        key for key, part in batch.items() if isinstance(part, torch.Tensor) and part.ndim > 1
+    ]
+    usual_keys = [key for key in tensor_keys if key in _INPUT_KEYS]
+    float_keys = [key for key in tensor_keys if batch[key].is_floating_point()]
+    candidates = usual_keys or float_keys or tensor_keys
+    if len(candidates) != 1:
+        raise ValueError(
+            f"It is unclear which of {listing(batch)} is the module's input. Name it 'image'."
+        )
+    input_key = candidates[0]
+    # Tensors of more dimensions, such as masks, are no labels.
+    labels = {
+        key: part
+        for key, part in batch.items()
+        if key != input_key and (key not in tensor_keys or part.ndim == 2)
+    }
+    return batch[input_key], labels or None
 
 
 def _table(labels: Any) -> pd.DataFrame:
+    """Return a batch's labels as a table, with nested ones side by side."""
     if isinstance(labels, torch.Tensor):
         return pd.DataFrame(labels.numpy())
     columns = labels if isinstance(labels, Mapping) else dict(enumerate(labels))
     tables = []
     for name, column in columns.items():
-        several = isinstance(column, Mapping) or getattr(column, "ndim", 1) > 1
-        tables.append(_table(column) if several else pd.DataFrame({name: np.asarray(column)}))
+        if isinstance(column, Mapping) or getattr(column, "ndim", 1) > 1:
+            tables.append(_table(column))
+        else:
+            tables.append(pd.DataFrame({name: np.asarray(column)}))
     return pd.concat(tables, axis=1)

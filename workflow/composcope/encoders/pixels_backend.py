@@ -12,10 +12,12 @@ from composcope.registry.settings import ModelSettings
 
 
 def locate(settings: ModelSettings) -> Weights:
+    """Return the recipe. This control has no files."""
     return Weights({"size": settings.get("size", 16), "pooling": "none"}, libraries=("pillow",))
 
 
 def load(weights: Weights, options: Options) -> "PixelEncoder":
+    """Return the encoder for the recipe's size."""
     return PixelEncoder(weights.recipe["size"])
 
 

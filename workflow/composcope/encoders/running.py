@@ -22,10 +22,12 @@ MOST_BYTES_AHEAD = 2**31
 
 
 def backend(name: str) -> ModuleType:
+    """Import and return a backend's module."""
     return import_module(f"composcope.{backend_module(name)}")
 
 
 def locate_weights(settings: ModelSettings) -> Weights:
+    """Return a model's files and recipe, after downloading what is missing."""
     module = backend(settings["backend"])
     try:
         weights: Weights = module.locate(settings)
@@ -45,7 +47,8 @@ def open_encoder(name: str, weights: Weights, options: Options) -> Iterator[Enco
         if "torch" in weights.libraries:
             from composcope.encoders.devices import claim
 
-            options = replace(options, device=stack.enter_context(claim(options.device)))
+            device = stack.enter_context(claim(options.device))
+            options = replace(options, device=device)
         try:
             encoder = module.load(weights, options)
         except Exception as error:
@@ -54,6 +57,7 @@ def open_encoder(name: str, weights: Weights, options: Options) -> Iterator[Enco
 
 
 def batch_size_for(encoder: Encoder, wanted: int | str) -> int:
+    """Return the `wanted` batch size, or for `auto` the usual one on the encoder's device."""
     if isinstance(wanted, int):
         return wanted
     return {"cpu": 16, "mps": 64}.get(encoder.device_name, 256)
@@ -77,10 +81,10 @@ class _Decoding:
 def feed(
     encoder: Encoder, read: Reader, batches: Iterable[Sequence[int]], workers: int
 ) -> Iterator[Iterator[Callable[[], Any]]]:
-    """For each batch of rows, a function that returns it prepared. `workers` threads keep a few
-    ahead, as many as fit in `MOST_BYTES_AHEAD`.
+    """Yield an iterator with one function for each batch of rows, which returns it prepared.
 
-    On the CPU the model needs every core, and a thread beside it only slows it, so there is none.
+    `workers` threads keep a few batches ahead, as many as fit in `MOST_BYTES_AHEAD`. On the CPU
+    the model needs every core, and a thread beside it only slows it, so there is none.
     """
     sizes: deque[int] = deque(maxlen=workers)
 
@@ -96,17 +100,18 @@ def feed(
             pending.append(pool.submit(prepare, rows))
             if not sizes:
                 wait(pending)  # The first batch shows how large they are.
-            room = MOST_BYTES_AHEAD // max([1, *sizes.copy()])
-            while len(pending) > min(workers, max(room, 1)):
+            # A copy, since the threads append to it meanwhile.
+            largest = max([1, *sizes.copy()])
+            batches_that_fit = max(MOST_BYTES_AHEAD // largest, 1)
+            while len(pending) > min(workers, batches_that_fit):
                 yield pending.popleft().result
         yield from (future.result for future in pending)
 
     with ThreadPoolExecutor(workers) as pool:
-        yield (
-            (partial(prepare, rows) for rows in batches)
-            if encoder.device_name == "cpu"
-            else ahead(pool)
-        )
+        if encoder.device_name == "cpu":
+            yield (partial(prepare, rows) for rows in batches)
+        else:
+            yield ahead(pool)
 
 
 def encode_batches(
@@ -114,9 +119,12 @@ def encode_batches(
     ready: Iterable[Callable[[], Any]],
     advance: Callable[[int], object] = lambda _: None,
 ) -> dict[int, Floats]:
+    """Return the vectors of a feed's batches by layer, and tell `advance` each batch's length."""
+
     def counted() -> Iterator[Any]:
-        for result in ready:
-            yield (batch := result())
+        for get_batch in ready:
+            batch = get_batch()
+            yield batch
             advance(len(batch))
 
     outputs = encoder.encode(counted())
@@ -131,6 +139,7 @@ def encode_batches(
 def encode_rows(
     encoder: Encoder, read: Reader, rows: Sequence[int], batch_size: int, workers: int = 1
 ) -> dict[int, Floats]:
+    """Return, by layer, the vectors of the items that `read` gives for these rows."""
     batches = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
     with feed(encoder, read, batches, workers) as ready:
         return encode_batches(encoder, ready)

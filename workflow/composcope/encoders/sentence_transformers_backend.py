@@ -18,6 +18,7 @@ _ARGUMENTS = ("prompt", "prompt_name")
 
 
 def locate(settings: ModelSettings) -> Weights:
+    """Return the files and recipe of a folder or repository that has a modules.json."""
     for key in settings.get("arguments", {}).keys() - _ARGUMENTS:
         raise unknown("key of `arguments`:", key, _ARGUMENTS)
     name = settings["name"]
@@ -37,6 +38,7 @@ def _lacks_modules(folder: Path) -> bool:
 
 
 def load(weights: Weights, options: Options) -> "SentenceEncoder":
+    """Return the encoder for sentences."""
     return SentenceEncoder(weights, options)
 
 

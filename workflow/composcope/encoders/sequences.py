@@ -23,18 +23,19 @@ class Encoded(NamedTuple):
 
 
 def masked_mean(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Return each item's mean state over its real positions."""
     weights = mask.to(states.device, torch.float32)[:, :, None]
     return (states * weights).sum(dim=1) / weights.sum(dim=1).clamp(min=1)
 
 
 def last_real(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """Whichever side is padded."""
+    """Return each item's state at its last real position, whichever side is padded."""
     places = mask.to(states.device).long().cumsum(dim=1).argmax(dim=1)
     return states[torch.arange(len(states)), places].float()
 
 
 def cut_short(tokenizer: Any, texts: Sequence[str], mask: torch.Tensor, limit: int) -> list[bool]:
-    """Only texts that about fill the `limit` are tokenized again."""
+    """Say which texts exceed the `limit`. Only those that about fill it are tokenized again."""
     return [
         used >= limit - 1 and len(tokenizer(text, verbose=False)["input_ids"]) > limit
         for text, used in zip(texts, mask.sum(dim=1).tolist(), strict=True)
@@ -42,7 +43,10 @@ def cut_short(tokenizer: Any, texts: Sequence[str], mask: torch.Tensor, limit: i
 
 
 def token_limit(tokenizer: Any, model: Any) -> int:
-    """XLNet's config says −1 for no limit, and RoBERTa's positions start after its padding's."""
+    """Return the most tokens that a model can read.
+
+    XLNet's config says −1 for no limit, and RoBERTa's positions start after its padding's.
+    """
     positions = getattr(model.config, "max_position_embeddings", -1)
     table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
     if (padding := getattr(table, "padding_idx", None)) is not None:
@@ -68,6 +72,8 @@ def padded_on_the_right(sentence_model: Any) -> Iterator[bool]:
 
 
 class SequenceEncoder(TorchEncoder):
+    """The base for texts and sounds. A backend gives its module and `forward`."""
+
     def __init__(
         self, module: torch.nn.Module, options: Options, facts: Facts, pooling: str = "mean"
     ) -> None:
@@ -84,6 +90,7 @@ class SequenceEncoder(TorchEncoder):
         return [*items]
 
     def encode(self, batches: Iterable[list[Any]]) -> dict[int, Floats]:
+        """Encode the items from the longest to the shortest, and return them in their order."""
         batches = [*batches]
         items, size = [item for batch in batches for item in batch], len(batches[0])
         order = np.argsort([-len(item) for item in items], kind="stable")

@@ -27,6 +27,7 @@ _PREPROCESSING_KEYS = ("mean", "std", "interpolation", "crop_pct", "crop_mode", 
 
 
 def locate(settings: ModelSettings) -> Weights:
+    """Return the weights and recipe of a published model, a checkpoint or a random model."""
     name, pretrained = settings["name"], settings.get("pretrained")
     if not is_model(name):
         raise ValueError(f"timm has no model {name!r}.")
@@ -48,6 +49,7 @@ def locate(settings: ModelSettings) -> Weights:
 
 
 def load(weights: Weights, options: Options) -> "TimmEncoder":
+    """Return the encoder, with timm's preprocessing for this model."""
     recipe, facts = weights.recipe, Facts()
     arguments = {"num_classes": 0} | recipe.get("arguments", {})
     torch.manual_seed(recipe.get("seed", 0))

@@ -37,6 +37,7 @@ _TASK_HEAD = re.compile(r"(^|\.)(\w*classifier|cls|decoder|lm_head|mask_token|pr
 
 
 def locate(settings: ModelSettings) -> Weights:
+    """Return the files and recipe of a folder or repository, and what that model can read."""
     files = model_files(settings["name"], settings.get("revision"), _lacks_files)
     folder, reads = files[0].parent, _reads(files[0].parent)
     if not reads:
@@ -61,6 +62,7 @@ def locate(settings: ModelSettings) -> Weights:
 
 
 def _reads(folder: Path) -> tuple[str, ...]:
+    """Return the kind of item that a folder's model reads, or nothing if its files do not tell."""
     if not (folder / "config.json").exists():
         return ()
     if processors := [folder / name for name in _PROCESSORS if (folder / name).exists()]:
@@ -85,10 +87,12 @@ def _lacks_files(folder: Path) -> bool:
 
 
 def load(weights: Weights, options: Options) -> "TransformersEncoder":
+    """Return the encoder for images."""
     return TransformersEncoder(weights.files[0].parent, weights.recipe, options)
 
 
 def load_model(folder: Path, pooling: str, arguments: Mapping[str, Any]) -> tuple[Any, Facts]:
+    """Return the model in float32 and its facts. Refuse one that lacks weights it needs."""
     # Imported here because it takes seconds, and `locate` does without it.
     import transformers
 
@@ -191,11 +195,13 @@ class TransformersEncoder(NetworkEncoder):
 
 
 def tower_length(config: Any) -> int:
+    """Return the most tokens that a dual encoder's text tower reads."""
     siglip = config.model_type.startswith("siglip")
     return _SIGLIP_TOKENS if siglip else int(config.text_config.max_position_embeddings)
 
 
 def tower_tokens(tokenizer: Any, config: Any, texts: Sequence[str]) -> Any:
+    """Return the texts' tokens as a dual encoder's text tower takes them."""
     # SigLIP pools the last position, so it needs the length and case it was trained on.
     siglip = config.model_type.startswith("siglip")
     return tokenizer(

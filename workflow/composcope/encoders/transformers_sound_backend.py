@@ -17,6 +17,7 @@ _MOST_SAMPLES = 30 * RATE
 
 
 def load(weights: Weights, options: Options) -> "SoundEncoder":
+    """Return the encoder for sounds."""
     return SoundEncoder(weights, options)
 
 

@@ -18,6 +18,7 @@ from composcope.encoders.transformers_backend import load_model, tower_length, t
 
 
 def load(weights: Weights, options: Options) -> SequenceEncoder:
+    """Return the encoder for a dual encoder's text tower, or for a plain text model."""
     return (
         TowerEncoder(weights, options) if weights.has_text_tower else TextEncoder(weights, options)
     )
