@@ -6,6 +6,8 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+CONFIG = Path("composcope.yaml")
+# These rules are not announced.
 _NO_STAGES = ("all", "default", "embeddings", "metrics", "fetch")
 
 
@@ -20,12 +22,14 @@ class BriefLog(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         facts = vars(record)
-        if facts.get("event") == "job_info" and facts["rule_name"] not in self._begun:
-            self._begun.add(stage := facts["rule_name"])
+        event = facts.get("event")
+        if event == "job_info" and facts["rule_name"] not in self._begun:
+            stage = facts["rule_name"]
+            self._begun.add(stage)
             print(f"{self.share_done:4.0%}  {stage.replace('_', ' ')}", file=sys.stderr)
-        elif facts.get("event") == "progress":
+        elif event == "progress":
             self.share_done = facts["done"] / facts["total"]
-        elif facts.get("event") == "job_error":
+        elif event == "job_error":
             print(f"Failed: {facts['rule_name']}. See {', '.join(facts['log'])}.", file=sys.stderr)
         elif record.getMessage().startswith("Nothing to be done"):
             print("Nothing to be done: the results are up to date.", file=sys.stderr)
@@ -79,6 +83,7 @@ store: store
 
 
 def run_init(arguments: Namespace) -> int:
+    """Write a commented config into the working directory."""
     if CONFIG.exists():
         raise ValueError(f"{CONFIG} exists already. Edit it, or move it away first.")
     CONFIG.write_text(_TEMPLATE, encoding="utf-8")
@@ -86,7 +91,6 @@ def run_init(arguments: Namespace) -> int:
     return 0
 
 
-CONFIG = Path("composcope.yaml")
 # With these options, Snakemake's own output is what the user has asked for.
 _ASK_FOR_OUTPUT = (
     "dryrun",
@@ -102,40 +106,53 @@ _ASK_FOR_OUTPUT = (
 
 
 def workflow_root() -> Path:
-    """A wheel holds the workflow inside the package; in a clone it lies around it."""
+    """Return the folder of the Snakefile: inside the package in a wheel, around it in a clone."""
     package = Path(__file__).resolve().parents[1]
     return package / "_bundle" if (package / "_bundle").is_dir() else package.parents[1]
 
 
 def snakemake_arguments(passed: list[str]) -> list[str]:
+    """Return Snakemake's command line: our defaults, then what the user has `passed`."""
     root = workflow_root()
 
-    def given(pattern: str) -> bool:
+    def was_passed(pattern: str) -> bool:
         return any(re.match(pattern, argument) for argument in passed)
 
     # Ours come first and end with an option of one value, so that a target is not taken for a file.
-    own = []
-    if CONFIG.exists() and not given("--configfile"):
-        own += ["--configfile", str(CONFIG.absolute())]
-    if not given(r"-[cj]|--(cores|jobs|profile|executor)\b"):
-        own += ["--cores", "all"]
-    own += ["--snakefile", str(root / "Snakefile")]
-    if not given("--workflow-profile"):
-        own += ["--workflow-profile", str(root / "profiles" / "default")]
-    for index, argument in enumerate(passed[1:], start=1):
-        shipped = root / "profiles" / argument
-        if passed[index - 1] == "--profile" and not Path(argument).exists() and shipped.is_dir():
-            passed = [*passed[:index], str(shipped), *passed[index + 1 :]]
-    return [*own, *passed]
+    defaults = []
+    if CONFIG.exists() and not was_passed("--configfile"):
+        defaults += ["--configfile", str(CONFIG.absolute())]
+    if not was_passed(r"-[cj]|--(cores|jobs|profile|executor)\b"):
+        defaults += ["--cores", "all"]
+    defaults += ["--snakefile", str(root / "Snakefile")]
+    if not was_passed("--workflow-profile"):
+        defaults += ["--workflow-profile", str(root / "profiles" / "default")]
+    return defaults + _with_shipped_profiles(passed, root / "profiles")
+
+
+def _with_shipped_profiles(passed: list[str], profiles: Path) -> list[str]:
+    """Return the arguments with a shipped profile's name replaced by its path.
+
+    A file or folder of the user's with that name comes first.
+    """
+    arguments = list(passed)
+    for index in range(1, len(arguments)):
+        name = arguments[index]
+        names_a_profile = arguments[index - 1] == "--profile"
+        if names_a_profile and not Path(name).exists() and (profiles / name).is_dir():
+            arguments[index] = str(profiles / name)
+    return arguments
 
 
 def run_workflow(arguments: Namespace) -> int:
+    """Run Snakemake, print the findings of a whole run, and return the exit status."""
     from snakemake.cli import get_argument_parser, main
 
     passed = [word for word in arguments.passed if word != "--full-log"]
-    options, log = get_argument_parser().parse_args(passed), BriefLog()
+    options = get_argument_parser().parse_args(passed)
     wants_output = options.quiet is not None or any(vars(options)[name] for name in _ASK_FOR_OUTPUT)
-    brief = passed == arguments.passed and not wants_output
+    brief = "--full-log" not in arguments.passed and not wants_output
+    log = BriefLog()
     results = Path(options.directory or ".", "results").absolute()
     if brief:
         logging.getLogger("snakemake.logging").addFilter(log)
@@ -143,7 +160,8 @@ def run_workflow(arguments: Namespace) -> int:
         main(snakemake_arguments(passed))
     except SystemExit as end:
         if end.code:
-            print("For all of the output, add --full-log." * brief, file=sys.stderr)
+            hint = "For all of the output, add --full-log." if brief else ""
+            print(hint, file=sys.stderr)
             return 1
     if log.share_done < 1:
         # No jobs were to be run, as with --list-rules, so this output is what was asked for.

@@ -33,7 +33,9 @@ class Item:
             return False
         if self.kind == "downloads":
             return file_digest(self.path) != self.path.suffix[1:]
-        return not (is_intact_shard if self.kind == "vectors" else is_intact)(self.path)
+        if self.kind == "vectors":
+            return not is_intact_shard(self.path)
+        return not is_intact(self.path)
 
     def remove(self) -> None:
         if self.path.is_dir():
@@ -43,35 +45,33 @@ class Item:
 
 
 def open_store(root: Path) -> Store:
+    """Return the store at `root`, which must exist."""
     if not (root / "store.json").is_file():
         raise ValueError(f"{root} is not a composcope store. Name one with --store.")
     return Store(root)
 
 
 def items_in(store: Store) -> list[Item]:
-    entries = [Item(path.parent.name, path) for path in sorted(store.root.glob("entries/*/*"))]
-    return entries + [
-        Item(kind, path)
-        for kind in ("vectors", "downloads")
-        for path in sorted(store.root.glob(f"{kind}/*/*"))
-    ]
+    """Return all of the store's entries, shards and downloads."""
+    items = [Item(path.parent.name, path) for path in sorted(store.root.glob("entries/*/*"))]
+    for kind in ("vectors", "downloads"):
+        items += [Item(kind, path) for path in sorted(store.root.glob(f"{kind}/*/*"))]
+    return items
 
 
 def users(store: Store) -> dict[Path, Path]:
-    """The state folder of each working directory that has used the store, by its note."""
+    """Return the state folder of each working directory that has used the store, by its note."""
     notes = sorted(store.root.glob("users/*.json"))
     return {note: (store.root / read_json(note)["state"]).resolve() for note in notes}
 
 
 def unused(store: Store) -> list[Item]:
-    """What no existing result or unfinished job needs, in any working directory that is known."""
-    used = set()
-    for state in {*users(store).values(), Path("results", ".state").resolve()}:
-        for receipt in map(read_json, state.glob("receipts/*.json")):
-            set_aside = state / "earlier" / receipt["output"].removeprefix("../")
-            if (state / receipt["output"]).exists() or set_aside.exists():
-                used.update(receipt["uses"])
-        used.update(read_json(path)["folder"] for path in state.glob("reserved/*.json"))
+    """Return what no existing result or unfinished job needs, in any known working directory."""
+    states = set(users(store).values())
+    states.add(Path("results", ".state").resolve())
+    used: set[str] = set()
+    for state in states:
+        used |= _paths_needed_by(state)
 
     def is_used(path: Path) -> bool:
         return path.relative_to(store.root).as_posix() in used
@@ -81,7 +81,21 @@ def unused(store: Store) -> list[Item]:
     ]
 
 
+def _paths_needed_by(state: Path) -> set[str]:
+    """Return the store paths that one working directory's results and unfinished jobs need."""
+    needed = set()
+    for path in state.glob("receipts/*.json"):
+        receipt = read_json(path)
+        set_aside = state / "earlier" / receipt["output"].removeprefix("../")
+        if (state / receipt["output"]).exists() or set_aside.exists():
+            needed.update(receipt["uses"])
+    for path in state.glob("reserved/*.json"):
+        needed.add(read_json(path)["folder"])
+    return needed
+
+
 def is_busy(store: Store) -> bool:
+    """Say whether a job holds one of the store's locks."""
     try:
         for path in store.root.glob("locks/*.lock"):
             with FileLock(path, timeout=0):
@@ -92,6 +106,7 @@ def is_busy(store: Store) -> bool:
 
 
 def run_store(arguments: Namespace) -> int:
+    """Verify the store, prune it or print its size, and return the exit status."""
     store = open_store(arguments.store)
     if arguments.action == "verify":
         return _verify(store)
@@ -106,10 +121,8 @@ def _print_sizes(items: Sequence[Item]) -> None:
     for item in items:
         sizes[item.kind].append(item.size)
     everything = [size for kind_sizes in sizes.values() for size in kind_sizes]
-    for kind, kind_sizes in [
-        *sorted(sizes.items(), key=lambda row: -sum(row[1])),
-        ("total", everything),
-    ]:
+    largest_first = sorted(sizes.items(), key=lambda row: -sum(row[1]))
+    for kind, kind_sizes in [*largest_first, ("total", everything)]:
         print(f"{kind:<18}{len(kind_sizes):>7,} items{sum(kind_sizes) / 1e6:>12,.1f} MB")
 
 
@@ -118,11 +131,11 @@ def _verify(store: Store) -> int:
     damaged = [item for item in tqdm(items, "Verifying", unit="item", delay=3) if item.is_damaged()]
     for item in damaged:
         print(f"damaged: {item.path}")
-    print(
-        f"{len(damaged)} of {len(items)} items are damaged."
-        + " A job that needs one rebuilds it." * bool(damaged)
-    )
-    return int(bool(damaged))
+    summary = f"{len(damaged)} of {len(items)} items are damaged."
+    if damaged:
+        summary += " A job that needs one rebuilds it."
+    print(summary)
+    return 1 if damaged else 0
 
 
 def _prune(store: Store, confirmed: bool, forget_missing: bool) -> int:
