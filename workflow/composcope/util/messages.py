@@ -12,7 +12,7 @@ class AuditWarning(UserWarning):
 
 
 def warn(texts: Iterable[str]) -> None:
-    """On behalf of a public function, so that the warnings point at its caller."""
+    """Issue warnings on behalf of a public function, so that they point at its caller."""
     for text in texts:
         warnings.warn(text, AuditWarning, stacklevel=3)
 
@@ -25,16 +25,19 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 
 def once_each(warnings: Sequence[str]) -> list[str]:
-    """Warnings that differ only in whom they are about become one."""
+    """Return the warnings, with those that differ only in whom they are about joined into one."""
     subjects: dict[str, list[str]] = {}
     for warning in warnings:
         subject, _, text = warning.partition(": ")
-        subjects.setdefault(text or warning, []).extend([subject] if text else [])
+        if text:
+            subjects.setdefault(text, []).append(subject)
+        else:
+            subjects.setdefault(warning, [])
     return [f"{'; '.join(names)}: {text}" if names else text for text, names in subjects.items()]
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:
-    """The error for a name that is not among the known ones."""
+    """Return the error for a name that is not among the known ones."""
     choices = list(known)
     close = get_close_matches(str(name), choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -42,7 +45,7 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:
 
 
 def missing_extra(module: str | None) -> str:
-    """What to say when an optional library is not installed."""
+    """Return what to say when an optional library is not installed."""
     extras = {
         **dict.fromkeys(("torch", "torchvision", "open_clip", "timm", "transformers"), "encoders"),
         **dict.fromkeys(("av", "soxr"), "sound"),
@@ -64,17 +67,18 @@ _PERIODIC = re.compile(r"(.+)\1{19}$")
 
 
 def slug(name: str) -> str:
-    """A name as one path component. Other characters become `~XX`, so no two names collide."""
-    escaped = re.sub(
-        r"^[.-]|[^A-Za-z0-9_.+@-]",
-        lambda match: "".join(f"~{byte:02X}" for byte in match[0].encode()),
-        name,
-    )
+    """Return a name as one path component. Other characters become `~XX`, so no two collide."""
+    escaped = re.sub(r"^[.-]|[^A-Za-z0-9_.+@-]", _escape, name)
     return shortened(escaped)
 
 
+def _escape(match: re.Match[str]) -> str:
+    return "".join(f"~{byte:02X}" for byte in match[0].encode())
+
+
 def shortened(component: str) -> str:
-    """A component that is too long keeps its start, and ends in `~~` and a hash of the whole."""
+    """Return the component, or, if it is too long or periodic, its start, `~~` and its hash."""
     if len(component) <= _LONGEST and not _PERIODIC.search(component):
         return component
-    return f"{component[:_KEPT_IF_LONGER]}~~{hashlib.sha256(component.encode()).hexdigest()[:16]}"
+    digest = hashlib.sha256(component.encode()).hexdigest()
+    return f"{component[:_KEPT_IF_LONGER]}~~{digest[:16]}"
