@@ -10,13 +10,14 @@ from composcope.core.arrays import Floats, Integers
 from composcope.core.columns import Columns
 from composcope.core.copies import find_copies_in_any_units
 from composcope.core.folds import leverage
+from composcope.core.metrics import Key, Score, metric_results
 from composcope.core.probe import Trial
 from composcope.core.results import Results
 from composcope.core.sample import Sample
 from composcope.core.space import Quantity, quantities
 from composcope.core.splits import count_folds
 from composcope.core.training import as_fold
-from composcope.core.uncertainty import Estimate, Key, Score, metric_results, training_inflation
+from composcope.core.uncertainty import Estimate, training_inflation
 from composcope.util.messages import listing
 
 Hits = dict[tuple[str, str], tuple[Floats, Floats]]

@@ -21,10 +21,11 @@ from composcope.analyses.binding_models import SceneModel, scene_design
 from composcope.core.arrays import Floats, Integers, Mask
 from composcope.core.folds import SHUFFLES, Fold, group_folds
 from composcope.core.matrices import rows_view
+from composcope.core.metrics import Key, estimate_results
 from composcope.core.results import Results, combine, note
 from composcope.core.sample import Sample, ScreenedSample, order_by_distance
 from composcope.core.scenes import Objects, Pair, Scenes, swapped
-from composcope.core.uncertainty import Estimate, Key, estimate_results, mean_of, training_inflation
+from composcope.core.uncertainty import Estimate, mean_of, training_inflation
 from composcope.registry.analyses import BY_NAME
 
 # Each fit keeps four fifths of the sets of values, as in ordinary cross-validation.

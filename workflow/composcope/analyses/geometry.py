@@ -10,12 +10,12 @@ import pandas as pd
 from composcope.core.additive import RANK_TOLERANCE, AdditiveFit, probe_span
 from composcope.core.arrays import Floats, Integers, in_parallel
 from composcope.core.design import concept_slices, design_rank, full_rank, means_by
+from composcope.core.metrics import Score, metric_results, summarise
 from composcope.core.probe import Trial
 from composcope.core.results import Results, combine, note
 from composcope.core.sample import Sample
 from composcope.core.splits import Split, testable
 from composcope.core.training import as_fold, combinations_needed, geometry_folds
-from composcope.core.uncertainty import Score, metric_results, summarise
 
 
 @dataclass(frozen=True)
