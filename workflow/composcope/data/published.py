@@ -18,8 +18,8 @@ from composcope.core.arrays import Integers
 from composcope.data.huggingface import stream_images
 from composcope.data.source import Source, expect, grid_labels, image_files, numbered
 from composcope.io.images import Pixels
+from composcope.io.npz import member_shapes, stream_rows
 from composcope.io.tables import read_table
-from composcope.io.vectors import member_shapes, stream_rows
 from composcope.util.messages import listing
 
 # Tom White's photographs of SET cards, from the archive of his repository or its folder.
@@ -32,17 +32,18 @@ _NAME = re.compile(
 
 
 def read_cards(files: Sequence[Path]) -> Source:
+    """Return the photographs, labelled by their folders and grouped by their boards."""
     (path,) = files
-    inside = sorted(path.rglob("*")) if path.is_dir() else []
-    photographs = (
-        {
+    if path.is_dir():
+        inside = sorted(path.rglob("*"))
+        photographs = {
             member.relative_to(path).as_posix(): member.read_bytes()
             for member in inside
-            if _counts(member)
+            if _is_photograph(member)
         }
-        if path.is_dir()
-        else _from_archive(path)
-    )
+    else:
+        inside = []
+        photographs = _from_archive(path)
     names = sorted(photographs)
     expect(bool(names), path, f"photographs under {_FOLDER}", "none")
     odd = [name for name in names if not _NAME.fullmatch(name)]
@@ -61,7 +62,7 @@ def read_cards(files: Sequence[Path]) -> Source:
     )
 
 
-def _counts(path: Path) -> bool:
+def _is_photograph(path: Path) -> bool:
     return path.suffix == ".jpg" and not path.name.startswith(".")
 
 
@@ -71,11 +72,10 @@ def _from_archive(path: Path) -> dict[str, bytes]:
         with tarfile.open(path) as archive:
             for member in archive:
                 name = member.name.partition(_FOLDER)[2]
-                if (
-                    member.isfile()
-                    and _counts(Path(name))
-                    and (file := archive.extractfile(member))
-                ):
+                if not member.isfile() or not _is_photograph(Path(name)):
+                    continue
+                file = archive.extractfile(member)
+                if file:
                     photographs[name] = file.read()
     except (tarfile.TarError, EOFError) as error:
         raise ValueError("it is not a whole tar archive.") from error
@@ -88,13 +88,14 @@ COLOURS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink",
 _VALUES = {
     "shape": ["square", "ellipse", "heart"],
     "scale": ["0.5", "0.6", "0.7", "0.8", "0.9", "1.0"],
-    "orientation": [*map(str, range(40))],
-    "x": [*map(str, range(32))],
-    "y": [*map(str, range(32))],
+    "orientation": [str(step) for step in range(40)],
+    "x": [str(step) for step in range(32)],
+    "y": [str(step) for step in range(32)],
 }
 
 
 def read_dsprites(files: Sequence[Path]) -> Source:
+    """Return every sprite in each of the `COLOURS`, with the colour varying fastest."""
     (path,) = files
     shapes = member_shapes(path)
     count = shapes.get("imgs", (0,))[0]
@@ -104,13 +105,11 @@ def read_dsprites(files: Sequence[Path]) -> Source:
     with np.load(path, allow_pickle=False) as arrays:
         classes = arrays["latents_classes"][:, 1:]
     limits = [len(values) for values in _VALUES.values()]
-    expect(
-        bool(((classes >= 0) & (classes < limits)).all()), path, f"classes below {limits}", "others"
-    )
+    in_range = (classes >= 0) & (classes < limits)
+    expect(bool(in_range.all()), path, f"classes below {limits}", "others")
     codes = {"colour": np.tile(np.arange(len(COLOURS), dtype=np.int8), count)}
-    codes |= dict(
-        zip(_VALUES, np.repeat(classes.astype(np.int8), len(COLOURS), axis=0).T, strict=True)
-    )
+    repeated_classes = np.repeat(classes.astype(np.int8), len(COLOURS), axis=0)
+    codes.update(zip(_VALUES, repeated_classes.T, strict=True))
     values = {"colour": list(COLOURS), **_VALUES}
     labels = pd.DataFrame(
         {name: pd.Categorical.from_codes(codes[name], pd.Index(values[name])) for name in codes}
@@ -120,11 +119,12 @@ def read_dsprites(files: Sequence[Path]) -> Source:
     def images(rows: Integers) -> Iterator[Pixels]:
         sprites, tint_of = np.divmod(rows, len(COLOURS))
         distinct, starts = np.unique(sprites, return_index=True)
-        for mask, own in zip(
-            stream_rows(path, "imgs", distinct), np.split(tint_of, starts[1:]), strict=True
-        ):
+        masks = stream_rows(path, "imgs", distinct)
+        tints_by_sprite = np.split(tint_of, starts[1:])
+        for mask, sprite_tints in zip(masks, tints_by_sprite, strict=True):
             expect(mask.max() <= 1, path, "pixels of 0 and 1", mask.max())
-            yield from (mask[..., None] * tint for tint in tints[own])
+            for tint in tints[sprite_tints]:
+                yield mask[..., None] * tint
 
     return Source(labels, numbered, images)
 
@@ -137,14 +137,16 @@ GRID: dict[str, list[Any]] = {
     "size": ["small", "large"],
     "camera": ["top", "center", "bottom"],
     "background": ["purple", "sea green", "salmon"],
-    "horizontal": [*range(40)],
-    "vertical": [*range(40)],
+    "horizontal": list(range(40)),
+    "vertical": list(range(40)),
 }
 
 
 def read_mpi3d(files: Sequence[Path]) -> Source:
+    """Return MPI3D's images, labelled by their places in the `GRID`."""
     (path,) = files
-    labels, shapes = grid_labels(GRID), member_shapes(path)
+    labels = grid_labels(GRID)
+    shapes = member_shapes(path)
     shape = shapes.get("images", ())
     right = len(shape) == 4 and (shape[0], shape[3]) == (len(labels), 3)
     expect(right, path, f"images ({len(labels)}, height, width, 3)", shapes)
@@ -159,6 +161,7 @@ _BLOCK_ROWS = 15_000
 
 
 def read_shapes3d(files: Sequence[Path]) -> Source:
+    """Return Shapes3D's images and labels, with names for the shapes."""
     (path,) = files
     with h5py.File(path, "r", locking=False) as file:
         shapes: dict[str, tuple[int, ...]] = {
@@ -186,16 +189,17 @@ CONCEPTS = ["world_name", "character_name", "character_scale", "character_textur
 
 
 def read_pug(files: Sequence[Path]) -> Source:
+    """Return PUG's animals, from Parquet files or from the table of the unpacked tar."""
     return _unpacked(files[0]) if files[0].suffix == ".csv" else _parquet(files)
 
 
 def _unpacked(path: Path) -> Source:
     table = read_table(path, [*CONCEPTS, "filename"])
     # File names repeat across the animals' folders.
-    names = map(
-        "/".join, zip(table.column("character_name"), table.column("filename"), strict=True)
-    )
-    return image_files(table.labels(CONCEPTS), path.parent, list(names))
+    animals = table.column("character_name")
+    file_names = table.column("filename")
+    names = [f"{animal}/{name}" for animal, name in zip(animals, file_names, strict=True)]
+    return image_files(table.labels(CONCEPTS), path.parent, names)
 
 
 def _parquet(files: Sequence[Path]) -> Source:

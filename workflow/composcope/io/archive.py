@@ -37,11 +37,15 @@ class Labels:
     roles: dict[str, list[str]] = field(default_factory=dict)
 
     def digest(self) -> str:
+        """Return a hash of the concepts, the images' names, their labels and their roles."""
         codes = hashlib.sha256(self.codes.astype("<i4").tobytes()).hexdigest()
-        parts = [self.space.names, self.space.values, self.images, codes]
-        return data_digest([*parts, self.roles] if self.roles else parts)
+        parts: list[object] = [self.space.names, self.space.values, self.images, codes]
+        if self.roles:
+            parts.append(self.roles)
+        return data_digest(parts)
 
     def write(self, file: h5py.File) -> None:
+        """Store the labels in an open file."""
         text = h5py.string_dtype()
         file["labels"] = self.codes.astype(np.int32)
         file.create_dataset("images", data=self.images, dtype=text)
@@ -54,6 +58,7 @@ class Labels:
 
     @classmethod
     def read(cls, file: h5py.File) -> "Labels":
+        """Return the labels that `write` stored in a file."""
         names = tuple(file["concepts"].asstr()[()])
         values = tuple(tuple(file[f"values/{index}"].asstr()[()]) for index in range(len(names)))
         images = file["images"].asstr()[()].tolist()
@@ -63,6 +68,8 @@ class Labels:
 
 @dataclass(frozen=True)
 class EmbeddingFile:
+    """An open file of embeddings. The `vectors` stay on disk."""
+
     vectors: h5py.Dataset
     labels: Labels
     provenance: dict[str, Any]
@@ -71,12 +78,13 @@ class EmbeddingFile:
 
 @contextmanager
 def open_embeddings(path: Path) -> Iterator[EmbeddingFile]:
+    """Yield a model's embeddings of a data set, with their labels."""
     with hold_hdf5(path, "embeddings") as file:
         with reading(path):
             columns = file[COLUMNS].asstr()[()].tolist() if COLUMNS in file else None
             provenance = json.loads(file.attrs["provenance"])
-            found = EmbeddingFile(file["embeddings"], Labels.read(file), provenance, columns)
-        yield found
+            embeddings = EmbeddingFile(file["embeddings"], Labels.read(file), provenance, columns)
+        yield embeddings
 
 
 Check = Callable[[str, bytes], tuple[bytes, bytes]]
@@ -87,7 +95,7 @@ _PROBLEMS_SHOWN = 50
 
 
 def pixel_digest(pixels: Pixels) -> bytes:
-    """Of what an encoder sees, so that neither the file's name nor its metadata count."""
+    """Return a hash of what an encoder sees, which neither a file's name nor its metadata alter."""
     digest = hashlib.sha256(repr(pixels.shape).encode())
     digest.update(np.ascontiguousarray(pixels).data)
     return digest.digest()
@@ -118,14 +126,15 @@ def write_archive(
             check = check or partial(_checked_image, options)
             _write_items(file, labels.images, images, check, where)
         options.check()
-        file.attrs["warnings"] = json.dumps([*warnings])
+        file.attrs["warnings"] = json.dumps(list(warnings))
 
 
 def _checked_image(options: ImageOptions, name: str, data: bytes) -> tuple[bytes, bytes]:
     pixels = decode(io.BytesIO(data))
-    if (adjusted := options.apply(name, data)) is not data:
-        data, pixels = adjusted, decode(io.BytesIO(adjusted))
-    return data, pixel_digest(pixels)
+    adjusted = options.apply(name, data)
+    if adjusted is not data:
+        pixels = decode(io.BytesIO(adjusted))
+    return adjusted, pixel_digest(pixels)
 
 
 def _write_items(
@@ -143,42 +152,63 @@ def _write_items(
     while block := list(islice(stream, _BLOCK)):
         arrays = [image for _, image in block if isinstance(image, np.ndarray)]
         if arrays:
-            shape = arrays[0].shape
-            chunks = (min(_BLOCK, len(names)), *shape)
-            stored = file.require_dataset(
-                "pixels", (len(names), *shape), np.uint8, chunks=chunks, compression="lzf"
-            )
-            stored[len(digests) : len(digests) + len(arrays)] = np.stack(arrays)
+            _write_pixels(file, arrays, start=len(digests), count=len(names))
             digests += map(pixel_digest, arrays)
             continue
         for name, image in block:
             assert not isinstance(image, np.ndarray)
             try:
-                data = image.read_bytes() if isinstance(image, Path) else image
-                data, digest = check(name, data.encode() if isinstance(data, str) else data)
-                digests.append(digest)
+                data, digest = check(name, _content(image))
             except (OSError, ValueError) as error:
+                if isinstance(error, FileNotFoundError):
+                    absent.append(error.filename)
                 cause = getattr(error, "strerror", None) or error
-                absent += [error.filename] if isinstance(error, FileNotFoundError) else []
-                problems.append(f"  {name}: {cause}{where(len(digests) + len(problems))}")
-            else:
-                if not problems:
-                    offsets.append(_append(file, data))
-    if len(absent) == len(names):
-        raise ValueError(
-            f"All {len(names):,} files are missing. The first was sought at "
-            f"{Path(absent[0]).absolute()}. For a table, set `path` to their folder."
-        )
-    if problems:
-        more = ["  …"] if len(problems) > _PROBLEMS_SHOWN else []
-        heading = f"{len(problems):,} of {len(names):,} items are missing or unreadable:"
-        raise ValueError("\n".join([heading, *problems[:_PROBLEMS_SHOWN], *more]))
+                row = len(digests) + len(problems)
+                problems.append(f"  {name}: {cause}{where(row)}")
+                continue
+            digests.append(digest)
+            if not problems:
+                offsets.append(_append(file, data))
+    _refuse_unreadable(len(names), problems, absent)
     file["digests"] = np.frombuffer(b"".join(digests), np.uint8).reshape(len(names), -1)
     if "bytes" in file:
         file["offsets"] = offsets
 
 
+def _write_pixels(file: h5py.File, arrays: Sequence[Pixels], start: int, count: int) -> None:
+    """Store a block of images from row `start`, in an array that has room for `count`."""
+    shape = arrays[0].shape
+    chunks = (min(_BLOCK, count), *shape)
+    stored = file.require_dataset(
+        "pixels", (count, *shape), np.uint8, chunks=chunks, compression="lzf"
+    )
+    stored[start : start + len(arrays)] = np.stack(arrays)
+
+
+def _content(item: bytes | Path | str) -> bytes:
+    if isinstance(item, Path):
+        return item.read_bytes()
+    if isinstance(item, str):
+        return item.encode()
+    return item
+
+
+def _refuse_unreadable(count: int, problems: list[str], absent: list[str]) -> None:
+    if len(absent) == count:
+        raise ValueError(
+            f"All {count:,} files are missing. The first was sought at "
+            f"{Path(absent[0]).absolute()}. For a table, set `path` to their folder."
+        )
+    if problems:
+        lines = [f"{len(problems):,} of {count:,} items are missing or unreadable:"]
+        lines += problems[:_PROBLEMS_SHOWN]
+        if len(problems) > _PROBLEMS_SHOWN:
+            lines.append("  …")
+        raise ValueError("\n".join(lines))
+
+
 def _append(file: h5py.File, data: bytes) -> int:
+    """Add a file's bytes to those that are stored, and return where they end."""
     if "bytes" not in file:
         file.create_dataset("bytes", (0,), np.uint8, maxshape=(None,), chunks=(2**18,))
     stored = file["bytes"]
@@ -194,7 +224,8 @@ class Archive:
     def __init__(self, file: h5py.File) -> None:
         self._file = file
         # Opened once: HDF5 drops its cache of decompressed chunks with each handle.
-        self._pixels, self._bytes = file.get("pixels"), file.get("bytes")
+        self._pixels = file.get("pixels")
+        self._bytes = file.get("bytes")
         self._offsets = file.get("offsets", np.empty(0))[()].tolist()
         self.labels = Labels.read(file)
         self.source_rows: Integers = file["source_rows"][()]
@@ -204,17 +235,19 @@ class Archive:
         self.kind: str = self.provenance.get("items", "image")
 
     def images_digest(self) -> str:
+        """Return one hash of all items' content, in order."""
         return hashlib.sha256(b"".join(self.digests)).hexdigest()
 
     def sizes(self, rows: Sequence[int]) -> list[tuple[int, int]]:
-        """Each image's width and height as it is stored, without decoding it.
+        """Return each image's width and height as it is stored, without decoding it.
 
         A text or a sound is as wide as it has bytes.
         """
         if self.kind != "image":
             return [(self._offsets[row + 1] - self._offsets[row], 1) for row in rows]
         if self._pixels is not None:
-            return [self._pixels.shape[2:0:-1]] * len(rows)
+            height, width = self._pixels.shape[1:3]
+            return [(width, height)] * len(rows)
         return [Image.open(io.BytesIO(self._stored_file(row))).size for row in rows]
 
     def _stored_pixels(self, run: Integers) -> Any:
@@ -225,7 +258,7 @@ class Archive:
         return self._bytes[self._offsets[row] : self._offsets[row + 1]]
 
     def items(self, rows: Sequence[int]) -> Iterator[Any]:
-        """The `images`; or the texts, or the sound files' bytes."""
+        """Yield the `images`; or the texts, or the sound files' bytes."""
         if self.kind == "image":
             yield from self.images(rows)
             return
@@ -236,10 +269,11 @@ class Archive:
             yield data.decode() if self.kind == "text" else data
 
     def images(self, rows: Sequence[int]) -> Iterator[Pixels]:
-        """The (height, width, 3) images of ascending rows, each checked against its digest."""
+        """Yield the (height, width, 3) images of ascending rows, checked against their digests."""
         if self._pixels is not None:
             # Blocks of neighbouring rows are read at once.
-            runs = np.split(np.array(rows), np.flatnonzero(np.diff(np.array(rows) // _BLOCK)) + 1)
+            block_of = np.array(rows) // _BLOCK
+            runs = np.split(np.array(rows), np.flatnonzero(np.diff(block_of)) + 1)
             images = (image for run in runs for image in self._stored_pixels(run))
         else:
             images = (decode(io.BytesIO(self._stored_file(row))) for row in rows)
@@ -251,6 +285,7 @@ class Archive:
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
+    """Yield a prepared data set, whose items stay on disk."""
     with hold_hdf5(path, "dataset") as file:
         with reading(path):
             archive = Archive(file)

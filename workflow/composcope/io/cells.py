@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import chardet
 import clevercsv
@@ -32,18 +32,9 @@ _SNIFFED_CHARACTERS = 20_000
 
 
 def read_text(path: Path, encoding: str | None = None) -> tuple[str, str | None]:
-    """The text, and its encoding if that was a guess between code pages."""
-    data = path.read_bytes()
-    try:
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-    except (OSError, EOFError, zlib.error) as error:
-        raise ValueError(f"{path} is a damaged gzip file ({error}).") from error
-    # The detector takes escape codes for a sign of binary data. UTF-16 is ASCII with NULs.
-    name = encoding or ("ascii" if data.isascii() and b"\0" not in data else None)
-    name = (
-        name
-        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-    )
+    """Return the text, and its encoding if that was a guess between code pages."""
+    data = _unzipped_bytes(path)
+    name = encoding or _detect_encoding(data)
     if name is None:
         raise ValueError(f"{path} is not a text file. Save it as CSV in UTF-8.")
     try:
@@ -62,9 +53,28 @@ def read_text(path: Path, encoding: str | None = None) -> tuple[str, str | None]
     return content.removeprefix("\ufeff"), None if sure else name
 
 
+def _unzipped_bytes(path: Path) -> bytes:
+    data = path.read_bytes()
+    if not data.startswith(b"\x1f\x8b"):
+        return data
+    try:
+        return gzip.decompress(data)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} is a damaged gzip file ({error}).") from error
+
+
+def _detect_encoding(data: bytes) -> str | None:
+    # The detector takes escape codes for a sign of binary data. UTF-16 is ASCII with NULs.
+    if data.isascii() and b"\0" not in data:
+        return "ascii"
+    return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+
+
 def delimiter_of(text: str, path: Path) -> str:
-    start = text[: text.find("\n", _SNIFFED_CHARACTERS) + 1 or None]
-    dialect = clevercsv.Detector().detect(start, delimiters=_DELIMITERS)
+    """Return the character that separates the cells, judged by the first lines."""
+    line_end = text.find("\n", _SNIFFED_CHARACTERS)
+    first_lines = text if line_end < 0 else text[: line_end + 1]
+    dialect = clevercsv.Detector().detect(first_lines, delimiters=_DELIMITERS)
     if dialect is None:
         raise ValueError(f"Cannot tell what separates the cells of {path}. Save it as plain CSV.")
     # A table of one column has no delimiter, and then any will do.
@@ -79,8 +89,11 @@ csv.field_size_limit(2**31 - 1)
 
 @dataclass(frozen=True)
 class Sheet:
-    """The `frame` is indexed by the rows' numbers, as an editor shows them. If the format has
-    `named` columns, they keep their types. Otherwise all cells are text, the header among them."""
+    """A `frame` of cells, indexed by the rows' numbers as an editor shows them.
+
+    If the format has `named` columns, they keep their types. Otherwise all cells are text, the
+    header among them.
+    """
 
     frame: pd.DataFrame
     named: bool = False
@@ -88,8 +101,10 @@ class Sheet:
 
 
 def read_sheets(path: Path, encoding: str | None = None, lists: bool = False) -> list[Sheet]:
-    """Each sheet of a workbook, or the one table of another file. The content decides which.
-    Columns of `lists`, which may be embeddings, are read only on request."""
+    """Return each sheet of a workbook, or the one table of another file. The content decides which.
+
+    Columns of `lists`, which may be embeddings, are read only on request.
+    """
     if not path.is_file():
         raise ValueError(f"The table {path} does not exist.")
     with path.open("rb") as file:
@@ -104,12 +119,12 @@ def read_sheets(path: Path, encoding: str | None = None, lists: bool = False) ->
         return [_named(read_obs(path))]
     text, guessed = read_text(path, encoding)
     if re.match(r'\s*\[?\s*\{\s*"', text):
-        return [Sheet(_json(path, text, lists), True, guessed)]
-    return [Sheet(_delimited(path, text), False, guessed)]
+        return [Sheet(_json(path, text, lists), named=True, guessed_encoding=guessed)]
+    return [Sheet(_delimited(path, text), named=False, guessed_encoding=guessed)]
 
 
 def as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
-    """Without spaces around it. What is missing becomes the empty text."""
+    """Return the cells as text without spaces around it. What is missing becomes the empty text."""
     if not isinstance(column.dtype, pd.StringDtype):
         column = column.astype(object).map(_text, na_action="ignore").astype("str")
     return column.fillna("").str.strip(_PADDING)
@@ -120,7 +135,10 @@ def _text(cell: object) -> str:
 
 
 def with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    """An index without a name becomes a column without one. pandas' default index is left out."""
+    """Return the frame with its index as columns, unless that is pandas' default index.
+
+    An index without a name becomes a column without one.
+    """
     if frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame))):
         return frame
     names = [name or "" for name in frame.index.names]
@@ -148,17 +166,23 @@ def _parquet(path: Path, lists: bool) -> pd.DataFrame:
 
 
 def _json(path: Path, text: str, lists: bool) -> pd.DataFrame:
+    """Return the objects of a JSON array, or of JSON Lines, without their nested fields."""
+    is_array = text.lstrip()[0] == "["
     records: dict[int, Any] = {}
     number = 1
     try:
-        whole = text.lstrip()[0] == "["
-        for number, item in enumerate(json.loads(text) if whole else io.StringIO(text), start=1):
-            if whole or item.strip():
-                records[number] = dict(**(cast(Any, item) if whole else json.loads(item)))
+        # Unlike dict(item), dict(**item) refuses all that is no object.
+        if is_array:
+            for number, item in enumerate(json.loads(text), start=1):
+                records[number] = dict(**item)
+        else:
+            for number, line in enumerate(io.StringIO(text), start=1):
+                if line.strip():
+                    records[number] = dict(**json.loads(line))
     except (ValueError, TypeError) as error:
-        place = getattr(error, "lineno", number) if whole else number
+        place = getattr(error, "lineno", number) if is_array else number
         raise ValueError(f"{path}, line {place}, is not one JSON object ({error}).") from None
-    frame = pd.DataFrame([*records.values()], [*records], dtype=object)
+    frame = pd.DataFrame(list(records.values()), index=list(records), dtype=object)
     unwanted = {dict} if lists else {dict, list}
     return frame[[name for name in frame if unwanted.isdisjoint(map(type, frame[name]))]]
 
@@ -175,13 +199,12 @@ def _workbook(path: Path) -> list[Sheet]:
 
 
 def _of_rows(rows: Iterator[tuple[int, Any]], dtype: Any = "str") -> pd.DataFrame:
-    blocks = iter(lambda: dict(islice(rows, _ROWS_AT_ONCE)), {})
-    frames = [
-        pd.DataFrame(
-            np.array([*zip_longest(*block.values())], object, ndmin=2).T, [*block], dtype=dtype
-        )
-        for block in blocks
-    ]
+    """Return numbered rows of cells as a frame of text. Short rows are padded."""
+    frames = []
+    while block := dict(islice(rows, _ROWS_AT_ONCE)):
+        columns = list(zip_longest(*block.values()))
+        cells = np.array(columns, object, ndmin=2).T
+        frames.append(pd.DataFrame(cells, index=list(block), dtype=dtype))
     return pd.concat(frames).apply(as_text) if frames else pd.DataFrame()
 
 
@@ -204,7 +227,8 @@ def _delimited(path: Path, text: str) -> pd.DataFrame:
         raise ValueError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
     if delimiter == "\t":
         swallowed = frame.apply(lambda column: column.str.contains(r"\t.*\n.*\t")).any(axis=1)
-        for number in frame.index[swallowed][:1]:
+        if swallowed.any():
+            number = frame.index[swallowed][0]
             raise ValueError(f"In {path}, a quote joins several rows, up to line {number}.")
     return frame.apply(_unquoted) if literal and '"' in text else frame
 

@@ -38,23 +38,27 @@ def check_writable(folder: Path) -> None:
 
 
 def write_json(path: Path, data: Mapping[str, Any]) -> None:
+    """Write a JSON file whole or not at all."""
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(data), encoding="utf-8")
 
 
 def status(path: str | Path) -> Status:
+    """Return what shows whether a file has changed."""
     try:
-        found = os.stat(path)
+        stat = os.stat(path)
     except OSError:
         return None
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def statuses(paths: Iterable[str | Path]) -> dict[str, Status]:
+    """Return each file's `status`, for a later `check_unchanged`."""
     return {str(path): status(path) for path in paths}
 
 
 def changed_while_read(path: object) -> ValueError:
+    """Return the error for a file that changed during its use."""
     return ValueError(f"{path} changed while it was being read. Run again once it is complete.")
 
 
@@ -72,24 +76,25 @@ _ALWAYS_HASHED_BYTES = 2**22
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def data_digest(data: object) -> str:
-    """Of anything JSON can hold. The order of a mapping's keys does not matter."""
+    """Return a hash of anything JSON can hold. The order of a mapping's keys does not matter."""
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
 
 def files_in(path: Path) -> list[Path]:
-    """A file itself, or all the files in a folder but those that file managers leave behind."""
-    found = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [
-        file for file in found if (file.is_file() or file.is_symlink()) and file.name not in _LITTER
-    ]
+    """Return a file itself, or a folder's files but those that file managers leave behind."""
+    paths = sorted(path.rglob("*")) if path.is_dir() else [path]
+    files = [file for file in paths if file.is_file() or file.is_symlink()]
+    return [file for file in files if file.name not in _LITTER]
 
 
 def digests_in(path: Path) -> dict[str, str]:
+    """Return the digest of each file in a folder, by its relative path."""
     return {file.relative_to(path).as_posix(): file_digest(file) for file in files_in(path)}
 
 
@@ -100,6 +105,7 @@ class KnownDigests:
         self._folder = folder
 
     def of(self, path: Path) -> str:
+        """Return a file's digest, from its note if that is still valid."""
         before = status(path)
         with suppress(OSError, ValueError, KeyError, TypeError):
             note = json.loads(self._note(path).read_bytes())
@@ -111,6 +117,7 @@ class KnownDigests:
         return digest
 
     def remember(self, path: Path, digest: str) -> None:
+        """Note a large file's digest, with the status that the file has now."""
         # A read-only folder only costs the time of hashing again.
         with suppress(OSError):
             if path.stat().st_size > _ALWAYS_HASHED_BYTES:

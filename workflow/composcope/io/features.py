@@ -29,9 +29,12 @@ _LEAST_RISING = 8
 
 @dataclass(frozen=True)
 class Vectors:
-    """A matrix. `keys` are columns by which its rows might be matched with the labels'. `name` says
-    which array of a file it is. A table has its features' names as `columns`, and may have others
-    that were `left_out`. Rows that stand `beside_labels` in one file need no matching."""
+    """A matrix of embeddings, and what is known of its rows and columns.
+
+    `keys` are columns by which its rows might be matched with the labels'. `name` says which array
+    of a file it is. A table has its features' names as `columns`, and may have others that were
+    `left_out`. Rows that stand `beside_labels` in one file need no matching.
+    """
 
     matrix: Any
     keys: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -42,21 +45,19 @@ class Vectors:
     beside_labels: bool = False
 
     def account(self) -> str:
-        """What was taken for the embeddings."""
-        count = self.matrix.shape[1]
-        taken = (
-            f"{self.name!r}, of shape {self.matrix.shape}" if self.name else f"{count:,} features"
-        )
+        """Return a sentence that says what was taken for the embeddings."""
+        if self.name:
+            taken = f"{self.name!r}, of shape {self.matrix.shape}"
+        else:
+            taken = f"{self.matrix.shape[1]:,} features"
         others = listing(self.left_out, len(self.left_out))
-        return f"Took {taken}" + (f", and left out {others}." if others else ".")
+        if others:
+            return f"Took {taken}, and left out {others}."
+        return f"Took {taken}."
 
     def doubts(self) -> list[str]:
-        if self.matrix.dtype.itemsize > 1 or self.matrix.dtype.kind == "b" or not len(self.matrix):
-            return self.warnings
-        # Packed bits fill the range of a byte evenly, where quantised numbers crowd in its middle.
-        some = np.asarray(self.matrix[:4096]).astype(int)
-        eighths = np.bincount((some.ravel() - np.iinfo(self.matrix.dtype).min) // 32, minlength=8)
-        if min(eighths[0], eighths[-1]) < eighths.mean() / 3 or eighths.max() > 3 * eighths.mean():
+        """Return the `warnings`, and one more if the numbers look like packed bits."""
+        if not _looks_like_packed_bits(self.matrix):
             return self.warnings
         warning = (
             "The embeddings look like packed bits, eight dimensions to a byte. If so, unpack them "
@@ -65,23 +66,42 @@ class Vectors:
         return [*self.warnings, warning]
 
 
-def matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
-    """The names that are among the patterns, or fit one such as `Cells_*`."""
-    found, known = set(), set(names)
+def _looks_like_packed_bits(matrix: Any) -> bool:
+    """Packed bits fill the range of a byte evenly, where quantised numbers crowd in its middle."""
+    if matrix.dtype.itemsize > 1 or matrix.dtype.kind == "b" or not len(matrix):
+        return False
+    first_rows = np.asarray(matrix[:4096]).astype(int)
+    unsigned = first_rows.ravel() - np.iinfo(matrix.dtype).min
+    eighths = np.bincount(unsigned // 32, minlength=8)
+    has_thin_end = min(eighths[0], eighths[-1]) < eighths.mean() / 3
+    has_peak = eighths.max() > 3 * eighths.mean()
+    return not (has_thin_end or has_peak)
+
+
+def _fitting(names: Sequence[str], patterns: Sequence[str]) -> set[str]:
+    """Return the names that are among the patterns, or fit one such as `Cells_*`."""
+    known = set(names)
+    fitting = set()
     for pattern in patterns:
-        own = [pattern] if pattern in known else [n for n in names if fnmatchcase(n, pattern)]
-        if not own:
+        if pattern in known:
+            fitting.add(pattern)
+            continue
+        matches = [name for name in names if fnmatchcase(name, pattern)]
+        if not matches:
             raise unknown("feature", pattern, names)
-        found.update(own)
-    return [name for name in names if name in found]
+        fitting.update(matches)
+    return fitting
 
 
 def chosen(names: Sequence[str], usual: Collection[str], patterns: Sequence[str]) -> list[str]:
-    """By the `patterns`, or else the `usual` ones; less those that fit a pattern after a `!`."""
-    unwanted = [each for each in patterns if each.startswith("!") and each not in names]
-    wanted = [each for each in patterns if each not in unwanted]
-    kept = {*(matching(names, wanted) if wanted else usual)}
-    kept -= {*matching(names, [each[1:] for each in unwanted])}
+    """Return the names that fit the `patterns`, or else the `usual` ones.
+
+    A pattern after a `!` leaves out the names that fit it.
+    """
+    negated = [pattern for pattern in patterns if pattern.startswith("!") and pattern not in names]
+    wanted = [pattern for pattern in patterns if pattern not in negated]
+    kept = _fitting(names, wanted) if wanted else set(usual)
+    kept -= _fitting(names, [pattern[1:] for pattern in negated])
     return [name for name in names if name in kept]
 
 
@@ -91,51 +111,81 @@ def table_vectors(
     features: Sequence[str] = (),
     key: str | None = None,
 ) -> Vectors:
-    """The embeddings in a table: its features, or its one column of lists. By default the features
-    are the numeric columns, less those with `roles`, and those that count or name the rows."""
-    frame = frame.rename(columns=str).reset_index(drop=True)
-    columns = [column for _, column in frame.items()]
-    lists = [str(column.name) for column in columns if _holds_lists(column)]
-    if key or (lists and not features):
-        if key not in lists and (key or len(lists) > 1):
-            raise ValueError(
-                f"Name a column of lists as the key: {listing(lists) or 'it has none'}."
-            )
-        name = key or lists[0]
-        return Vectors(as_matrix(_stacked(frame[name])), frame.drop(columns=lists), name)
+    """Return the embeddings in a table: its features, or its one column of lists.
 
-    taken, names = {*map(column_key, roles)}, [*frame.columns]
-    free = {name for name in names if column_key(name) not in taken}
-    usual = {name for name in free if name and not name.startswith(METADATA)}
-    wanted, by_pattern = {*chosen(names, usual, features)} & free, {*chosen(names, (), features)}
-    numbers: dict[str, Floats] = {}
-    for name, column in zip(names, columns, strict=True):
-        found = _numbers(column, name in by_pattern) if name in wanted else None
-        if found is not None and (name in by_pattern or not _names_rows(column, found)):
-            if name in numbers:
-                raise ValueError(f"Two columns are named {name!r}. Rename one.")
-            numbers[name] = found
+    By default the features are the numeric columns, less those with `roles`, and those that count
+    or name the rows.
+    """
+    frame = frame.rename(columns=str).reset_index(drop=True)
+    list_columns = [str(name) for name, column in frame.items() if _holds_lists(column)]
+    if key or (list_columns and not features):
+        return _list_vectors(frame, list_columns, key)
+
+    names = list(frame.columns)
+    numbers = _feature_columns(frame, roles, features)
     if not numbers:
         raise ValueError(f"It holds no matrix of numbers, only the columns {listing(names)}.")
-    _refuse_mixed_marks(frame[[*numbers]].select_dtypes("str"))
-    others = [name for name in names if name not in numbers]
+    _refuse_mixed_marks(frame[list(numbers)].select_dtypes("str"))
+    left_out = [name or "(no name)" for name in names if name not in numbers]
     # A feature may turn out to be an id, if the labels have the same values.
-    keys = frame.loc[:, [name not in lists for name in names]]
-    matrix = np.column_stack([*numbers.values()])
-    return Vectors(matrix, keys, "", [*numbers], [name or "(no name)" for name in others])
+    keys = frame.loc[:, [name not in list_columns for name in names]]
+    matrix = np.column_stack(list(numbers.values()))
+    return Vectors(matrix, keys, columns=list(numbers), left_out=left_out)
+
+
+def _list_vectors(frame: pd.DataFrame, list_columns: list[str], key: str | None) -> Vectors:
+    """Return the embeddings in the column of lists that the `key` names, or in the only one."""
+    is_clear = key in list_columns or (not key and len(list_columns) == 1)
+    if not is_clear:
+        raise ValueError(
+            f"Name a column of lists as the key: {listing(list_columns) or 'it has none'}."
+        )
+    name = key or list_columns[0]
+    return Vectors(as_matrix(_stacked(frame[name])), frame.drop(columns=list_columns), name)
+
+
+def _feature_columns(
+    frame: pd.DataFrame, roles: Collection[str], features: Sequence[str]
+) -> dict[str, Floats]:
+    """Return each feature's numbers. A column that `features` asks for must hold numbers."""
+    names = list(frame.columns)
+    role_keys = {column_key(role) for role in roles}
+    without_role = {name for name in names if column_key(name) not in role_keys}
+    usual = {name for name in without_role if name and not name.startswith(METADATA)}
+    wanted = set(chosen(names, usual, features)) & without_role
+    asked_for = set(chosen(names, (), features))
+    numbers_of: dict[str, Floats] = {}
+    for name, (_, column) in zip(names, frame.items(), strict=True):
+        if name not in wanted:
+            continue
+        numbers = _numbers(column, required=name in asked_for)
+        if numbers is None or (name not in asked_for and _names_rows(column, numbers)):
+            continue
+        if name in numbers_of:
+            raise ValueError(f"Two columns are named {name!r}. Rename one.")
+        numbers_of[name] = numbers
+    return numbers_of
 
 
 def _refuse_mixed_marks(texts: pd.DataFrame) -> None:
     """Beside decimal commas, a point may mark thousands."""
-    comma, point = (
-        next((name for name, cells in texts.items() if cells.str.contains(mark).any()), None)
-        for mark in (",", r"\d\.\d")
-    )
-    if comma and point:
-        raise ValueError(f"{comma!r} has commas, and {point!r} has points. {PLAIN_NUMBERS}")
+    with_comma = _first_column_with(texts, ",")
+    with_point = _first_column_with(texts, r"\d\.\d")
+    if with_comma and with_point:
+        raise ValueError(
+            f"{with_comma!r} has commas, and {with_point!r} has points. {PLAIN_NUMBERS}"
+        )
+
+
+def _first_column_with(texts: pd.DataFrame, regex: str) -> str | None:
+    for name, cells in texts.items():
+        if cells.str.contains(regex).any():
+            return str(name)
+    return None
 
 
 def is_numeric(column: "pd.Series[Any]") -> bool:
+    """Say whether a column is meant to hold numbers, even if some of them cannot be read."""
     try:
         return _numbers(column, required=False) is not None
     except ValueError:
@@ -143,14 +193,21 @@ def is_numeric(column: "pd.Series[Any]") -> bool:
 
 
 def _numbers(column: "pd.Series[Any]", required: bool) -> Floats | None:
-    """With NaN for blanks. None for a column of text, or one that is all blank."""
+    """Return the column's numbers, with NaN for blanks.
+
+    Unless it is `required`, a column of text, or one that is all blank, gives None.
+    """
     if column.dtype.kind in "fiub":
-        numbers = column.to_numpy(
-            np.float32 if column.dtype == np.float32 else float, na_value=np.nan
-        )
+        dtype = np.float32 if column.dtype == np.float32 else float
+        numbers = column.to_numpy(dtype, na_value=np.nan)
         return numbers if required or not np.isnan(numbers).all() else None
     if isinstance(column.dtype, pd.CategoricalDtype) and not required:
         return None
+    return _parsed_numbers(column, required)
+
+
+def _parsed_numbers(column: "pd.Series[Any]", required: bool) -> Floats | None:
+    """Do as `_numbers` does, for cells that are text."""
     texts = as_text(column)
     plain = texts.str.replace(",", ".").str.replace("\u2212", "-")
     with_comma = texts[texts.str.contains(",")]
@@ -162,36 +219,49 @@ def _numbers(column: "pd.Series[Any]", required: bool) -> Floats | None:
         )
     with suppress(ValueError):
         return np.asarray(plain.astype("float64[pyarrow]").to_numpy(float))
+
     numbers = pd.to_numeric(plain, errors="coerce").to_numpy(float)
     stray = texts[np.isnan(numbers) & ~texts.map(means_no_label)]
     # Mostly numbers means that a stray cell has got in, which must not cost the whole feature.
-    numeric = np.isfinite(numbers).sum() + stray.str.fullmatch(_FORMATTED).sum()
-    if len(stray) and (required or 3 * numeric > 2 * (np.isfinite(numbers).sum() + len(stray))):
+    plain_count = np.isfinite(numbers).sum()
+    numeric_count = plain_count + stray.str.fullmatch(_FORMATTED).sum()
+    mostly_numbers = 3 * numeric_count > 2 * (plain_count + len(stray))
+    if len(stray) and (required or mostly_numbers):
         raise ValueError(
             f"{stray.iloc[0]!r} in column {column.name!r}, row {stray.index[0]} (counting from 0), "
             f"is no plain number. Correct it, or leave the column out with the feature "
             f"'!{column.name}'."
         )
-    return numbers if required or not (len(stray) or np.isnan(numbers).all()) else None
+    if not required and (len(stray) or np.isnan(numbers).all()):
+        return None
+    return numbers
 
 
 def _names_rows(column: "pd.Series[Any]", numbers: Floats) -> bool:
-    """Whether whole numbers only count or name the rows. That all differ is not enough, since that
-    is also true of large counts."""
-    if not np.isfinite(numbers).all() or (numbers % 1).any() or len({*numbers}) < len(numbers):
+    """Say whether whole numbers only count or name the rows.
+
+    That all differ is not enough, since that is also true of large counts.
+    """
+    are_whole = np.isfinite(numbers).all() and not (numbers % 1).any()
+    if not are_whole or len(set(numbers)) < len(numbers):
         return False
     if _ID_NAME.fullmatch(str(column.name)):
         return True
-    counts = np.ptp(numbers) == len(numbers) - 1 or (np.diff(numbers) > 0).all()
-    padded = column.dtype.kind == "O" and as_text(column).str.match(r"0\d").any()
-    return bool(padded or (counts and len(numbers) >= _LEAST_RISING))
+    has_leading_zeros = column.dtype.kind == "O" and as_text(column).str.match(r"0\d").any()
+    if has_leading_zeros:
+        return True
+    are_consecutive = np.ptp(numbers) == len(numbers) - 1
+    are_rising = (np.diff(numbers) > 0).all()
+    return bool(are_consecutive or are_rising) and len(numbers) >= _LEAST_RISING
 
 
 def _holds_lists(column: "pd.Series[Any]") -> bool:
     first: Any = next(iter(column.head(1)), None)
     if isinstance(first, str):
         return bool(re.match(r"\[\s*[-\d]", first))
-    return bool(np.ndim(first)) and np.asarray(first[0] if len(first) else "").dtype.kind in "fiuO"
+    if not np.ndim(first) or not len(first):
+        return False
+    return np.asarray(first[0]).dtype.kind in "fiuO"
 
 
 def _stacked(column: "pd.Series[Any]") -> Any:
@@ -201,6 +271,9 @@ def _stacked(column: "pd.Series[Any]") -> Any:
         raise ValueError(
             f"{column.name!r} does not hold lists of numbers with commas. Save it as Parquet."
         ) from None
-    for row in np.flatnonzero([np.size(cell) != np.size(cells[0]) for cell in cells])[:1]:
-        raise ValueError(f"In {column.name!r}, row {row} (counting from 0) has another length.")
+    uneven_rows = [row for row, cell in enumerate(cells) if np.size(cell) != np.size(cells[0])]
+    if uneven_rows:
+        raise ValueError(
+            f"In {column.name!r}, row {uneven_rows[0]} (counting from 0) has another length."
+        )
     return np.array([np.stack(cell) if np.ndim(cell[0]) else cell for cell in cells])

@@ -34,20 +34,23 @@ _WITH_CHECKSUM = ("signature", "concept-model", "probes")
 
 
 def header(kind: str) -> dict[str, Any]:
+    """Return the fields that give a file's kind and the version of its format."""
     return {"format": f"composcope-{kind}", "format_version": VERSIONS[kind]}
 
 
-def check_header(found: Mapping[str, Any], kind: str, path: Path) -> None:
-    if found.get("format") != f"composcope-{kind}":
+def check_header(fields: Mapping[str, Any], kind: str, path: Path) -> None:
+    """Refuse a file of another kind, or one in a newer format than this release reads."""
+    if fields.get("format") != f"composcope-{kind}":
         raise ValueError(f"{path} is not a composcope {kind} file.")
-    if found["format_version"] > VERSIONS[kind]:
+    if fields["format_version"] > VERSIONS[kind]:
         raise ValueError(
             f"{path} comes from a newer release of composcope ({kind} format "
-            f"{found['format_version']}; this release reads up to {VERSIONS[kind]}). Upgrade it."
+            f"{fields['format_version']}; this release reads up to {VERSIONS[kind]}). Upgrade it."
         )
 
 
 def read_json(path: Path, kind: str | None = None) -> dict[str, Any]:
+    """Return the object in a JSON file. With a `kind`, check its header too."""
     with reading(path):
         data: dict[str, Any] = {**json.loads(path.read_text(encoding="utf-8"))}
         if kind:
@@ -56,6 +59,7 @@ def read_json(path: Path, kind: str | None = None) -> dict[str, Any]:
 
 
 def damaged(path: object, detail: object) -> ValueError:
+    """Return the error for a file whose content is not as it was written."""
     return ValueError(f"{path} is damaged ({detail}). Restore it, or delete it and make it again.")
 
 
@@ -66,22 +70,28 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         # With a number, it is the system's error, such as for a missing file, and not HDF5's.
-        raise (error if error.errno else damaged(path, error)) from None
+        if error.errno:
+            raise error from None
+        raise damaged(path, error) from None
     except (LookupError, RuntimeError, TypeError, UnicodeError, json.JSONDecodeError) as error:
         raise damaged(path, error) from None
 
 
 class _PatientFile(io.FileIO):
-    """Keeps a failed write to itself. HDF5 writes from destructors, where it would lose the error
-    or crash on it."""
+    """A file that keeps a failed write to itself.
+
+    HDF5 writes from destructors, where it would lose the error or crash on it.
+    """
 
     error: OSError | None = None
 
     def write(self, data: Any) -> int:
-        left = whole = memoryview(data).cast("B")
+        whole = memoryview(data).cast("B")
+        remaining = whole
         try:
-            while left and not self.error:
-                left = left[super().write(left) :]
+            while remaining and not self.error:
+                written = super().write(remaining)
+                remaining = remaining[written:]
         except OSError as error:
             self.error = error
         return len(whole)
@@ -96,6 +106,7 @@ class _PatientFile(io.FileIO):
 
 @contextmanager
 def create_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
+    """Yield a new file with its header. It appears at `path` only if the block succeeds."""
     # Through a Python file, so that a full disk is a plain OSError and HDF5 takes no lock,
     # which fails on NFS and Lustre. There is one writer, and the file appears by renaming.
     with replacing(path) as temporary, _PatientFile(temporary, "w+") as raw:
@@ -112,14 +123,14 @@ def create_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
 
 @contextmanager
 def open_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
-    """For a block that does nothing but read the file."""
+    """Yield a checked file, for a block that does nothing but read it."""
     with hold_hdf5(path, kind) as file, reading(path):
         yield file
 
 
 @contextmanager
 def hold_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
-    """For a file that stays open during other work, whose errors are not the file's fault."""
+    """Yield a checked file to keep open during other work, whose errors are not its fault."""
     if path.is_file() and not h5py.is_hdf5(path):
         raise ValueError(f"{path} is not a composcope {kind} file.")
     with reading(path):
@@ -137,12 +148,18 @@ def hold_hdf5(path: Path, kind: str) -> Iterator[h5py.File]:
 def _has_zeroed_heap(data: bytes) -> bool:
     """HDF5 keeps texts in heaps, and loops for ever at an entry of theirs whose length is 0."""
     for heap in re.finditer(b"GCOL\x01\0\0\0(.{8})", data, re.DOTALL):
-        place, end = heap.end(), heap.start() + int.from_bytes(heap[1], "little")
+        place = heap.end()
+        end = heap.start() + int.from_bytes(heap[1], "little")
         while place + 16 <= min(end, len(data)):
             index, length = struct.unpack_from("<H6xQ", data, place)
             if index == length == 0:
                 return True
-            place += 16 + -(-length // 8) * 8 if index else length
+            if index == 0:
+                # The heap's free space, whose length includes its header.
+                place += length
+            else:
+                padded_length = (length + 7) // 8 * 8
+                place += 16 + padded_length
     return False
 
 

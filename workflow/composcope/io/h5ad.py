@@ -12,17 +12,19 @@ from composcope.io.formats import reading
 
 
 def is_h5ad(path: Path) -> bool:
+    """Say whether an HDF5 file is AnnData's."""
     with reading(path), h5py.File(path, "r", locking=False) as file:
         return "obs" in file and "var" in file
 
 
 def read_obs(path: Path) -> pd.DataFrame:
+    """Return the table of observations, which has a row for each row of the matrices."""
     with reading(path), h5py.File(path, "r", locking=False) as file:
         return _frame(file["obs"])
 
 
 def matrices_in(file: h5py.File) -> dict[str, Any]:
-    """`X`, the layers and the arrays of `obsm`, by their paths."""
+    """Return `X`, the layers and the arrays of `obsm`, by their paths."""
     from anndata.io import read_elem
 
     def opened(path: str) -> Any:
@@ -37,11 +39,13 @@ def matrices_in(file: h5py.File) -> dict[str, Any]:
             shape = tuple(stored.attrs["shape"].tolist())
             matrix = LazyMatrix(shape, stored["data"].dtype, lambda rows: whole()[rows].toarray())
         if not path.startswith("obsm/"):
-            matrix.columns = [*map(str, _frame(file["var"]).index)]
+            matrix.columns = [str(name) for name in _frame(file["var"]).index]
         return matrix
 
-    inner = [f"{group}/{name}" for group in ("obsm", "layers") for name in file.get(group, ())]
-    return {path: opened(path) for path in [*inner, *["X"] * ("X" in file)]}
+    paths = [f"{group}/{name}" for group in ("obsm", "layers") for name in file.get(group, ())]
+    if "X" in file:
+        paths.append("X")
+    return {path: opened(path) for path in paths}
 
 
 def _frame(stored: Any) -> pd.DataFrame:

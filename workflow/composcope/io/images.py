@@ -20,7 +20,7 @@ MAX_PIXELS = 80_000_000
 
 
 def decode(source: IO[bytes]) -> Pixels:
-    """(height, width, 3) sRGB, upright, with transparency laid over white."""
+    """Return (height, width, 3) sRGB pixels, upright, with transparency laid over white."""
     too_large = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
@@ -57,7 +57,8 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 def _to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     plain = image.convert("RGBA") if image.mode == "P" else image
-    plain = plain if plain.mode == "RGB" else plain.convert("RGB")
+    if plain.mode != "RGB":
+        plain = plain.convert("RGB")
     if profile:
         # Viewers ignore a profile that is broken or made for another mode, too.
         with suppress(OSError, ImageCms.PyCMSError):
@@ -81,12 +82,13 @@ class ImageOptions:
     """
 
     def __init__(self, frame: int | None = None, bits: int | None = None) -> None:
-        self._frame, self._bits = frame, bits
+        self._frame = frame
+        self._bits = bits
         self._with_frames: list[str] = []
         self._brightest: int | None = None
 
     def apply(self, name: str, data: bytes) -> bytes:
-        """The file as it is, or as a PNG with the options applied."""
+        """Return the file as it is, or as a PNG with the options applied."""
         image = Image.open(io.BytesIO(data))
         # A phone's JPEG (MPO) has a preview or a depth map as a second frame.
         frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
@@ -116,17 +118,18 @@ class ImageOptions:
                 f"{len(self._with_frames):,} images have several frames: "
                 f"{listing(self._with_frames, 3)}. Set `frame` to choose one; the first is 0."
             )
-        used = (self._brightest or 0).bit_length()
-        if self._bits is None and 0 < used <= _MOST_BITS_THAT_LOOK_BLACK:
+        bits_used = (self._brightest or 0).bit_length()
+        if self._bits is None and 0 < bits_used <= _MOST_BITS_THAT_LOOK_BLACK:
+            likely_depth = max(8, bits_used + bits_used % 2)
             raise ValueError(
                 f"The 16-bit images reach only {self._brightest:,} of 65,535, so models would see "
                 f"them as nearly black. Set `bits` to the camera's depth, such as "
-                f"{max(8, used + used % 2)}; or to 16 if they are meant to be dark."
+                f"{likely_depth}; or to 16 if they are meant to be dark."
             )
 
 
 def _sixteen_bit_values(image: Any, data: bytes, frame: int) -> Any:
-    """The upright values of a 16-bit image, or None for any other."""
+    """Return the upright values of a 16-bit image, or None for any other."""
     if image.mode.startswith("I"):
         return np.asarray(ImageOps.exif_transpose(image))
     if not any(_DEEP_COLOUR.search(str(tile.args)) for tile in image.tile):
@@ -135,9 +138,8 @@ def _sixteen_bit_values(image: Any, data: bytes, frame: int) -> Any:
     other: Any = Image.open(io.BytesIO(data))
     other.seek(frame)
     other.tile = [tile._replace(args=_other_byte_order(tile.args)) for tile in other.tile]
-    high, low = (
-        np.asarray(ImageOps.exif_transpose(picture))[..., :3] for picture in (image, other)
-    )
+    high = np.asarray(ImageOps.exif_transpose(image))[..., :3]
+    low = np.asarray(ImageOps.exif_transpose(other))[..., :3]
     return high.astype(np.uint16) << 8 | low
 
 

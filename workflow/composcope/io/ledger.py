@@ -8,8 +8,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Mapping
-from itertools import count
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,8 @@ from .disk import (
     write_json,
 )
 
-SET_ASIDE, EARLIER = "set-aside", "earlier"
+SET_ASIDE = "set-aside"
+EARLIER = "earlier"
 _INCOMPLETE = "INCOMPLETE.txt"
 _EXPLANATION = (
     "Results are being put here, or that was stopped half-way, so some files are missing. The next "
@@ -39,8 +39,21 @@ def _read_record(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is damaged. Delete it, and run again.") from None
 
 
+def _free_name(path: Path, taken: Collection[Path]) -> Path:
+    """Return the path, or else the first of `name-2`, `name-3`, … that is not in use."""
+    candidate = path
+    number = 1
+    while os.path.lexists(candidate) or candidate in taken:
+        number += 1
+        candidate = path.with_stem(f"{path.stem}-{number}")
+    return candidate
+
+
 class Ledger:
-    """`inputs` are the files and folders that the run reads. Nothing in them is ever moved."""
+    """The records of one results folder, and the ways to change its files safely.
+
+    `inputs` are the files and folders that the run reads. Nothing in them is ever moved.
+    """
 
     def __init__(self, folder: Path, inputs: Iterable[Path] = ()) -> None:
         self.folder = folder
@@ -53,15 +66,16 @@ class Ledger:
         self._inputs = [path for path in resolved if not folder.resolve().is_relative_to(path)]
 
     def files(self) -> list[Path]:
-        """The files that composcope wrote and that still exist, edited or not."""
+        """Return the files that composcope wrote and that still exist, edited or not."""
         records = map(_read_record, self._records.glob("*.json"))
         paths = (self.folder / record["path"] for record in records)
         return sorted(path for path in paths if path.is_file() and not self._is_input(path))
 
     def in_the_way(self, paths: Iterable[Path]) -> list[Path]:
-        """The user's files among these files, or in these folders."""
+        """Return the user's files among these files, or in these folders."""
         files = sorted({file for path in paths for file in files_in(path)})
-        if needed := [str(path) for path in files if self._is_input(path)]:
+        needed = [str(path) for path in files if self._is_input(path)]
+        if needed:
             raise ValueError(
                 f"{listing(needed)} is an input of this run, and a result would replace it. Move "
                 "it elsewhere, or give the results another folder."
@@ -86,13 +100,22 @@ class Ledger:
         targets = {self.folder / name: source for name, source in files.items()}
         aside = self._moves_aside([*targets, *self.files()])
         replaced = sorted(set(self.files()) - {path for path, _ in aside})
-        moves = [*aside, *((path, self._swap / str(n)) for n, path in enumerate(replaced))]
-        moves += [(source, target) for target, source in targets.items()]
-        for place in {self._swap, *(path.parent for move in moves for path in move)}:
-            check_writable(place)
-            place.mkdir(parents=True, exist_ok=True)
+        outgoing = [(path, self._swap / str(number)) for number, path in enumerate(replaced)]
+        incoming = [(source, target) for target, source in targets.items()]
+        moves = aside + outgoing + incoming
+        folders = {self._swap}
+        folders.update(path.parent for move in moves for path in move)
+        for folder in folders:
+            check_writable(folder)
+            folder.mkdir(parents=True, exist_ok=True)
         for target, source in targets.items():
             self._record(target, file_digest(source))
+        self._rename_all_or_none(moves)
+        self._announce(aside)
+        self._end_swap()
+
+    def _rename_all_or_none(self, moves: list[tuple[Path, Path]]) -> None:
+        """Write the plan down for `finish_swap`, and then follow it."""
         done = []
         try:
             (self.folder / _INCOMPLETE).write_text(_EXPLANATION, encoding="utf-8")
@@ -106,8 +129,6 @@ class Ledger:
                 os.rename(target, source)
             self._end_swap()
             raise
-        self._announce(aside)
-        self._end_swap()
 
     def finish_swap(self) -> None:
         """Make the renamings that a killed `swap_in` has left undone."""
@@ -128,14 +149,14 @@ class Ledger:
         shutil.rmtree(self._swap, ignore_errors=True)
 
     def _moves_aside(self, paths: Iterable[Path]) -> list[tuple[Path, Path]]:
-        moves: dict[Path, Path] = {}
+        """Return each file that is `in_the_way`, with a free place for it in set-aside/."""
+        moves = []
+        taken: set[Path] = set()
         for path in self.in_the_way(paths):
-            plain = self.folder / SET_ASIDE / path.relative_to(self.folder)
-            names = (plain.with_stem(f"{plain.stem}-{n}") if n > 1 else plain for n in count(1))
-            moves[next(name for name in names if not (os.path.lexists(name) or name in moves))] = (
-                path
-            )
-        return [(path, target) for target, path in moves.items()]
+            target = _free_name(self.folder / SET_ASIDE / path.relative_to(self.folder), taken)
+            taken.add(target)
+            moves.append((path, target))
+        return moves
 
     def _announce(self, moves: list[tuple[Path, Path]]) -> None:
         if moves:
@@ -162,15 +183,20 @@ class Ledger:
                 self.retired_as(target).unlink(missing_ok=True)
 
     def retired_as(self, path: Path) -> Path:
+        """Return where an outdated file waits until it is made anew."""
         return self._earlier / path.relative_to(self.folder)
 
     def retire(self, files: Iterable[Path]) -> bool:
-        """Take outdated results away. Says whether they held a report, which goes to earlier/ with
-        its tables and figures. All else waits out of sight until it is made anew."""
+        """Take outdated results away, and say whether they held a report.
+
+        That goes to earlier/ with its tables and figures. All else waits out of sight until it is
+        made anew.
+        """
         earlier = Ledger(self.folder / EARLIER, self._inputs)
         earlier.finish_swap()
         names = {path.relative_to(self.folder): path for path in files if path.exists()}
-        if has_report := Path("report.html") in names:
+        has_report = Path("report.html") in names
+        if has_report:
             earlier.swap_in({name: path for name, path in names.items() if path.suffix != ".h5"})
         for path in filter(Path.exists, names.values()):
             self.retired_as(path).parent.mkdir(parents=True, exist_ok=True)
@@ -181,7 +207,7 @@ class Ledger:
         return has_report
 
     def _is_input(self, path: Path) -> bool:
-        return any(path.resolve().is_relative_to(given) for given in self._inputs)
+        return any(path.resolve().is_relative_to(input_path) for input_path in self._inputs)
 
     def _record(self, path: Path, digest: str) -> None:
         # The record is written before the file, so it must fit the one that is still there too.

@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def is_intact_shard(path: Path) -> bool:
+    """Say whether a shard still has the hash that it is named by."""
     return file_digest(path) == path.stem
 
 
@@ -32,7 +33,7 @@ class Shards:
         self._places: dict[bytes, list[tuple[Path, int]]] = defaultdict(list)
 
     def missing(self, digests: Iterable[bytes]) -> list[bytes]:
-        """The digests that no intact shard holds, counting what other jobs have just added."""
+        """Return the digests that no intact shard holds, counting what other jobs just added."""
         for path in sorted(set(self.folder.glob("*.h5")) - self._seen):
             self._index(path)
         return [digest for digest in digests if self._find(digest) is None]
@@ -57,29 +58,34 @@ class Shards:
         self._intact[path] = True
 
     def read(self, digests: Sequence[bytes]) -> Floats:
-        """The vectors of a few images."""
-        found: dict[int, Floats] = {}
+        """Return the vectors of a few images."""
+        vectors: dict[int, Floats] = {}
         for path, pairs in self.locate(digests).items():
             with open_hdf5(path, "shard") as file:
-                found |= {position: file["vectors"][row] for position, row in pairs}
-        return np.array([found[position] for position in range(len(digests))])
+                for position, row in pairs:
+                    vectors[position] = file["vectors"][row]
+        return np.array([vectors[position] for position in range(len(digests))])
 
     def adopt(self, earlier: "Shards", digests: Sequence[bytes], note: Mapping[str, Any]) -> None:
         """Copy these images' vectors from another key, with a note of why that is right."""
         for path, pairs in earlier.locate(digests).items():
             positions, rows = np.array(pairs).T
             with open_hdf5(path, "shard") as file:
-                vectors, device = file["vectors"][()][rows], str(file.attrs["device"])
+                vectors = file["vectors"][()][rows]
+                device = str(file.attrs["device"])
             self.add([digests[position] for position in positions], vectors, device, note)
 
     def locate(self, digests: Sequence[bytes]) -> dict[Path, list[tuple[int, int]]]:
-        """For each shard needed: (position among `digests`, row in the shard) pairs."""
-        if lost := self.missing(digests):
+        """Return pairs of (position among `digests`, row in the shard) for each shard needed."""
+        lost = self.missing(digests)
+        if lost:
             raise LookupError(f"{len(lost):,} vectors are missing from {self.folder}.")
         places = defaultdict(list)
         for position, digest in enumerate(digests):
-            if found := self._find(digest):
-                places[found[0]].append((position, found[1]))
+            place = self._find(digest)
+            if place:
+                path, row = place
+                places[path].append((position, row))
         return dict(places)
 
     def _index(self, path: Path) -> None:
@@ -101,17 +107,23 @@ class Shards:
 def gather(
     places: dict[Path, list[tuple[int, int]]], target: h5py.Group, name: str
 ) -> dict[str, Any]:
-    """Copy located vectors into a new HDF5 dataset, a shard at a time. Returns their origin."""
-    count, devices, adoptions = sum(map(len, places.values())), set(), set()
+    """Copy located vectors into a new HDF5 dataset, a shard at a time, and return their origin."""
+    count = sum(len(pairs) for pairs in places.values())
+    devices = set()
+    adoptions = set()
     for path, pairs in places.items():
         positions, rows = np.array(pairs).T
         with open_hdf5(path, "shard") as file:
             vectors = file["vectors"][()][rows]
             devices.add(str(file.attrs["device"]))
-            adoptions.add(file.attrs.get("adopted"))
+            if file.attrs.get("adopted"):
+                adoptions.add(file.attrs["adopted"])
         matrix = target.require_dataset(name, (count, vectors.shape[1]), np.float32)
+        # Each run of consecutive positions is written at once.
         starts = np.flatnonzero(np.diff(positions, prepend=-2) != 1)
         for start, run in zip(positions[starts], np.split(vectors, starts[1:]), strict=True):
             matrix[start : start + len(run)] = run
-    adopted = [*map(json.loads, sorted(filter(None, adoptions)))]
-    return {"devices": sorted(devices)} | ({"adopted": adopted} if adopted else {})
+    origin: dict[str, Any] = {"devices": sorted(devices)}
+    if adoptions:
+        origin["adopted"] = [json.loads(note) for note in sorted(adoptions)]
+    return origin

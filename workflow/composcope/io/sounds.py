@@ -18,17 +18,20 @@ WINDOW = 400
 
 
 def decode_sound(data: bytes) -> Floats:
-    """One channel of float32 at `RATE` samples a second, read to the end of the stream."""
+    """Return one channel of float32 at `RATE` samples a second, read to the end of the stream."""
     # FFmpeg also reads playlists, which would have it open other files.
-    options, as_floats = {"format_whitelist": _FORMATS}, av.AudioResampler("flt")
+    options = {"format_whitelist": _FORMATS}
+    as_floats = av.AudioResampler("flt")
     try:
         with av.open(io.BytesIO(data), "r", options=options) as file:
             stream = file.streams.audio[0]
             # FFmpeg trims too much from a short Vorbis file, so that is done here: its first frame
             # only primes the decoder, and its last page states the length.
-            first, length = (1, stream.duration) if stream.codec.name == "vorbis" else (0, None)
-            stream.codec_context.options = {"flags2": "+skip_manual"} if first else {}
-            decoded = islice(file.decode(stream), first, None)
+            is_vorbis = stream.codec.name == "vorbis"
+            first_frame = 1 if is_vorbis else 0
+            length = stream.duration if is_vorbis else None
+            stream.codec_context.options = {"flags2": "+skip_manual"} if is_vorbis else {}
+            decoded = islice(file.decode(stream), first_frame, None)
             frames = [part for frame in decoded for part in as_floats.resample(frame)]
         channels = np.hstack([frame.to_ndarray() for frame in frames])
     except (av.FFmpegError, IndexError, ValueError):

@@ -23,7 +23,8 @@ class Store:
     """A folder that any number of runs and working directories may share."""
 
     def __init__(self, root: Path) -> None:
-        self.root, self.digests = root, KnownDigests(root / "digests")
+        self.root = root
+        self.digests = KnownDigests(root / "digests")
         if (root / "store.json").exists():
             read_json(root / "store.json", "store")
 
@@ -54,7 +55,7 @@ class Store:
             ) from error
 
     def entry(self, stage: str, key: str, build: Callable[[Path], None]) -> Path:
-        """The folder of a key, which `build` fills first unless it is there and intact."""
+        """Return the folder of a key, which `build` fills first unless it is there and intact."""
         folder = self.root / "entries" / stage / key
         if is_intact(folder):
             logger.info("Found in the store")
@@ -78,7 +79,8 @@ class Store:
 
     def register(self, state: Path) -> None:
         """Note that a working directory's results, whose state is in `state`, use this store."""
-        state, root = state.resolve(), self.root.resolve()
+        state = state.resolve()
+        root = self.root.resolve()
         # A store inside the working directory moves with it, so it gets a relative address.
         inside = root.is_relative_to(Path.cwd().resolve())
         address = os.path.relpath(state, root) if inside else str(state)
@@ -87,16 +89,20 @@ class Store:
             write_json(note, {"state": address})
 
     def _holds(self, path: Path) -> bool:
-        path, root = path.absolute(), self.root.absolute()
+        path = path.absolute()
+        root = self.root.absolute()
         return path.is_relative_to(root) or root.is_relative_to(path)
 
 
 def is_intact(entry: Path) -> bool:
+    """Say whether an entry's files are exactly those in its manifest. Refuse a newer format."""
     try:
-        manifest, found = read_json(entry / MANIFEST), digests_in(entry)
-        del found[MANIFEST]
-        if manifest["files"] != found or manifest["format"] != "composcope-entry":
+        manifest = read_json(entry / MANIFEST)
+        digests = digests_in(entry)
+        del digests[MANIFEST]
+        if manifest["files"] != digests or manifest["format"] != "composcope-entry":
             return False
+        # A version that is no number means damage, not a newer release.
         int(manifest["format_version"])
     except (OSError, ValueError, KeyError, TypeError):
         return False

@@ -21,85 +21,114 @@ Rows = list[tuple[int, list[str]]]
 """Rows that are not blank, each with its number as an editor shows it."""
 
 # The header is sought in the first rows, and the layout judged by some more.
-_HEADER_WITHIN, _ROWS_FOR_LAYOUT = 50, 300
+_HEADER_WITHIN = 50
+_ROWS_FOR_LAYOUT = 300
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 def column_key(name: str) -> str:
-    """A column's name, whatever its letter case and spacing."""
+    """Return one spelling of a column's name, whatever its letter case and spacing."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
 
 
 def width(row: Sequence[str]) -> int:
+    """Return the number of cells up to the last that is not empty."""
     return max((index + 1 for index, cell in enumerate(row) if cell), default=0)
 
 
+def _filled_cells(row: Sequence[str]) -> int:
+    return sum(1 for cell in row if cell)
+
+
 def has_names(header: Sequence[str], names: Sequence[str]) -> bool:
-    return {*map(column_key, names)} <= {*map(column_key, header)}
+    """Say whether the header has all these names, in any letter case and spacing."""
+    return set(map(column_key, names)) <= set(map(column_key, header))
 
 
 def find_header(rows: Rows, expected: Sequence[str], optional: bool) -> tuple[list[str], int]:
-    """The header, and the number of the last row before the data. `expected` column names help to
-    find it. If it is `optional`, a row of numbers is none, unless they count the columns."""
-    widths = Counter(width(row) for _, row in rows if sum(map(bool, row)) > 1)
-    usual = widths.most_common(1)[0][0] if widths else 1
-    start = _header_by_layout(rows, usual)
-    if not has_names(_as_header(rows, start, usual), expected):
-        leading = enumerate(rows[:_HEADER_WITHIN])
-        start = next((index for index, (_, row) in leading if has_names(row, expected)), start)
-    numbers = [cell for cell in rows[start][1] if NUMBER.fullmatch(cell)]
-    if optional and numbers != [*map(str, range(len(numbers)))]:
-        return [*map(str, range(max(width(row) for _, row in rows)))], rows[start][0] - 1
-    return _as_header(rows, start, usual), rows[start + _starts_with_units(rows[start + 1 :])][0]
+    """Return the header, and the number of the last row before the data.
+
+    `expected` column names help to find it. If it is `optional`, a row of numbers is no header,
+    unless they count the columns.
+    """
+    widths = Counter(width(row) for _, row in rows if _filled_cells(row) > 1)
+    usual_width = widths.most_common(1)[0][0] if widths else 1
+    start = _header_by_layout(rows, usual_width)
+    if not has_names(_as_header(rows, start, usual_width), expected):
+        for index, (_, row) in enumerate(rows[:_HEADER_WITHIN]):
+            if has_names(row, expected):
+                start = index
+                break
+
+    row_number, cells = rows[start]
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+    if optional and numbers != _counting_names(len(numbers)):
+        widest = max(width(row) for _, row in rows)
+        return _counting_names(widest), row_number - 1
+    if _starts_with_units(rows[start + 1 :]):
+        row_number = rows[start + 1][0]
+    return _as_header(rows, start, usual_width), row_number
+
+
+def _counting_names(count: int) -> list[str]:
+    return [str(number) for number in range(count)]
 
 
 def recurs(row: Sequence[str], others: Rows) -> bool:
-    """Whether any cell of the row occurs in the same column of another row."""
-    return any(
-        cell and cell == theirs
-        for _, other in others
-        if other != row
-        for cell, theirs in zip(row, other, strict=False)
-    )
+    """Say whether any cell of the row occurs in the same column of a different row."""
+    for _, other in others:
+        if other == row:
+            continue
+        if any(cell and cell == other_cell for cell, other_cell in zip(row, other, strict=False)):
+            return True
+    return False
 
 
-def _header_by_layout(rows: Rows, usual: int) -> int:
-    full = (
-        index
-        for index, (_, row) in enumerate(rows[:_HEADER_WITHIN])
-        if width(row) >= usual and sum(map(bool, row)) > 1 and not _is_comment(row, usual)
-    )
-    start = next(full, 0)
-    first, below = rows[start][1], rows[start + 1 :]
-    if start and recurs(first, below) and _could_head(rows, start - 1, usual):
+def _first_full_row(rows: Rows, usual_width: int) -> int:
+    """Return the index of the first row that is no title or comment, or else 0."""
+    for index, (_, row) in enumerate(rows[:_HEADER_WITHIN]):
+        is_full = width(row) >= usual_width and _filled_cells(row) > 1
+        if is_full and not _is_comment(row, usual_width):
+            return index
+    return 0
+
+
+def _header_by_layout(rows: Rows, usual_width: int) -> int:
+    """Return the index of the header: the first full row, or one of its neighbours."""
+    start = _first_full_row(rows, usual_width)
+    first = rows[start][1]
+    below = rows[start + 1 :]
+    if start and recurs(first, below) and _could_head(rows, start - 1, usual_width):
         return start - 1
     # A row that only groups the columns has gaps or repeats, and the names come under it.
     names = [cell for cell in first if cell]
-    groups_columns = len(set(names)) < len(names) or not all(first[1 : width(first)])
-    if groups_columns and len(below) > 1 and not recurs(below[0][1], below[1:]):
-        under = below[0][1]
-        if width(under) >= usual and not any(map(NUMBER.fullmatch, under)):
+    has_repeats = len(set(names)) < len(names)
+    has_gaps = not all(first[1 : width(first)])
+    if (has_repeats or has_gaps) and len(below) > 1:
+        second = below[0][1]
+        looks_like_names = not recurs(second, below[1:]) and not any(map(NUMBER.fullmatch, second))
+        if looks_like_names and width(second) >= usual_width:
             return start + 1
     return start
 
 
-def _is_comment(row: Sequence[str], usual: int) -> bool:
+def _is_comment(row: Sequence[str], usual_width: int) -> bool:
     """A first cell of just `#` heads a column of row numbers, unless it is one cell too many."""
-    return row[0].startswith("# ") or (row[0] == "#" and width(row) > usual)
+    return row[0].startswith("# ") or (row[0] == "#" and width(row) > usual_width)
 
 
-def _could_head(rows: Rows, index: int, usual: int) -> bool:
-    header = _as_header(rows, index, usual)
-    return width(header) == usual and all(header[1:usual])
+def _could_head(rows: Rows, index: int, usual_width: int) -> bool:
+    header = _as_header(rows, index, usual_width)
+    return width(header) == usual_width and all(header[1:usual_width])
 
 
-def _as_header(rows: Rows, index: int, usual: int) -> list[str]:
+def _as_header(rows: Rows, index: int, usual_width: int) -> list[str]:
     header = rows[index][1]
-    if _is_comment(header, usual):
+    if _is_comment(header, usual_width):
         first = header[0].removeprefix("#").strip()
         header = [first, *header[1:]] if first else header[1:]
     # R and CelebA give no name to the first column, which names the rows.
-    if width(header) == usual - 1:
+    if width(header) == usual_width - 1:
         names = [row[0] for _, row in rows[index + 1 :]]
         if len(set(names)) == len(names):
             return ["", *header]
@@ -108,12 +137,17 @@ def _as_header(rows: Rows, index: int, usual: int) -> list[str]:
 
 def _starts_with_units(body: Rows) -> bool:
     """A second header row has nothing in common with the others, and text above their numbers."""
-    if len(body) < 5 or any(map(NUMBER.fullmatch, body[0][1])) or recurs(body[0][1], body[1:]):
+    if len(body) < 5:
         return False
-    return any(
-        cell and all(index < len(row) and NUMBER.fullmatch(row[index]) for _, row in body[1:])
-        for index, cell in enumerate(body[0][1])
-    )
+    first = body[0][1]
+    others = body[1:]
+    if any(map(NUMBER.fullmatch, first)) or recurs(first, others):
+        return False
+    return any(cell and _holds_numbers(others, column) for column, cell in enumerate(first))
+
+
+def _holds_numbers(rows: Rows, column: int) -> bool:
+    return all(column < len(row) and NUMBER.fullmatch(row[column]) for _, row in rows)
 
 
 IMAGE_COLUMNS = ("file", "filename", "file name", "image", "path", "image path", "filepath")
@@ -125,8 +159,11 @@ _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Table:
-    """The `frame` has the rows under the `header`, indexed by their numbers in the file. Columns
-    are found whatever their letter case and spacing. `blank` numbers the rows with no cell."""
+    """A table whose columns are found by name, whatever their letter case and spacing.
+
+    The `frame` has the rows under the `header`, indexed by their numbers in the file. `blank`
+    numbers the rows with no cell.
+    """
 
     path: Path
     header: list[str]
@@ -136,56 +173,68 @@ class Table:
 
     @property
     def warnings(self) -> list[str]:
-        warning = (
+        """A warning if the encoding was a guess."""
+        if not self.guessed_encoding:
+            return []
+        return [
             f"{self.path.name} is not Unicode, and was read as {self.guessed_encoding}. If its "
             "labels look wrong, give its `encoding`."
-        )
-        return [warning] if self.guessed_encoding else []
+        ]
 
     def columns(self) -> pd.DataFrame:
-        """The frame under its header."""
+        """Return the frame, with the header as its columns' names."""
         return self.frame.iloc[:, : len(self.header)].set_axis(self.header, axis=1)
 
     def image_column(self, wanted: str | None) -> str | None:
-        """The column that names the images: the one asked for, or one with a usual name."""
-        usual = (name for key in IMAGE_COLUMNS for name in self.header if column_key(name) == key)
-        return wanted or next(usual, None)
+        """Return the column that names the images: the one asked for, or one with a usual name."""
+        if wanted:
+            return wanted
+        for key in IMAGE_COLUMNS:
+            for name in self.header:
+                if column_key(name) == key:
+                    return name
+        return None
 
     def names_except(self, *left_out: str | None) -> list[str]:
+        """Return the names in the header, less these and the empty one."""
         keys = {column_key(name or "") for name in left_out} | {""}
         return [name for name in self.header if column_key(name) not in keys]
 
     def row_names(self) -> list[str] | None:
-        """The column without a header in which pandas, R or CelebA name the rows, if any."""
+        """Return the column without a header in which pandas, R or CelebA name the rows, if any."""
         return as_text(self.frame.iloc[:, 0]).tolist() if self.header[0] == "" else None
 
     def cells(self, name: str) -> list[str]:
+        """Return a column's cells as text."""
         return as_text(self._find(name)).tolist()
 
     def column(self, name: str, dropped: Collection[int] = ()) -> list[str]:
-        """A column's cells. None may be empty, except in the `dropped` rows, counted from 0."""
+        """Return a column's cells. None may be empty, except in `dropped` rows, counted from 0."""
         cells = self.cells(name)
-        if empty := [row for row, cell in enumerate(cells) if not cell and row not in dropped]:
+        empty = [row for row, cell in enumerate(cells) if not cell and row not in dropped]
+        if empty:
             raise ValueError(f"{name!r} is empty in {self.where(empty)}.")
         return cells
 
     def labels(
         self, names: Sequence[str], dropped: Collection[int] = (), lists: Collection[str] = ()
     ) -> pd.DataFrame:
-        """In the columns that hold `lists`, a comma is no decimal mark."""
+        """Return these columns as labels. In those of `lists`, a comma is no decimal mark."""
         return pd.DataFrame(
             {name: self._label_column(name, dropped, name in lists) for name in names}
         )
 
     def with_blank_rows(self) -> "Table":
-        """For where a row may have no label at all."""
-        return replace(self, frame=self.frame.reindex(sorted([*self.frame.index, *self.blank])))
+        """Return the table with its blank rows put back, for where a row may have no label."""
+        row_numbers = sorted([*self.frame.index, *self.blank])
+        return replace(self, frame=self.frame.reindex(row_numbers))
 
     def where(self, rows: list[int]) -> str:
+        """Return where these rows, counted from 0, stand in the file, for a message."""
         return f"row {listing(self.frame.index[rows].tolist())} of {self.path}"
 
     def odd_rows(self) -> str:
-        """For an error about the number of rows: what in the table may be at fault."""
+        """Return what in the table may be at fault, for an error about the number of rows."""
         ends = self.frame.head(_ROWS_FOR_LAYOUT), self.frame.tail(_ROWS_FOR_LAYOUT)
         rows = _rows(pd.concat(ends).apply(as_text))
         if recurs(self.header, rows):
@@ -196,21 +245,25 @@ class Table:
         return ""
 
     def _find(self, name: str) -> "pd.Series[Any]":
-        found = [place for place, own in enumerate(self.header) if own == name] or [
-            place for place, own in enumerate(self.header) if column_key(own) == column_key(name)
-        ]
-        if not found:
+        places = [place for place, heading in enumerate(self.header) if heading == name]
+        if not places:
+            key = column_key(name)
+            places = [
+                place for place, heading in enumerate(self.header) if column_key(heading) == key
+            ]
+        if not places:
             raise ValueError(f"In {self.path}: {unknown('column', name, self.names_except())}")
-        if len(found) > 1:
-            raise ValueError(f"{self.path} has {len(found)} columns named {name!r}. Rename one.")
-        return self.frame.iloc[:, found[0]]
+        if len(places) > 1:
+            raise ValueError(f"{self.path} has {len(places)} columns named {name!r}. Rename one.")
+        return self.frame.iloc[:, places[0]]
 
     def _label_column(self, name: str, dropped: Collection[int], is_list: bool) -> Any:
         column = self._find(name)
         cells = as_text(column).str.normalize("NFC").tolist()
         if isinstance(column.dtype, pd.CategoricalDtype):
             order = as_text(column.cat.categories.to_series()).str.normalize("NFC")
-            return pd.Categorical(cells, [*dict.fromkeys([*order, ""])])
+            categories = list(dict.fromkeys([*order, ""]))
+            return pd.Categorical(cells, categories)
         distinct = {cell for row, cell in enumerate(cells) if cell and row not in dropped}
         with_comma = sorted(cell for cell in distinct if "," in cell)
         if is_list or not with_comma or not all(map(_DECIMAL.fullmatch, distinct)):
@@ -233,12 +286,17 @@ def read_table(
 ) -> Table:
     """Read a table whose header may lie under a title. `expected` names help to find it."""
     sheets = read_sheets(path, encoding, lists)
-    found = (_table(path, sheet, expected, optional_header) for sheet in sheets)
-    if not (tables := [table for table in found if table]):
+    tables = []
+    for sheet in sheets:
+        table = _table(path, sheet, expected, optional_header)
+        if table:
+            tables.append(table)
+    if not tables:
         raise ValueError(f"The table {path} is empty.")
-    table, *others = [table for table in tables if has_names(table.header, expected)] or tables
-    if others:
+    candidates = [table for table in tables if has_names(table.header, expected)] or tables
+    if len(candidates) > 1:
         raise ValueError(f"{path} has several sheets that could be the table. Keep only one.")
+    table = candidates[0]
     if table.frame.empty:
         raise ValueError(f"The table {path} has no rows under its header.")
     if not sheets[0].named:
@@ -247,7 +305,7 @@ def read_table(
 
 
 def _rows(frame: pd.DataFrame) -> Rows:
-    return [*zip(frame.index.tolist(), frame.to_numpy().tolist(), strict=True)]
+    return list(zip(frame.index.tolist(), frame.to_numpy().tolist(), strict=True))
 
 
 def _table(path: Path, sheet: Sheet, expected: Sequence[str], optional: bool) -> Table | None:
@@ -258,8 +316,9 @@ def _table(path: Path, sheet: Sheet, expected: Sequence[str], optional: bool) ->
     filled = frame.ne("").any(axis=1)
     if not filled.any():
         return None
-    header, last = find_header(_rows(frame[filled].head(_ROWS_FOR_LAYOUT)), expected, optional)
-    below = frame.index > last
+    first_rows = _rows(frame[filled].head(_ROWS_FOR_LAYOUT))
+    header, header_end = find_header(first_rows, expected, optional)
+    below = frame.index > header_end
     blank = frame.index[below & ~filled].tolist()
     return Table(
         path, header[: width(header)], frame[below & filled], blank, sheet.guessed_encoding
@@ -267,15 +326,25 @@ def _table(path: Path, sheet: Sheet, expected: Sequence[str], optional: bool) ->
 
 
 def _check_rows(table: Table) -> None:
-    path, header, frame = table.path, table.header, table.frame
-    for number, row in _rows(frame[frame.iloc[:, len(header) :].ne("").any(axis=1)].head(1)):
+    """Refuse a row that is wider than the header, a repeated header, and a last row of totals."""
+    path = table.path
+    header = table.header
+    frame = table.frame
+    too_wide = frame.iloc[:, len(header) :].ne("").any(axis=1)
+    if too_wide.any():
+        number, row = _rows(frame[too_wide].head(1))[0]
         raise ValueError(
             f"In {path}, row {number} has {width(row)} cells, but the header has {len(header)}. "
             "Put quotes around cells that hold the delimiter."
         )
-    for number in frame.index[table.columns().eq(header).all(axis=1)][:1]:
-        raise ValueError(f"In {path}, row {number} repeats the header. Remove it.")
-    ((number, last),) = _rows(frame.tail(1))
-    words = [cell for cell in last if cell and not NUMBER.fullmatch(cell)]
-    if len(words) == 1 and _TOTAL.fullmatch(words[0]) and frame.eq(words[0]).sum().sum() == 1:
-        raise ValueError(f"In {path}, row {number} ({words[0]!r}) holds totals. Remove it.")
+
+    repeats = frame.index[table.columns().eq(header).all(axis=1)]
+    if len(repeats):
+        raise ValueError(f"In {path}, row {repeats[0]} repeats the header. Remove it.")
+
+    number, last_row = _rows(frame.tail(1))[0]
+    words = [cell for cell in last_row if cell and not NUMBER.fullmatch(cell)]
+    if len(words) == 1 and _TOTAL.fullmatch(words[0]):
+        occurrences = frame.eq(words[0]).sum().sum()
+        if occurrences == 1:
+            raise ValueError(f"In {path}, row {number} ({words[0]!r}) holds totals. Remove it.")
