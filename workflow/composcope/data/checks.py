@@ -19,46 +19,61 @@ from composcope.util.messages import listing
 
 
 def label_warnings(space: ConceptSpace, codes: Integers) -> list[str]:
-    warnings = [*spelling_warnings(space), *_pythons_none(space), *_lists_of_tags(space)]
+    """Return all warnings about the labels' spelling, their blanks and their design."""
+    warnings = spelling_warnings(space) + _pythons_none(space) + _lists_of_tags(space)
     complete = complete_labels(space, codes)
-    if blanks := {
-        name: count
-        for name, count in zip(space.names, (codes == BLANK).sum(axis=0), strict=True)
-        if count
-    }:
-        counts = ", ".join(f"{count:,} of {name!r}" for name, count in blanks.items())
-        rest = "use those" if complete else "cannot run on so few"
-        warnings.append(
-            f"Some labels are blank ({counts}). The verdict uses each row for the pairs of "
-            "concepts that it has, and a fitted readout each row that has a target. "
-            f"{(codes != BLANK).all(axis=1).sum():,} of {len(codes):,} rows "
-            f"have every label, and the analyses that need all concepts {rest}."
-        )
+    warnings += _blank_labels(space, codes, enough_complete_rows=bool(complete))
     if complete:
-        space, combinations = complete[1], distinct_combinations(complete[2])[0]
-        for check in (_lone_values, _determined_concepts, _unidentified):
-            warnings += check(space, combinations)
+        _, complete_space, complete_codes = complete
+        combinations, _ = distinct_combinations(complete_codes)
+        warnings += _lone_values(complete_space, combinations)
+        warnings += _determined_concepts(complete_space, combinations)
+        warnings += _unidentified(complete_space, combinations)
     return warnings
 
 
+def _blank_labels(space: ConceptSpace, codes: Integers, enough_complete_rows: bool) -> list[str]:
+    blank = codes == BLANK
+    if not blank.any():
+        return []
+    blanks_by_concept = zip(space.names, blank.sum(axis=0), strict=True)
+    counts = ", ".join(f"{count:,} of {name!r}" for name, count in blanks_by_concept if count)
+    complete_rows = (~blank).all(axis=1).sum()
+    outcome = "use those" if enough_complete_rows else "cannot run on so few"
+    return [
+        f"Some labels are blank ({counts}). The verdict uses each row for the pairs of "
+        "concepts that it has, and a fitted readout each row that has a target. "
+        f"{complete_rows:,} of {len(codes):,} rows "
+        f"have every label, and the analyses that need all concepts {outcome}."
+    ]
+
+
 def _lists_of_tags(space: ConceptSpace) -> list[str]:
-    """A value such as `hat|scarf`, beside another that is made of some of the same parts."""
     warnings = []
     for name, values in zip(space.names, space.values, strict=True):
         for separator in "|;,":
-            parts = {value: {*map(str.strip, value.split(separator))} for value in values}
-            lists = [value for value in values if len(parts[value]) > 1]
-            if found := next(
-                (a for a in lists for b in values if a != b and parts[b] <= parts[a]), None
-            ):
+            example = _first_list(values, separator)
+            if example:
                 warnings.append(
-                    f"In {name!r}, {found!r} counts as one value. If it is a list, name the column "
-                    f"in `tags`, with the separator {separator!r}."
+                    f"In {name!r}, {example!r} counts as one value. If it is a list, name the "
+                    f"column in `tags`, with the separator {separator!r}."
                 )
     return warnings
 
 
+def _first_list(values: Sequence[str], separator: str) -> str | None:
+    """Return a value such as `hat|scarf`, if another is made of some of the same parts."""
+    parts = {value: set(map(str.strip, value.split(separator))) for value in values}
+    for value in values:
+        if len(parts[value]) < 2:
+            continue
+        if any(other != value and parts[other] <= parts[value] for other in values):
+            return value
+    return None
+
+
 def spelling_warnings(space: ConceptSpace) -> list[str]:
+    """Return a warning for each set of values that differ only in case, spacing or form."""
     warnings = []
     for name, values in zip(space.names, space.values, strict=True):
         spellings = defaultdict(list)
@@ -113,22 +128,19 @@ def _determined_concepts(space: ConceptSpace, combinations: Integers) -> list[st
 
 
 def combinations_to_collect(combinations: Integers, sizes: Sequence[int]) -> Integers:
-    """The fewest further combinations that identify all factors that can be identified.
+    """Return the fewest further combinations that identify all factors that can be identified.
 
     An object cannot change its category, so a concept that another is nested in follows that one.
     """
-    nested_in = {
-        coarse: fine
-        for fine, coarse in sorted(
-            nested_pairs(combinations, sizes), key=lambda pair: sizes[pair[0]]
-        )
-        if sizes[fine] > sizes[coarse]
-    }
-    free = [concept for concept in range(len(sizes)) if concept not in nested_in]
-    found = completing_combinations(combinations[:, free], [sizes[concept] for concept in free])
-    result = np.zeros((len(found), len(sizes)), dtype=combinations.dtype)
-    result[:, free] = found
-    for coarse, fine in nested_in.items():
+    # Of several concepts that are nested in one, the finest comes last and so decides.
+    pairs = sorted(nested_pairs(combinations, sizes), key=lambda pair: sizes[pair[0]])
+    determined_by = {coarse: fine for fine, coarse in pairs if sizes[fine] > sizes[coarse]}
+    free = [concept for concept in range(len(sizes)) if concept not in determined_by]
+    free_sizes = [sizes[concept] for concept in free]
+    further = completing_combinations(combinations[:, free], free_sizes)
+    result = np.zeros((len(further), len(sizes)), dtype=combinations.dtype)
+    result[:, free] = further
+    for coarse, fine in determined_by.items():
         coarse_of = np.zeros(sizes[fine], dtype=combinations.dtype)
         coarse_of[combinations[:, fine]] = combinations[:, coarse]
         result[:, coarse] = coarse_of[result[:, fine]]
@@ -143,7 +155,8 @@ def _unidentified(space: ConceptSpace, combinations: Integers) -> list[str]:
         f"These combinations cannot identify the factors of {listing(names)}, so the paper's "
         "geometry is left empty."
     )
-    if further := [*map(space.describe, combinations_to_collect(combinations, space.sizes))]:
+    further = [space.describe(row) for row in combinations_to_collect(combinations, space.sizes)]
+    if further:
         warning += (
             f" Drop one of these concepts, or collect {len(further)} more combinations: "
             f"{listing(further)}."
@@ -152,16 +165,21 @@ def _unidentified(space: ConceptSpace, combinations: Integers) -> list[str]:
 
 
 def separating_cells(space: ConceptSpace, codes: Integers) -> list[str]:
-    """For a design that can still change: what would undo each nesting."""
-    combinations, remarks = codes[(codes != BLANK).all(axis=1)], []
-    for pair in nested_pairs(combinations, space.sizes) if len(combinations) else ():
-        own = ConceptSpace(
-            tuple(space.names[i] for i in pair), tuple(space.values[i] for i in pair)
+    """Return a remark on the cells that would undo each nesting, if the design can still change."""
+    combinations = codes[(codes != BLANK).all(axis=1)]
+    if not len(combinations):
+        return []
+    remarks = []
+    for pair in nested_pairs(combinations, space.sizes):
+        fine, coarse = pair
+        if space.sizes[fine] <= space.sizes[coarse]:
+            continue
+        names = (space.names[fine], space.names[coarse])
+        pair_space = ConceptSpace(names, (space.values[fine], space.values[coarse]))
+        further = completing_combinations(combinations[:, pair], pair_space.sizes)
+        cells = [pair_space.describe(cell) for cell in further]
+        remarks.append(
+            f"{names[0]!r} is nested in {names[1]!r}, so no cell of theirs counts as "
+            f"missing. If they can be crossed, these would separate them: {listing(cells)}."
         )
-        if own.sizes[0] > own.sizes[1]:
-            cells = map(own.describe, completing_combinations(combinations[:, pair], own.sizes))
-            remarks.append(
-                f"{own.names[0]!r} is nested in {own.names[1]!r}, so no cell of theirs counts as "
-                f"missing. If they can be crossed, these would separate them: {listing(cells)}."
-            )
     return remarks

@@ -27,13 +27,17 @@ _VALUES_SHOWN = 80
 def describe_labels(
     space: ConceptSpace, codes: Integers, groups: Integers | None, targets: Sequence[str] | None
 ) -> Results:
-    """Combinations are counted over the rows that have every label."""
-    known = codes != BLANK
-    complete = codes[known.all(axis=1)]
-    combinations, images_each = complete, np.zeros(0, dtype=int)
+    """Return tables of the labels' coverage, gaps, counts and associations.
+
+    Combinations are counted over the rows that have every label.
+    """
+    complete = codes[(codes != BLANK).all(axis=1)]
     if len(complete):
         combinations, combination_of = distinct_combinations(complete)
-        images_each = np.bincount(combination_of)
+        images_per_combination = np.bincount(combination_of)
+    else:
+        combinations = complete
+        images_per_combination = np.zeros(0, dtype=int)
     overview = {
         "items": "items",
         "images": len(codes),
@@ -42,44 +46,54 @@ def describe_labels(
         "combinations": len(combinations),
         "grid": float(space.grid_size),
         "coverage": len(combinations) / space.grid_size,
-        "fewest_images": int(images_each.min(initial=len(complete))),
-        "most_images": int(images_each.max(initial=0)),
+        "fewest_images": int(images_per_combination.min(initial=len(complete))),
+        "most_images": int(images_per_combination.max(initial=0)),
         "design_rank": design_rank(combinations, space.sizes) if len(complete) else 0,
         "rank_needed": full_rank(space.sizes),
         "groups": 0 if groups is None else int(groups.max()) + 1,
     }
-    counts = [
-        (name, *row)
-        for i, (name, values) in enumerate(zip(space.names, space.values, strict=True))
-        for row in zip(
-            values,
-            np.bincount(codes[known[:, i], i]).tolist(),
-            np.bincount(combinations[:, i], minlength=len(values)).tolist(),
-            strict=True,
-        )
-    ]
-    associations = []
-    for i, j in itertools.combinations(range(len(space.names)), 2):
-        both = codes[:, [i, j]][known[:, i] & known[:, j]]
-        sizes = space.sizes[i], space.sizes[j]
-        value = PairTable.of(both, sizes, (0, 1)).association() if len(both) > 1 else np.nan
-        associations.append((space.names[i], space.names[j], value, len(both)))
     tables = {
         "datasets": pd.DataFrame([overview]),
         **_gap_tables(space, codes, targets),
-        "counts": pd.DataFrame(counts, columns=["concept", "label", "images", "combinations"]),
-        "associations": pd.DataFrame(
-            associations, columns=["concept", "other", "cramers_v", "images"]
-        ),
+        "counts": _value_counts(space, codes, combinations),
+        "associations": _associations(space, codes),
     }
     return Results(tables)
+
+
+def _value_counts(space: ConceptSpace, codes: Integers, combinations: Integers) -> pd.DataFrame:
+    """Return how many images and how many combinations have each value."""
+    records = []
+    for concept, (name, values) in enumerate(zip(space.names, space.values, strict=True)):
+        column = codes[:, concept]
+        image_counts = np.bincount(column[column != BLANK]).tolist()
+        combination_counts = np.bincount(combinations[:, concept], minlength=len(values)).tolist()
+        for value_and_counts in zip(values, image_counts, combination_counts, strict=True):
+            records.append((name, *value_and_counts))
+    return pd.DataFrame(records, columns=["concept", "label", "images", "combinations"])
+
+
+def _associations(space: ConceptSpace, codes: Integers) -> pd.DataFrame:
+    """Return Cramér's V for each pair of concepts, over the rows that have both labels."""
+    known = codes != BLANK
+    records = []
+    for first, second in itertools.combinations(range(len(space.names)), 2):
+        pair_codes = codes[:, [first, second]][known[:, first] & known[:, second]]
+        sizes = (space.sizes[first], space.sizes[second])
+        cramers_v = np.nan
+        if len(pair_codes) > 1:
+            cramers_v = PairTable.of(pair_codes, sizes, (0, 1)).association()
+        records.append((space.names[first], space.names[second], cramers_v, len(pair_codes)))
+    return pd.DataFrame(records, columns=["concept", "other", "cramers_v", "images"])
 
 
 def _gap_tables(
     space: ConceptSpace, codes: Integers, targets: Sequence[str] | None
 ) -> dict[str, pd.DataFrame]:
     gaps = widest_gaps(space, codes, space.targets(targets))
-    (cells, table), texts, records = collection_plan(gaps), [], []
+    cells, table = collection_plan(gaps)
+    texts = []
+    records = []
     if gaps:
         names = [space.names[concept] for concept in gaps.pair]
         first, second = (space.values[concept] for concept in gaps.pair)
@@ -92,32 +106,33 @@ def _gap_tables(
 
 
 def describe_archive(archive: Archive, targets: Sequence[str] | None) -> Results:
-    parts = [
-        describe_labels(
-            archive.labels.space, archive.labels.codes, group_codes(archive.labels.roles), targets
-        ),
-        Results({}, archive.warnings),
-    ]
+    """Return the tables of `describe_labels`, with the items' duplicates and examples of them."""
+    labels = archive.labels
+    description = describe_labels(labels.space, labels.codes, group_codes(labels.roles), targets)
+    parts = [description, Results({}, archive.warnings)]
     if archive.digests:
-        both = [archive.labels.digest(), archive.images_digest()]
-        parts[0].tables["datasets"]["digest"] = data_digest(both)[:16]
-        parts[0].tables["datasets"]["items"] = PLURALS[archive.kind]
-        parts += [_duplicates(archive), Results({"examples": _examples(archive)})]
+        overview = description.tables["datasets"]
+        overview["digest"] = data_digest([labels.digest(), archive.images_digest()])[:16]
+        overview["items"] = PLURALS[archive.kind]
+        parts.append(_duplicates(archive))
+        parts.append(Results({"examples": _examples(archive)}))
     return combine(parts)
 
 
 def shown(archive: Archive, rows: Sequence[int]) -> dict[str, list[str]]:
-    """The columns that show these rows' items: their names, and their pictures or texts."""
+    """Return the columns that show these rows' items: their names, and their pictures or texts."""
     pictured = archive.digests and archive.kind == "image"
     columns = {
         "image": [archive.labels.images[row] for row in rows],
         "png": [_thumbnail(archive, row) if pictured else "" for row in rows],
     }
-    return columns | ({"text": [*archive.items(rows)]} if archive.kind == "text" else {})
+    if archive.kind == "text":
+        columns["text"] = list(archive.items(rows))
+    return columns
 
 
 def _thumbnail(archive: Archive, row: int) -> str:
-    """An image, small, as base64 PNG."""
+    """Return a small copy of an image, as a PNG in base64."""
     image = Image.fromarray(next(archive.images([row])))
     buffer = io.BytesIO()
     ImageOps.pad(image, _THUMBNAIL, color="white").save(buffer, "PNG")
@@ -125,18 +140,15 @@ def _thumbnail(archive: Archive, row: int) -> str:
 
 
 def _duplicates(archive: Archive) -> Results:
-    labels, rows_of = archive.labels, defaultdict(list)
+    labels = archive.labels
+    rows_of = defaultdict(list)
     for row, digest in enumerate(archive.digests):
         rows_of[digest].append(row)
-    records = [
-        (
-            labels.images[row],
-            labels.images[first],
-            bool((labels.codes[row] == labels.codes[first]).all()),
-        )
-        for first, *copies in rows_of.values()
-        for row in copies
-    ]
+    records = []
+    for first, *copies in rows_of.values():
+        for row in copies:
+            same_labels = bool((labels.codes[row] == labels.codes[first]).all())
+            records.append((labels.images[row], labels.images[first], same_labels))
     table = pd.DataFrame(records, columns=["image", "copy_of", "same_labels"])
     if not records:
         return Results({"duplicates": table})
@@ -151,14 +163,17 @@ def _duplicates(archive: Archive) -> Results:
 
 
 def _examples(archive: Archive) -> pd.DataFrame:
-    """One image for each value, with the other concepts as alike as the data allow."""
-    labels, records, chosen = archive.labels, [], []
+    """Return one image for each value, with the other concepts as alike as the data allow."""
+    labels = archive.labels
+    records = []
+    chosen = []
     anchor = np.median(labels.codes, axis=0).astype(int)
     distance = (labels.codes != anchor).sum(axis=1)
     for name, values, column in zip(
         labels.space.names, labels.space.values, labels.codes.T, strict=True
     ):
-        for code in np.unique(np.linspace(0, len(values) - 1, _VALUES_SHOWN).round().astype(int)):
+        evenly_spaced = np.linspace(0, len(values) - 1, _VALUES_SHOWN).round().astype(int)
+        for code in np.unique(evenly_spaced):
             rows = np.flatnonzero(column == code)
             chosen.append(int(rows[distance[rows].argmin()]))
             records.append((name, values[code]))

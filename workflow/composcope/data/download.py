@@ -20,6 +20,7 @@ from composcope.io.store import Store
 from composcope.registry.datasets import Publication
 
 _SIGNATURES = (b"PK\x03\x04", b"\x89HDF", b"PAR1", b"\x1f\x8b")
+_ANY_DIGEST = "?" * 64
 _ELSEWHERE = "Set `url:` to a mirror, or `path:` to a local copy."
 _HUB_FOLDER = re.compile(r"(.+)/datasets/([^/]+/[^/]+)/resolve/([^/]+)/(.+?)/?")
 _PASSING = (408, 429, 500, 502, 503, 504)
@@ -31,20 +32,21 @@ logger = logging.getLogger(__name__)
 
 
 def local_files(source: Publication, path: Path) -> list[Path]:
-    """The files that `path:` stands for: itself, or those of a folder."""
+    """Return the files that `path:` stands for: itself, or those of a folder."""
     if path.is_file():
         return [path]
     if not path.is_dir():
         raise ValueError(f"The path {path} does not exist.")
     patterns = source.local or [Path(source.url).name]
     for pattern in patterns:
-        if found := sorted(path.glob(pattern)) or sorted(path.glob(f"*/{pattern}")):
-            return found
+        files = sorted(path.glob(pattern)) or sorted(path.glob(f"*/{pattern}"))
+        if files:
+            return files
     raise ValueError(f"The folder {path} holds no {' or '.join(patterns)}.")
 
 
 def verified_digest(path: Path, source: Publication, origin: object, store: Store) -> str:
-    """The file's digest. A folder has none: its reader checks the content."""
+    """Return the file's verified digest. A folder has none: its reader checks the content."""
     if path.is_dir():
         return ""
     with path.open("rb") as file:
@@ -64,11 +66,12 @@ def verified_digest(path: Path, source: Publication, origin: object, store: Stor
 
 
 def folder_of(source: Publication, store: Store) -> Path:
+    """Return the folder in the store that a publication is downloaded to."""
     return store.root / "downloads" / data_digest(source.url)
 
 
 def download(source: Publication, store: Store) -> dict[Path, str]:
-    """Each file in the store, with its digest. An interrupted download resumes."""
+    """Return each file in the store, with its digest. An interrupted download resumes."""
     folder = folder_of(source, store)
     source = _with_listed_members(source, store, folder)
     stems = {url: folder / data_digest(url)[:12] for url in source.urls}
@@ -93,33 +96,41 @@ def _with_listed_members(source: Publication, store: Store, folder: Path) -> Pub
         return source
     listing = store.root / "listings" / f"{folder.name}.json"
     if not listing.exists():
-        if all(any(folder.glob(f"{data_digest(url)[:12]}.{'?' * 64}")) for url in source.urls):
+        if all(_is_downloaded(url, folder) for url in source.urls):
             return source
-        endpoint, repository, revision, inner = hub.groups()
-        try:
-            api = HfApi(endpoint, token=_token(source.url) or False)
-            paths = _patiently()(
-                api.list_repo_files, repository, revision=revision, repo_type="dataset"
-            )
-        except (httpx2.HTTPError, OSError) as error:
-            raise ValueError(
-                f"Cannot list the files of {source.url} ({error}). {_ELSEWHERE}"
-            ) from error
-        suffix = Path(source.members[0]).suffix
-        names = [
-            path.removeprefix(f"{inner}/")
-            for path in paths
-            if path.startswith(f"{inner}/") and path.endswith(suffix)
-        ]
-        if not names:
-            raise ValueError(f"{source.url} holds no {suffix} files. {_ELSEWHERE}")
-        write_json(listing, {"members": sorted(names)})
+        write_json(listing, {"members": _list_members(source, hub)})
     return replace(source, members=tuple(read_json(listing)["members"]))
+
+
+def _is_downloaded(url: str, folder: Path) -> bool:
+    return any(folder.glob(f"{data_digest(url)[:12]}.{_ANY_DIGEST}"))
+
+
+def _list_members(source: Publication, hub: re.Match[str]) -> list[str]:
+    """Ask the hub for the names of the folder's files that have the usual suffix."""
+    endpoint, repository, revision, folder = hub.groups()
+    try:
+        api = HfApi(endpoint, token=_token(source.url) or False)
+        retrying = _patiently()
+        paths = retrying(api.list_repo_files, repository, revision=revision, repo_type="dataset")
+    except (httpx2.HTTPError, OSError) as error:
+        raise ValueError(
+            f"Cannot list the files of {source.url} ({error}). {_ELSEWHERE}"
+        ) from error
+    suffix = Path(source.members[0]).suffix
+    names = [
+        path.removeprefix(f"{folder}/")
+        for path in paths
+        if path.startswith(f"{folder}/") and path.endswith(suffix)
+    ]
+    if not names:
+        raise ValueError(f"{source.url} holds no {suffix} files. {_ELSEWHERE}")
+    return sorted(names)
 
 
 def _intact_copy(stem: Path, source: Publication, store: Store) -> Path | None:
     """A finished download has its digest as its suffix."""
-    for path in stem.parent.glob(f"{stem.name}.{source.file_sha256 or '?' * 64}"):
+    for path in stem.parent.glob(f"{stem.name}.{source.file_sha256 or _ANY_DIGEST}"):
         if store.digests.of(path) == path.suffix[1:]:
             return path
         logger.warning("The download %s is damaged; getting it again", path)
@@ -131,7 +142,8 @@ def _announce(source: Publication, folder: Path) -> None:
     size = _advertised_size(source)
     logger.info("Downloading %s: %.2f GB. Licence: %s", source.title, size / 1e9, source.licence)
     needed = size - sum(path.stat().st_size for path in folder.iterdir())
-    if needed > (free := shutil.disk_usage(folder).free):
+    free = shutil.disk_usage(folder).free
+    if needed > free:
         raise ValueError(
             f"{source.title} needs {needed / 1e9:.1f} GB more, but {folder} has {free / 1e9:.1f} "
             "GB free. Make room, or set `store:` to another folder."
@@ -139,7 +151,10 @@ def _announce(source: Publication, folder: Path) -> None:
 
 
 def _advertised_size(source: Publication) -> int:
-    """From the server, since a mirror's copy may be packed differently; else the published size."""
+    """Return the size that the server states, or else the published size.
+
+    A mirror's copy may be packed differently.
+    """
     try:
         reply = get_session().head(source.urls[0], follow_redirects=True, timeout=20)
         return int(reply.raise_for_status().headers["content-length"]) * len(source.urls)
@@ -154,17 +169,18 @@ def _token(url: str) -> str | None:
 
 def _patiently(partial: Path | None = None) -> Retrying:
     """Retry with back-off. An attempt that makes the `partial` file grow starts the count anew."""
-    size, last_gain = 0, 0
+    size = 0
+    last_gain = 0
 
     def give_up(state: RetryCallState) -> bool:
         nonlocal size, last_gain
         if partial and partial.stat().st_size > size:
-            size, last_gain = partial.stat().st_size, state.attempt_number - 1
+            size = partial.stat().st_size
+            last_gain = state.attempt_number - 1
         error = state.outcome and state.outcome.exception()
         never_reached = not size and isinstance(error, httpx2.ConnectError)
-        return state.attempt_number - last_gain >= (
-            _MOST_IF_UNREACHABLE if never_reached else _MOST_FAILURES
-        )
+        most_failures = _MOST_IF_UNREACHABLE if never_reached else _MOST_FAILURES
+        return state.attempt_number - last_gain >= most_failures
 
     def may_pass(error: BaseException) -> bool:
         status = getattr(getattr(error, "response", None), "status_code", None)
@@ -203,9 +219,11 @@ def _fetch(url: str, stem: Path, source: Publication, store: Store) -> Path:
 def _continue(url: str, partial: Path) -> None:
     with partial.open("ab") as file:
         headers = {"accept-encoding": "identity"}
-        if start := file.tell():
+        start = file.tell()
+        if start:
             headers["range"] = f"bytes={start}-"
-        if token := _token(url):
+        token = _token(url)
+        if token:
             headers["authorization"] = f"Bearer {token}"
         with get_session().stream(
             "GET", url, headers=headers, follow_redirects=True, timeout=60
@@ -218,9 +236,8 @@ def _continue(url: str, partial: Path) -> None:
                 start = file.truncate(0)
             total = start + int(reply.headers.get("content-length", 0))
             with tqdm(
-                None,
-                os.path.basename(url),
-                total,
+                desc=os.path.basename(url),
+                total=total,
                 unit="B",
                 unit_scale=True,
                 initial=start,

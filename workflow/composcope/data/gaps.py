@@ -36,8 +36,10 @@ def _expected_counts(counts: Integers) -> Floats:
 
 
 def _cells_of_rare_values(codes: Integers, sizes: Sequence[int], pair: Pair) -> Mask:
-    first, second = (rare_codes(codes[:, concept], sizes[concept]) for concept in pair)
-    return first[:, None] | second
+    first, second = pair
+    rare_first = rare_codes(codes[:, first], sizes[first])
+    rare_second = rare_codes(codes[:, second], sizes[second])
+    return rare_first[:, None] | rare_second
 
 
 def shares_of_expected(codes: Integers, sizes: Sequence[int], pair: Pair) -> Floats:
@@ -54,7 +56,8 @@ def shares_of_expected(codes: Integers, sizes: Sequence[int], pair: Pair) -> Flo
 
 def has_scarce_cells(codes: Integers, sizes: Sequence[int], pairs: Sequence[Pair]) -> bool:
     """Say whether some cell of these pairs is `SCARCE`, and more so than luck would make one."""
-    lowest_p_value, cells = 1.0, 0
+    lowest_p_value = 1.0
+    cells = 0
     for pair in pairs:
         counts = cell_counts(codes, sizes, pair)
         expected = _expected_counts(counts)
@@ -66,16 +69,17 @@ def has_scarce_cells(codes: Integers, sizes: Sequence[int], pairs: Sequence[Pair
 
 @dataclass(frozen=True)
 class Gaps:
-    """Of a `pair` of concepts. `shares` has each cell's rows, as a share of its due."""
+    """The gaps in a `pair` of concepts. `shares` has each cell's rows, as a share of its due."""
 
     pair: Pair
     shares: Floats
 
     @classmethod
     def of(cls, codes: Integers, sizes: Sequence[int], pair: Pair) -> "Gaps":
-        """A cell is due the larger of the median seen cell's rows, and what independence gives.
+        """Return the gaps of a pair of concepts in these labels.
 
-        The first misses tables in which most cells are rare, and the second misses rare classes.
+        A cell is due the larger of the median seen cell's rows, and what independence gives. The
+        first misses tables in which most cells are rare, and the second misses rare classes.
         """
         counts = cell_counts(codes, sizes, pair)
         median = np.median(counts[counts > 0]) if counts.any() else 1
@@ -84,23 +88,34 @@ class Gaps:
 
     @property
     def missing(self) -> Mask:
+        """A mask of the cells without a row."""
         return np.asarray(self.shares == 0)
 
     @property
     def thin(self) -> Mask:
+        """A mask of the cells that have rows, but under `THIN` of their due."""
         return (self.shares < THIN) & ~self.missing
 
     @property
     def unlinked(self) -> Mask:
-        """No chain of seen cells joins their two values, so nothing says how those add up."""
-        part = connected_components(csr_array(_gram(1.0 * ~self.missing)), directed=False)[1]
-        return np.asarray(part[: len(self.shares), None] != part[len(self.shares) :])
+        """A mask of the cells whose two values no chain of seen cells joins.
+
+        Nothing says how such values add up.
+        """
+        seen = (~self.missing).astype(float)
+        _, component = connected_components(csr_array(_gram(seen)), directed=False)
+        first_size = len(self.shares)
+        return np.asarray(component[:first_size, None] != component[first_size:])
 
     def ranked(self) -> tuple[Integers, Floats]:
-        """The (K, 2) missing and then thin cells, each with what it removes from the summed
-        variance of all cells' additive predictions. That is infinite if it links two parts."""
+        """Return the (K, 2) missing and then thin cells, and the variance that each removes.
+
+        That is the summed variance of all cells' additive predictions. A cell that links two parts
+        removes an infinite amount.
+        """
         weights = np.where(self.shares < THIN, self.shares, 1.0)
-        order, removed = [], []
+        order = []
+        removed = []
         for wanted in (self.missing, self.thin):
             cells, gains = _in_turn(weights, wanted)
             order.append(cells)
@@ -110,69 +125,117 @@ class Gaps:
 
 
 def _gram(weights: Floats) -> Floats:
-    """DᵀWD, for the one-hot design D of all cells."""
+    """Return DᵀWD, for the one-hot design D of all cells."""
     return np.block([[np.diag(weights.sum(1)), weights], [weights.T, np.diag(weights.sum(0))]])
 
 
+def _quadratic_forms(matrix: Floats, first: Integers, second: Integers) -> Floats:
+    """Return dᵀAd for each cell's one-hot row d, whose two ones are at `first` and `second`."""
+    return np.asarray(matrix[first, first] + matrix[second, second] + 2 * matrix[first, second])
+
+
+def _minus_outer_square(matrix: Floats, vector: Floats) -> Floats:
+    """Return A - vvᵀ. It may overwrite A."""
+    return np.asarray(dger(-1, vector, vector, a=matrix, overwrite_a=True))
+
+
 def _in_turn(weights: Floats, wanted: Mask) -> tuple[Integers, Floats]:
-    """With G the inverse of the seen cells' Gram matrix, and M the Gram matrix of all, a cell d
-    removes dᵀGMGd / (1 + dᵀGd). Both terms are updated as each cell is added."""
-    cells, weights = np.argwhere(wanted), weights.copy()
+    """Return the `wanted` cells in greedy order, and the variance that each removes.
+
+    With G the inverse of the seen cells' Gram matrix, and M the Gram matrix of all, a cell d
+    removes dᵀGMGd / (1 + dᵀGd). The numerator is the sum of its squared covariances with all cells,
+    and dᵀGd is its variance. Both are updated as each cell is added.
+    """
+    cells = np.argwhere(wanted)
     if not len(cells):
         return cells, np.zeros(0)
-    a, b, every = cells[:, 0], len(weights) + cells[:, 1], _gram(np.ones_like(weights))
+    weights = weights.copy()
+    # The design's columns for each cell's two values.
+    first = cells[:, 0]
+    second = len(weights) + cells[:, 1]
+    full_gram = _gram(np.ones_like(weights))
     # Moving a vector from one concept's factors to the other's changes no prediction.
     shift = np.repeat([1.0, -1.0], weights.shape)
     prior = np.outer(shift, shift) + _RIDGE * np.eye(len(shift))
+
     order: list[int] = []
-    gains, left, stale = [], np.ones(len(cells), dtype=bool), True
+    gains = []
+    remaining = np.ones(len(cells), dtype=bool)
+    needs_inverse = True
     while True:
-        if stale:
+        if needs_inverse:
             inverse = np.linalg.inv(_gram(weights) + prior)
-            squares, own = (
-                each[a, a] + each[b, b] + 2 * each[a, b]
-                for each in (inverse @ every @ inverse, inverse)
-            )
-        removed, links = np.where(left, squares / (1 + own), -1), own > 1e-3 / _RIDGE
+            squared_covariances = _quadratic_forms(inverse @ full_gram @ inverse, first, second)
+            variances = _quadratic_forms(inverse, first, second)
+        removed = np.where(remaining, squared_covariances / (1 + variances), -1)
+        links_parts = variances > 1e-3 / _RIDGE
         if len(order) == min(len(cells), _CHOSEN_IN_TURN):
             break
+
+        # The first of the cells that tie, up to round-off.
         best = int(np.argmax(removed >= removed.max() * (1 - 1e-6)))
         order.append(best)
-        gains.append(np.inf if links[best] else removed[best])
-        left[best], weights[*cells[best]] = False, weights[*cells[best]] + 1
+        gains.append(np.inf if links_parts[best] else removed[best])
+        remaining[best] = False
+        weights[*cells[best]] += 1
+
         # Linking takes away a variance so large that an update would leave only round-off.
-        if not (stale := links[best]):
-            step = (inverse[a[best]] + inverse[b[best]]) / np.sqrt(1 + own[best])
-            moved, summed = step[a] + step[b], every @ step
-            other = inverse @ summed
-            squares += moved * (moved * (step @ summed) - 2 * (other[a] + other[b]))
-            own -= moved**2
-            inverse = dger(-1, step, step, a=inverse, overwrite_a=True)
-    rest = np.argsort(-removed, kind="stable")[: left.sum()]
-    return cells[np.r_[order, rest]], np.r_[gains, np.where(links, np.inf, removed)[rest]]
+        needs_inverse = links_parts[best]
+        if not needs_inverse:
+            # By Sherman and Morrison's formula, G loses the outer square of this step.
+            step = (inverse[first[best]] + inverse[second[best]]) / np.sqrt(1 + variances[best])
+            step_at_cells = step[first] + step[second]
+            gram_step = full_gram @ step
+            cross = inverse @ gram_step
+            cross_at_cells = cross[first] + cross[second]
+            squared_covariances += step_at_cells * (
+                step_at_cells * (step @ gram_step) - 2 * cross_at_cells
+            )
+            variances -= step_at_cells**2
+            inverse = _minus_outer_square(inverse, step)
+
+    rest = np.argsort(-removed, kind="stable")[: remaining.sum()]
+    gains_of_rest = np.where(links_parts, np.inf, removed)[rest]
+    return cells[np.r_[order, rest]], np.r_[gains, gains_of_rest]
 
 
 def widest_gaps(space: ConceptSpace, codes: Integers, targets: Sequence[int]) -> Gaps | None:
-    """Of the pair with a target that lacks the most cells. Nested concepts lack none."""
-    sizes, found = space.sizes, []
+    """Return the gaps of the pair with a target that lacks the most cells, if any lacks some.
+
+    Nested concepts lack none.
+    """
+    sizes = space.sizes
+    candidates = []
     for pair in combinations(range(len(sizes)), 2):
-        both = codes[:, pair][(codes[:, pair] != BLANK).all(axis=1)]
-        own = [sizes[concept] for concept in pair]
-        wanted = {*pair} & {*targets} and len(both) and own[0] * own[1] <= MOST_CELLS
-        if wanted and (own[0] == own[1] or not nested_pairs(both, own)):
-            found.append(Gaps.of(codes, sizes, pair))
-    gaps = max(found, key=lambda gaps: (gaps.missing.sum(), gaps.thin.sum()), default=None)
-    return gaps if gaps and (gaps.shares < THIN).any() else None
+        pair_codes = codes[:, pair]
+        pair_codes = pair_codes[(pair_codes != BLANK).all(axis=1)]
+        first_size = sizes[pair[0]]
+        second_size = sizes[pair[1]]
+        has_target = bool(set(pair) & set(targets))
+        if not has_target or not len(pair_codes) or first_size * second_size > MOST_CELLS:
+            continue
+        if first_size == second_size or not nested_pairs(pair_codes, [first_size, second_size]):
+            candidates.append(Gaps.of(codes, sizes, pair))
+    if not candidates:
+        return None
+    widest = max(candidates, key=lambda gaps: (gaps.missing.sum(), gaps.thin.sum()))
+    return widest if (widest.shares < THIN).any() else None
 
 
 def collection_plan(gaps: Gaps | None, budget: int | None = None) -> tuple[Integers, pd.DataFrame]:
-    """The (K, 2) cells; and their rank, their even share of the `budget`, and their worth."""
+    """Return the (K, 2) cells, and a table of their rank, share of the `budget` and worth."""
     if budget is not None and not (isinstance(budget, Integral) and budget > 0):
         raise ValueError(
             f"The budget is a number of rows, so a whole number from 1, not {budget!r}."
         )
-    cells, removed = gaps.ranked() if gaps else (np.zeros((0, 2), int), np.zeros(0))
+    if gaps:
+        cells, removed = gaps.ranked()
+    else:
+        cells = np.zeros((0, 2), int)
+        removed = np.zeros(0)
     places = np.arange(len(cells))
-    each, spare = divmod(budget, max(len(cells), 1)) if budget else (ROWS_PER_CELL, 0)
-    columns = {"rank": places + 1, "rows": each + (places < spare), "variance_removed": removed}
-    return cells, pd.DataFrame(columns)
+    rows = np.full(len(cells), ROWS_PER_CELL)
+    if budget:
+        rows_per_cell, spare_rows = divmod(budget, max(len(cells), 1))
+        rows = rows_per_cell + (places < spare_rows)
+    return cells, pd.DataFrame({"rank": places + 1, "rows": rows, "variance_removed": removed})

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import Any
 
 import numpy as np
@@ -54,8 +54,11 @@ SHAPES = {
 def draw(
     colour: str, shape: str, size: float, orientation: float, x: float, y: float, resolution: int
 ) -> Pixels:
-    """One sprite. Its diameter and centre are fractions of the image's side, from the top left;
-    its orientation is in degrees, anticlockwise."""
+    """Return an image of one sprite.
+
+    Its diameter and centre are fractions of the image's side, from the top left. Its orientation
+    is in degrees, anticlockwise.
+    """
     angle = np.radians(orientation)
     turned = SHAPES[shape] @ [[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]
     side = resolution * _OVERSAMPLING
@@ -68,12 +71,14 @@ def draw(
 
 
 def check_shapes(shapes: list[str]) -> None:
+    """Refuse a shape that cannot be drawn."""
     for shape in shapes:
         if shape not in SHAPES:
             raise unknown("sprite shape", shape, SHAPES)
 
 
 def read_sprites(settings: DatasetSettings) -> Source:
+    """Return one sprite for each cell of the grid. A key with a single value is no concept."""
     grid = GRID | settings.get("grid", {})
     resolution = settings.get("resolution", RESOLUTION)
     check_shapes(grid["shape"])
@@ -97,13 +102,19 @@ _SIZES = 0.22, 0.45
 
 
 def read_scenes(settings: DatasetSettings) -> Source:
-    """If the scenes are `ordered`, the first object is in the left half and the second in the
-    right. Otherwise both are anywhere."""
-    for name in settings.get("grid", {}).keys() - SCENE_GRID:
-        raise unknown("key of a scene's grid:", name, SCENE_GRID)
-    grid, ordered = SCENE_GRID | settings.get("grid", {}), settings.get("ordered", False)
+    """Return scenes of two sprites, in every combination of their colours and shapes.
+
+    If the scenes are `ordered`, the first object is in the left half and the second in the right.
+    Otherwise both are anywhere.
+    """
+    unknown_keys = settings.get("grid", {}).keys() - SCENE_GRID
+    if unknown_keys:
+        raise unknown("key of a scene's grid:", next(iter(unknown_keys)), SCENE_GRID)
+    grid = SCENE_GRID | settings.get("grid", {})
     check_shapes(grid["shape"])
-    resolution, repeats = settings.get("resolution", RESOLUTION), settings.get("images_each", 1)
+    ordered = settings.get("ordered", False)
+    resolution = settings.get("resolution", RESOLUTION)
+    repeats = settings.get("images_each", 1)
     table = grid_labels({f"{name}_{slot}": grid[name] for slot in (1, 2) for name in SCENE_GRID})
     table = table.loc[table.index.repeat(repeats)].reset_index(drop=True)
 
@@ -121,13 +132,15 @@ def read_scenes(settings: DatasetSettings) -> Source:
 
 
 def _places(rng: np.random.Generator, ordered: bool) -> list[list[float]]:
-    """Each object's size, x and y, so that both are whole and do not touch."""
-    left, right = ([0, 0.5], [0.5, 1]) if ordered else ([0, 0], [1, 1])
+    """Return each object's size, x and y, so that both are whole and do not touch."""
+    left_limits = [0, 0.5] if ordered else [0, 0]
+    right_limits = [0.5, 1] if ordered else [1, 1]
     while True:
         radii = rng.uniform(*_SIZES, 2) / 2
-        x, y = rng.uniform(left + radii, right - radii), rng.uniform(radii, 1 - radii)
+        x = rng.uniform(left_limits + radii, right_limits - radii)
+        y = rng.uniform(radii, 1 - radii)
         if np.hypot(x[0] - x[1], y[0] - y[1]) > radii.sum():
-            return [*map(list, zip(2 * radii, x, y, strict=True))]
+            return [list(place) for place in zip(2 * radii, x, y, strict=True)]
 
 
 # Built-in sentences. No word starts with a vowel, so the article gives none of them away.
@@ -188,22 +201,24 @@ _BAGS = 1000
 
 
 def read_phrases(settings: DatasetSettings) -> Source:
-    labels = grid_labels({"adjective": ADJECTIVES[:10], "noun": NOUNS[:10], "frame": [*FRAMES]})
+    """Return each of ten adjectives with each of ten nouns, in each of the `FRAMES`."""
+    labels = grid_labels({"adjective": ADJECTIVES[:10], "noun": NOUNS[:10], "frame": list(FRAMES)})
     texts = [FRAMES[frame].format(f"{one} {other}") for one, other, frame in labels.to_numpy()]
     return texts_of(labels, texts)
 
 
 def read_captions(settings: DatasetSettings) -> Source:
-    """Two adjectives and two nouns at a time, in all four arrangements."""
-    adjectives, nouns = [*combinations(ADJECTIVES, 2)], [*combinations(NOUNS, 2)]
+    """Return captions of two adjectives and two nouns at a time, in all four arrangements."""
+    adjective_pairs = list(combinations(ADJECTIVES, 2))
+    noun_pairs = list(combinations(NOUNS, 2))
     # Not NumPy's generator, whose numbers may change with its version. The step is a prime.
-    bags = np.arange(_BAGS) * 7919 % (len(adjectives) * len(nouns))
-    rows = [
-        (first[0], second[0], first[1], second[1])
-        for one, other in zip(*np.divmod(bags, len(nouns)), strict=True)
-        for first in (adjectives[one], adjectives[one][::-1])
-        for second in (nouns[other], nouns[other][::-1])
-    ]
+    bags = np.arange(_BAGS) * 7919 % (len(adjective_pairs) * len(noun_pairs))
+    rows = []
+    for bag in bags.tolist():
+        adjective_pair, noun_pair = divmod(bag, len(noun_pairs))
+        for adjective_1, adjective_2 in permutations(adjective_pairs[adjective_pair]):
+            for noun_1, noun_2 in permutations(noun_pairs[noun_pair]):
+                rows.append((adjective_1, noun_1, adjective_2, noun_2))
     labels = pd.DataFrame(rows, columns=["adjective_1", "noun_1", "adjective_2", "noun_2"])
     return texts_of(labels, ["a {} {} and a {} {}".format(*row) for row in rows])
 
@@ -214,15 +229,17 @@ def read_captions(settings: DatasetSettings) -> Source:
 # Digits" (UCI Machine Learning Repository, CC BY 4.0).
 
 _GRID: dict[str, list[Any]] = {
-    "digit": [*range(10)],
+    "digit": list(range(10)),
     "ink": ["red", "green", "blue", "black"],
     "background": ["white", "yellow", "pink"],
     "rotation": [-30, -10, 10, 30],
 }
-_SIDE, _MARGIN = 48, 8
+_SIDE = 48
+_MARGIN = 8
 
 
 def read_digits(settings: DatasetSettings) -> Source:
+    """Return handwritten digits in every ink, on every background and at every rotation."""
     from sklearn.datasets import load_digits
 
     scans = load_digits()
@@ -234,9 +251,8 @@ def read_digits(settings: DatasetSettings) -> Source:
     scan_of = np.concatenate([np.resize(pool, len(labels) // 10) for pool in pools])
 
     def images(rows: Integers) -> Iterator[Pixels]:
-        for row, (_, ink, background, rotation) in zip(
-            rows, labels.iloc[rows].to_numpy(), strict=True
-        ):
+        for row, row_labels in zip(rows, labels.iloc[rows].to_numpy(), strict=True):
+            _, ink, background, rotation = row_labels
             scan = Image.fromarray(np.rint(scans.images[scan_of[row]] * 255 / 16).astype(np.uint8))
             mask = ImageOps.expand(scan.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC), _MARGIN)
             turned = mask.rotate(rotation, Image.Resampling.BICUBIC)

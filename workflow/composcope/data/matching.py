@@ -6,7 +6,7 @@ columns that hold the same values are the id. Rows go by position only if one si
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, product
@@ -28,17 +28,21 @@ _DISTINCT_SHARE = 0.9
 
 
 def identifies_rows(column: Iterable[object]) -> bool:
-    """Whether nearly every row has its own value. No concept could be tested then."""
+    """Say whether nearly every row has its own value. No concept could be tested then."""
     cells = pd.Series(column)
-    return (
-        cells.astype(str) if cells.dtype == object else cells
-    ).nunique() > _DISTINCT_SHARE * len(cells)
+    if cells.dtype == object:
+        cells = cells.astype(str)
+    return cells.nunique() > _DISTINCT_SHARE * len(cells)
 
 
 def default_concepts(
     names: Sequence[str], ids: Collection[str], no_concepts: int = 0
 ) -> tuple[list[str], list[str]]:
-    """The columns but those that identify rows, unless that leaves too few; and a note of it."""
+    """Return the columns that are not `ids`, and a warning that names those left out.
+
+    If that would leave fewer than two concepts, all columns are kept. `no_concepts` counts the
+    columns that have another role, such as the groups.
+    """
     kept = [name for name in names if name not in ids]
     if not ids or len(kept) - no_concepts < 2:
         return list(names), []
@@ -49,7 +53,7 @@ def default_concepts(
 
 
 def _plain(text: str) -> str:
-    """One spelling for 7, 007 and 7.0, which is what ids become on their way through pandas."""
+    """Return one spelling for 7, 007 and 7.0, which ids become on their way through pandas."""
     return re.sub(r"^0*(\d+?)(\.0*)?$", r"\1", text)
 
 
@@ -57,178 +61,288 @@ def _as_path(text: str) -> PurePosixPath:
     return PurePosixPath(unicodedata.normalize("NFC", text).replace("\\", "/"))
 
 
+def _whole_path(text: str) -> str:
+    return str(_as_path(text))
+
+
+def _file_name(text: str) -> str:
+    return _as_path(text).name.casefold()
+
+
+def _folder_and_file_name(text: str) -> str:
+    return "/".join(_as_path(text).parts[-2:]).casefold()
+
+
+def _file_stem(text: str) -> str:
+    return _plain(re.sub(r"\.[a-z]\w{1,3}$", "", _file_name(text)))
+
+
+_Form = Callable[[str], str]
+"""A way to spell ids before they are compared."""
+
+_STRICT_FORMS: tuple[_Form, ...] = (str, _plain)
 # Ids are often paths, and one side may lack the other's folders or suffixes.
-_FORMS: tuple[Callable[[str], str], ...] = (
-    str,
-    _plain,
-    lambda text: str(_as_path(text)),
-    lambda text: _as_path(text).name.casefold(),
-    lambda text: "/".join(_as_path(text).parts[-2:]).casefold(),
-    lambda text: _plain(re.sub(r"\.[a-z]\w{1,3}$", "", _as_path(text).name.casefold())),
-)
+_PATH_FORMS: tuple[_Form, ...] = (_whole_path, _file_name, _folder_and_file_name, _file_stem)
 
 
 @dataclass(frozen=True)
 class _Id:
-    """One that is not `sure` may be a measurement or a mere counter. It is used if the other side
-    has the same values, and otherwise ignored."""
+    """A column that may name the rows.
+
+    One that is not `sure` may be a measurement or a mere counter. It is used if the other side has
+    the same values, and otherwise ignored.
+    """
 
     name: str
     texts: list[str]
     sure: bool
 
     @cached_property
-    def _forms(self) -> dict[int, "pd.Index[str]"]:
+    def _spellings(self) -> dict[_Form, "pd.Index[str]"]:
         return {}
 
-    def in_form(self, form: int) -> "pd.Index[str]":
-        if form not in self._forms:
-            self._forms[form] = pd.Index([*map(_FORMS[form], self.texts)], dtype=object)
-        return self._forms[form]
+    def in_form(self, form: _Form) -> "pd.Index[str]":
+        if form not in self._spellings:
+            self._spellings[form] = pd.Index([form(text) for text in self.texts], dtype=object)
+        return self._spellings[form]
 
     def __str__(self) -> str:
         return f"{self.name or 'row names'!r} ({listing(self.texts[:2])}, …)"
 
 
+@dataclass(frozen=True)
+class _Pairing:
+    """Two ids that agree, and the row of the embeddings that they give to each row of labels."""
+
+    label_id: _Id
+    embedding_id: _Id
+    embedding_rows: Integers
+
+
 def _ids(keys: pd.DataFrame, measured: Collection[str], rows: Any = slice(None)) -> list[_Id]:
+    """Return the columns that may name the rows, each cut to these `rows`."""
     ids = []
     for name, column in keys.items():
-        if not identifies_rows(column) or not identifies_rows(texts := as_text(column)):
+        if not identifies_rows(column):
             continue
-        numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float) - np.arange(len(texts))
+        texts = as_text(column)
+        if not identifies_rows(texts):
+            continue
+        numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float)
+        offsets = numbers - np.arange(len(texts))
         unnamed = name == "" or str(name).startswith("Unnamed: ")
+        counts_from_zero = (offsets == 0).all()
+        if unnamed and counts_from_zero:
+            continue
         # R counts its rows from 1.
-        counts = (numbers == 0).all() or (unnamed and (numbers == 1).all())
-        if not (unnamed and (numbers == 0).all()):
-            sure = not (counts or name in measured or (numbers % 1 > 0).any())
-            ids.append(_Id(str(name), texts.iloc[rows].tolist(), sure))
+        is_counter = counts_from_zero or (unnamed and (offsets == 1).all())
+        sure = not (is_counter or name in measured or (offsets % 1 > 0).any())
+        ids.append(_Id(str(name), texts.iloc[rows].tolist(), sure))
     return ids
 
 
-def _joint(keys: pd.DataFrame, names: Sequence[str], rows: Any = slice(None)) -> _Id:
-    """Several columns, such as a plate and a well, as one."""
+def _joint_id(keys: pd.DataFrame, names: Sequence[str], rows: Any = slice(None)) -> _Id:
+    """Return several columns, such as a plate and a well, as one id."""
     columns = [as_text(keys[name].iloc[rows]).map(_plain) for name in names]
-    return _Id(" + ".join(names), [*map(" + ".join, zip(*columns, strict=True))], False)
+    texts = [" + ".join(cells) for cells in zip(*columns, strict=True)]
+    return _Id(" + ".join(names), texts, sure=False)
 
 
-def _pairings(
-    ours: Iterable[_Id], theirs: Sequence[_Id]
-) -> Iterator[tuple[_Id, _Id, Integers | ValueError]]:
-    """Each two ids that share values, with the rows that they give or the reason why they fail."""
-    for own, other in product(ours, theirs):
-        sure, best = own.sure and other.sure, ((False, 0), 0)
-        for form in range(len(_FORMS) if sure else 2):
-            wanted, held = own.in_form(form), other.in_form(form)
-            shared = len(wanted.intersection(held).difference([""]))
-            if shared and (held.is_unique, shared) > best[0]:
-                best = (held.is_unique, shared), form
-            if best[0] == (True, len(wanted)):
-                break
+def _best_form(label_id: _Id, embedding_id: _Id, forms: Sequence[_Form]) -> tuple[_Form, int]:
+    """Return the form in which two ids share the most values, and how many those are.
+
+    A form that keeps the embeddings' ids distinct beats any that does not.
+    """
+    best_form = forms[0]
+    best_is_unique = False
+    most_shared = 0
+    for form in forms:
+        wanted = label_id.in_form(form)
+        available = embedding_id.in_form(form)
+        shared = len(wanted.intersection(available).difference([""]))
+        if shared and (available.is_unique, shared) > (best_is_unique, most_shared):
+            best_form = form
+            best_is_unique = available.is_unique
+            most_shared = shared
+        if best_is_unique and most_shared == len(wanted):
+            break
+    return best_form, most_shared
+
+
+def _pairings(label_ids: Iterable[_Id], embedding_ids: Sequence[_Id]) -> list[_Pairing]:
+    """Return each two ids that pair the rows. If some share values and all fail, say why."""
+    pairings = []
+    errors = []
+    for label_id, embedding_id in product(label_ids, embedding_ids):
+        sure = label_id.sure and embedding_id.sure
+        forms = _STRICT_FORMS + _PATH_FORMS if sure else _STRICT_FORMS
+        form, shared = _best_form(label_id, embedding_id, forms)
         # Unrelated numbers share a few values by chance.
-        if best[0][1] > (0 if sure else len(own.texts) / 2):
-            rows = _rows_by(own, other, best[1])
-            if sure or own.name == other.name or not isinstance(rows, ValueError):
-                yield own, other, rows
+        by_chance = 0 if sure else len(label_id.texts) / 2
+        if shared <= by_chance:
+            continue
+        rows = _rows_by(label_id, embedding_id, form)
+        if not isinstance(rows, ValueError):
+            pairings.append(_Pairing(label_id, embedding_id, rows))
+        elif sure or label_id.name == embedding_id.name:
+            errors.append(rows)
+    if errors and not pairings:
+        raise errors[0]
+    return pairings
 
 
-def _rows_by(own: _Id, other: _Id, form: int) -> Integers | ValueError:
-    wanted, held = own.in_form(form), other.in_form(form)
-    if wanted.equals(held):
-        return np.arange(len(held))
-    for ids, where in ((wanted, f"labels' {own.name!r}"), (held, f"embeddings' {other.name!r}")):
+def _rows_by(label_id: _Id, embedding_id: _Id, form: _Form) -> Integers | ValueError:
+    """Return the embeddings' row for each label, or the reason why these ids cannot give it."""
+    wanted = label_id.in_form(form)
+    available = embedding_id.in_form(form)
+    if wanted.equals(available):
+        return np.arange(len(available))
+    sides = [
+        (wanted, f"labels' {label_id.name!r}"),
+        (available, f"embeddings' {embedding_id.name!r}"),
+    ]
+    for ids, side in sides:
         if not ids.is_unique:
             repeated = listing(ids[ids.duplicated()].unique())
-            return ValueError(f"Rows cannot be matched: the {where} repeats {repeated}.")
-    rows = held.get_indexer(wanted)
-    if missing := [own.texts[row] for row in np.flatnonzero(rows < 0)]:
+            return ValueError(f"Rows cannot be matched: the {side} repeats {repeated}.")
+    rows = available.get_indexer(wanted)
+    missing = [label_id.texts[row] for row in np.flatnonzero(rows < 0)]
+    if missing:
         return ValueError(
-            f"{len(missing):,} of the labels' {own.name!r} are not among the embeddings' "
-            f"{other.name!r}: {listing(missing)}."
+            f"{len(missing):,} of the labels' {label_id.name!r} are not among the embeddings' "
+            f"{embedding_id.name!r}: {listing(missing)}."
         )
     return np.asarray(rows)
 
 
 def match(vectors: Vectors, source: Source, rows: Integers) -> tuple[Vectors, Integers, str]:
-    """For some `rows` of the labels: the embeddings, less any feature that was an id; the places
-    of those rows in them; and what they were matched by."""
+    """Find the embeddings of some `rows` of the labels.
+
+    Return the embeddings, less any feature that was an id; the places of those rows in them; and
+    what they were matched by.
+    """
     if vectors.beside_labels:
         return vectors, rows, "the same file"
-    ours, theirs = source.keys, vectors.keys
-    features = {*(vectors.columns or ())}
-    # Of the features, only whole numbers and those that the labels have too could be an id.
-    if features and features <= {*theirs.columns}:
-        fractional = (np.asarray(vectors.matrix[:100], float) % 1).any(axis=0)
-        theirs = theirs.drop(columns={*compress(vectors.columns or (), fractional)} - {*ours})
-    if theirs.columns.empty or ours.columns.empty:
+    features = set(vectors.columns or ())
+    label_keys = source.keys
+    embedding_keys = _possible_keys(vectors, label_keys)
+    if embedding_keys.columns.empty or label_keys.columns.empty:
         return _by_position(vectors, source, rows, [])
 
-    our_ids, their_ids = _ids(ours, source.labels.columns, rows), _ids(theirs, features)
-    both = [
-        name
-        for name in ours.columns.drop_duplicates(keep=False)
-        if name and name not in features and name in theirs.columns.drop_duplicates(keep=False)
-    ]
-    found = [*_pairings(our_ids, their_ids)]
-    if not found and len(both) > 1 and identifies_rows((joint := _joint(theirs, both)).texts):
-        found = [*_pairings([_joint(ours, both, rows)], [joint])]
-    if not found:
-        sure = [[each for each in ids if each.sure] for ids in (our_ids, their_ids)]
-        if all(sure):
-            raise ValueError(
-                f"The labels' {sure[0][0]} and the embeddings' {sure[1][0]} have no value in "
-                "common. Give both the same ids. To pair the rows by position, remove one of them."
-            )
-        return _by_position(vectors, source, rows, both)
+    label_ids = _ids(label_keys, source.labels.columns, rows)
+    embedding_ids = _ids(embedding_keys, features)
+    shared_columns = _shared_columns(label_keys, embedding_keys, features)
+    pairings = _pairings(label_ids, embedding_ids)
+    if not pairings and len(shared_columns) > 1:
+        joint_id = _joint_id(embedding_keys, shared_columns)
+        if identifies_rows(joint_id.texts):
+            pairings = _pairings([_joint_id(label_keys, shared_columns, rows)], [joint_id])
+    if not pairings:
+        _refuse_unrelated_ids(label_ids, embedding_ids)
+        return _by_position(vectors, source, rows, shared_columns)
 
-    good = [(own, other, at) for own, other, at in found if not isinstance(at, ValueError)]
-    if not good:
-        raise next(error for _, _, error in found if isinstance(error, ValueError))
-    own, other, places = good[0]
-    for rival, its_other, its_places in good[1:]:
-        if not np.array_equal(places, its_places):
-            raise ValueError(
-                f"The rows pair up in one way by {own.name!r} = {other.name!r}, and in another by "
-                f"{rival.name!r} = {its_other.name!r}. Remove the column that is no id."
-            )
-    spare = [other.texts[row] for row in np.setdiff1d(np.arange(len(other.texts)), places)]
+    pairing = _agreed_pairing(pairings)
+    embedding_names = pairing.embedding_id.texts
+    unused_rows = np.setdiff1d(np.arange(len(embedding_names)), pairing.embedding_rows)
+    spare = [embedding_names[row] for row in unused_rows]
     if len(spare) > len(source.labels) - len(rows):
         warning = f"{len(spare):,} embeddings have no labels and are left out: {listing(spare)}."
         vectors = replace(vectors, warnings=[*vectors.warnings, warning])
-    vectors = _without(vectors, {each.name for _, each, _ in good} & features)
-    return vectors, places, f"{own.name or 'row names'} = {other.name or 'row names'}"
+    id_features = {other.embedding_id.name for other in pairings} & features
+    label_name = pairing.label_id.name or "row names"
+    embedding_name = pairing.embedding_id.name or "row names"
+    matched_by = f"{label_name} = {embedding_name}"
+    return _without_features(vectors, id_features), pairing.embedding_rows, matched_by
 
 
-def _without(vectors: Vectors, ids: set[str]) -> Vectors:
+def _possible_keys(vectors: Vectors, label_keys: pd.DataFrame) -> pd.DataFrame:
+    """Return the columns beside or among the embeddings that could be an id.
+
+    Of the features, those are only whole numbers and the columns that the labels have too.
+    """
+    features = vectors.columns or []
+    if not features or not set(features) <= set(vectors.keys.columns):
+        return vectors.keys
+    is_fractional = (np.asarray(vectors.matrix[:100], float) % 1).any(axis=0)
+    fractional = set(compress(features, is_fractional))
+    return vectors.keys.drop(columns=fractional - set(label_keys))
+
+
+def _shared_columns(
+    label_keys: pd.DataFrame, embedding_keys: pd.DataFrame, features: Collection[str]
+) -> list[str]:
+    """Return the names that each side has exactly once, except those of features."""
+    label_names = label_keys.columns.drop_duplicates(keep=False)
+    embedding_names = embedding_keys.columns.drop_duplicates(keep=False)
+    return [
+        name for name in label_names if name and name not in features and name in embedding_names
+    ]
+
+
+def _refuse_unrelated_ids(label_ids: Sequence[_Id], embedding_ids: Sequence[_Id]) -> None:
+    """Forbid pairing by position if both sides surely have ids, though none of them agree."""
+    sure_label_ids = [column for column in label_ids if column.sure]
+    sure_embedding_ids = [column for column in embedding_ids if column.sure]
+    if sure_label_ids and sure_embedding_ids:
+        raise ValueError(
+            f"The labels' {sure_label_ids[0]} and the embeddings' {sure_embedding_ids[0]} have no "
+            "value in common. Give both the same ids. To pair the rows by position, remove one of "
+            "them."
+        )
+
+
+def _agreed_pairing(pairings: Sequence[_Pairing]) -> _Pairing:
+    """Return the first pairing, with which all others must agree."""
+    first, *rivals = pairings
+    for rival in rivals:
+        if not np.array_equal(first.embedding_rows, rival.embedding_rows):
+            raise ValueError(
+                f"The rows pair up in one way by {first.label_id.name!r} = "
+                f"{first.embedding_id.name!r}, and in another by {rival.label_id.name!r} = "
+                f"{rival.embedding_id.name!r}. Remove the column that is no id."
+            )
+    return first
+
+
+def _without_features(vectors: Vectors, ids: set[str]) -> Vectors:
     columns = vectors.columns or []
     # If most features are among the labels too, the labels' table is just a copy of them.
-    if not 0 < 2 * len(ids) < len(columns):
+    if not ids or 2 * len(ids) >= len(columns):
         return vectors
-    whole, kept = vectors.matrix, np.array([name not in ids for name in columns])
+    whole = vectors.matrix
+    kept = np.array([name not in ids for name in columns])
     matrix = LazyMatrix((len(whole), kept.sum()), whole.dtype, lambda rows: whole[rows][:, kept])
-    columns, left_out = (
-        [name for name in columns if name not in ids],
-        vectors.left_out + sorted(ids),
+    return replace(
+        vectors,
+        matrix=matrix,
+        columns=[name for name in columns if name not in ids],
+        left_out=vectors.left_out + sorted(ids),
     )
-    return replace(vectors, matrix=matrix, columns=columns, left_out=left_out)
 
 
 def _by_position(
-    vectors: Vectors, source: Source, rows: Integers, both: Sequence[str]
+    vectors: Vectors, source: Source, rows: Integers, shared_columns: Sequence[str]
 ) -> tuple[Vectors, Integers, str]:
-    """The columns that `both` sides have must not be in different orders."""
-    (count, dimension), length = vectors.matrix.shape, len(source.labels)
-    if count != length:
-        hint = f" The matrix has shape {(count, dimension)}, so it is probably transposed."
+    """Pair the rows in order. The columns that both sides have must not be in different orders."""
+    count, dimension = vectors.matrix.shape
+    label_count = len(source.labels)
+    if count != label_count:
+        if dimension == label_count:
+            hint = f" The matrix has shape {(count, dimension)}, so it is probably transposed."
+        else:
+            hint = source.odd_rows()
         raise ValueError(
-            f"Unequal lengths: {count:,} embeddings but {length:,} rows of labels."
-            + (hint if dimension == length else source.odd_rows())
+            f"Unequal lengths: {count:,} embeddings but {label_count:,} rows of labels.{hint}"
         )
-    for name in both:
-        ours, theirs = (_joint(keys, [name]).texts for keys in (source.keys, vectors.keys))
-        if ours != theirs and sorted(ours) == sorted(theirs):
+    for name in shared_columns:
+        in_labels = _joint_id(source.keys, [name]).texts
+        in_embeddings = _joint_id(vectors.keys, [name]).texts
+        if in_labels != in_embeddings and sorted(in_labels) == sorted(in_embeddings):
             raise ValueError(
                 f"The labels and the embeddings both have {name!r}, but in different orders, and "
                 "no id pairs their rows. Give both a column of ids."
             )
-    doubts = [source.doubt_of_position] if source.doubt_of_position else []
-    return replace(vectors, warnings=vectors.warnings + doubts), rows, "position"
+    warnings = list(vectors.warnings)
+    if source.doubt_of_position:
+        warnings.append(source.doubt_of_position)
+    return replace(vectors, warnings=warnings), rows, "position"

@@ -34,6 +34,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def read_czsl(settings: DatasetSettings) -> Source:
+    """Return the images of the natural split's pairs, each with its attribute, object and split."""
     metadata = find_in(Path(settings["path"]), f"metadata_{_SPLIT}.t7")
     root = metadata.parent
     lists = [find_in(root, f"{_SPLIT}/{part}_pairs.txt") for part in ("train", "val", "test")]
@@ -62,7 +63,8 @@ def read_czsl(settings: DatasetSettings) -> Source:
 
 def _pairs(path: Path) -> Iterator[tuple[str, ...]]:
     for number, line in enumerate(read_text(path)[0].splitlines(), start=1):
-        if len(words := re.findall(r'[^\s,;|"\x1a]+', line)) not in (0, 2):
+        words = re.findall(r'[^\s,;|"\x1a]+', line)
+        if len(words) not in (0, 2):
             raise ValueError(
                 f"{path}, line {number}, should be an attribute and an object: {line!r}."
             )
@@ -71,21 +73,27 @@ def _pairs(path: Path) -> Iterator[tuple[str, ...]]:
 
 def _records(path: Path) -> list[dict[str, Any]]:
     try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
-                found = _PlainUnpickler(io.BytesIO(archive.read(name))).load()
-        else:
-            with path.open("rb") as file:
-                found = [_PlainUnpickler(file).load() for _ in range(_LEADING_PICKLES + 1)][-1]
+        records = _load_plain(path)
     except (pickle.UnpicklingError, EOFError, ValueError, zipfile.BadZipFile) as error:
         raise ValueError(f"Cannot read {path} as a list that torch saved: {error}.") from error
     keys = {"image", "attr", "obj", "set"}
-    plain = isinstance(found, list) and all(
-        isinstance(record, dict) and keys <= record.keys() for record in found
+    plain = isinstance(records, list) and all(
+        isinstance(record, dict) and keys <= record.keys() for record in records
     )
     expect(plain, path, "a list of dicts with image, attr, obj and set", "something else")
-    return list(found)
+    return list(records)
+
+
+def _load_plain(path: Path) -> Any:
+    """Return the lists, dicts and text that torch saved, in either of its formats."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            (name,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+            return _PlainUnpickler(io.BytesIO(archive.read(name))).load()
+    with path.open("rb") as file:
+        for _ in range(_LEADING_PICKLES):
+            _PlainUnpickler(file).load()
+        return _PlainUnpickler(file).load()
 
 
 # Waterbirds and CelebA, the usual tests of reliance on spurious correlations.
@@ -94,6 +102,7 @@ _PARTS = {"0": "train", "1": "val", "2": "test"}
 
 
 def read_waterbirds(settings: DatasetSettings) -> Source:
+    """Return Waterbirds' images, each with its bird, its place and its official split."""
     path = find_in(Path(settings["path"]), "metadata.csv")
     table = read_table(path, ["img_filename", "y", "place", "split"])
     labels = {
@@ -106,11 +115,10 @@ def read_waterbirds(settings: DatasetSettings) -> Source:
 
 
 def read_celeba(settings: DatasetSettings) -> Source:
+    """Return CelebA's aligned faces, each with its attributes and its official split."""
     root = Path(settings["path"])
-    attributes, partition = (
-        find_in(root, f"{name}.txt", f"{name}.csv")
-        for name in ("list_attr_celeba", "list_eval_partition")
-    )
+    attributes = find_in(root, "list_attr_celeba.txt", "list_attr_celeba.csv")
+    partition = find_in(root, "list_eval_partition.txt", "list_eval_partition.csv")
     table = read_table(attributes)
     named_by = table.image_column("image_id" if "image_id" in table.header else None)
     names = table.column(named_by) if named_by else table.row_names() or []
@@ -122,12 +130,14 @@ def read_celeba(settings: DatasetSettings) -> Source:
 
     rows = read_sheets(partition)[0].frame.to_numpy()
     part_of = {cells[0]: _PARTS.get(cells[1]) for cells in rows if len(cells) > 1}
-    if missing := [name for name in names if not part_of.get(name)]:
+    missing = [name for name in names if not part_of.get(name)]
+    if missing:
         raise ValueError(f"{partition} gives no 0, 1 or 2 for {listing(missing)}.")
     frame = pd.DataFrame(labels | {"split": [part_of[name] for name in names]})
     images = find_in(root, "img_align_celeba")
     # Unpacking the zip into a folder of its own name is common.
-    images = images / images.name if (images / images.name).is_dir() else images
+    if (images / images.name).is_dir():
+        images = images / images.name
     return replace(with_split(image_files(frame, images, names)), watched=[attributes, partition])
 
 

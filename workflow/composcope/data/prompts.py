@@ -16,29 +16,41 @@ _CELEBA_STATES = ("attractive", "bald", "blurry", "chubby", "male", "smiling", "
 def prompts(
     kind: str, given: Mapping[str, Prompts], space: ConceptSpace
 ) -> dict[str, list[list[str]]]:
-    """For each concept, for each value, one prompt a template. `given` overrides the defaults."""
+    """Return one prompt a template, for each value of each concept.
+
+    `given` overrides the defaults.
+    """
     for name in given:
         values = space.values[space.concept_index(name)]
-        for value in set(given[name].get("words", {})) - set(values):
-            raise unknown(f"value of {name!r} in the prompts:", value, values)
-    return {
-        name: [
-            [template.replace("{}", word) for template in settings.get("templates", _TEMPLATES)]
+        unknown_values = set(given[name].get("words", {})) - set(values)
+        if unknown_values:
+            raise unknown(f"value of {name!r} in the prompts:", next(iter(unknown_values)), values)
+    prompts_of = {}
+    for name, values in zip(space.names, space.values, strict=True):
+        settings = _defaults(kind, name, values) | given.get(name, {})
+        templates = settings.get("templates", _TEMPLATES)
+        prompts_of[name] = [
+            [template.replace("{}", word) for template in templates]
             for word in _words(values, settings)
         ]
-        for name, values in zip(space.names, space.values, strict=True)
-        for settings in [_defaults(kind, name, values) | given.get(name, {})]
-    }
+    return prompts_of
 
 
 def pair_prompts(
     kind: str, given: Mapping[str, Prompts], space: ConceptSpace, pair: tuple[int, int]
 ) -> list[str]:
-    """One for each cell, row by row, as published tables have it: "a photo of a red heart"."""
-    first, second = (
-        _words(values, _defaults(kind, name, values) | given.get(name, {}))
-        for name, values in ((space.names[i], space.values[i]) for i in pair)
-    )
+    """Return a prompt for each cell, row by row.
+
+    They are as published tables have them: "a photo of a red heart".
+    """
+
+    def words_of(concept: int) -> list[str]:
+        name = space.names[concept]
+        values = space.values[concept]
+        return _words(values, _defaults(kind, name, values) | given.get(name, {}))
+
+    first = words_of(pair[0])
+    second = words_of(pair[1])
     return [_TEMPLATES[0].format(f"{one} {other}") for one in first for other in second]
 
 
@@ -67,9 +79,7 @@ def _plain_words(values: tuple[str, ...], scale: tuple[str, ...] | None) -> list
         return [value.replace("_", " ") for value in values]
     count = len(values)
     words = [scale[int((index + 0.5) * len(scale) / count)] for index in range(count)]
+    if count <= len(scale):
+        return words
     # With more values than words, equal prompts would make all but one value unreachable.
-    return (
-        words
-        if count <= len(scale)
-        else [f"{word} ({index + 1} of {count})" for index, word in enumerate(words)]
-    )
+    return [f"{word} ({index + 1} of {count})" for index, word in enumerate(words)]

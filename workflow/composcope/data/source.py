@@ -23,13 +23,16 @@ from composcope.util.messages import listing
 
 
 class Finder:
-    """macOS stores `é` as two characters, and macOS and Windows ignore letter case."""
+    """Finds files whose names are spelled another way on disk.
+
+    macOS stores `é` as two characters, and macOS and Windows ignore letter case.
+    """
 
     def __init__(self) -> None:
         self._listings: dict[Path, dict[str, list[str]]] = {}
 
     def find(self, path: Path) -> Path:
-        """The file that is meant. If there is none, `path` itself, to be reported as missing."""
+        """Return the file that is meant, or else `path` itself, to be reported as missing."""
         if os.path.exists(path) or path.parent == path:
             return path
         folder = self.find(path.parent)
@@ -42,28 +45,32 @@ class Finder:
     def _listing(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._listings:
             self._listings[folder] = defaultdict(list)
-            for name in os.listdir(folder) if os.path.isdir(folder) else []:
+            names = os.listdir(folder) if os.path.isdir(folder) else []
+            for name in names:
                 self._listings[folder][_normal(name).casefold()].append(name)
         return self._listings[folder]
 
 
 def whole_paths(root: Path, names: list[str]) -> list[str]:
-    """For each name, the one path below `root` that ends in it; or else the name itself."""
+    """Return, for each name, the one path below `root` that ends in it; or else the name itself."""
     endings = [_normal(Path(name).as_posix()) for name in names]
     ending_in: dict[str, list[str]] = {ending: [] for ending in endings}
     for path in root.rglob("*"):
         parts = path.relative_to(root).parts
         for start in range(len(parts)):
-            if (ending := _normal("/".join(parts[start:]))) in ending_in:
+            ending = _normal("/".join(parts[start:]))
+            if ending in ending_in:
                 ending_in[ending].append("/".join(parts))
-    found = [ending_in[ending] or [name] for name, ending in zip(names, endings, strict=True)]
-    for name, paths in zip(names, found, strict=True):
-        if len(paths) > 1:
+    paths = []
+    for name, ending in zip(names, endings, strict=True):
+        candidates = ending_in[ending] or [name]
+        if len(candidates) > 1:
             raise ValueError(
-                f"{name} could be any of {listing(sorted(paths))}. Set `path` to the folder that "
-                "you mean, or write whole paths in the table."
+                f"{name} could be any of {listing(sorted(candidates))}. Set `path` to the folder "
+                "that you mean, or write whole paths in the table."
             )
-    return [paths[0] for paths in found]
+        paths.append(candidates[0])
+    return paths
 
 
 def _normal(name: str) -> str:
@@ -100,25 +107,29 @@ class Source:
 
 
 def image_files(labels: pd.DataFrame, root: Path, names: list[str]) -> Source:
-    """The source whose images are files, named relative to `root`."""
-
+    """Return the source whose images are files, named relative to `root`."""
     find = cache(Finder().find)
 
     def files(rows: Integers) -> list[Path]:
         return [find(root / names[row]) for row in rows]
 
     return Source(
-        labels, lambda rows: [names[row] for row in rows], lambda rows: iter(files(rows)), files
+        labels,
+        names=lambda rows: [names[row] for row in rows],
+        images=lambda rows: iter(files(rows)),
+        files=files,
     )
 
 
 def item_column(settings: DatasetSettings) -> str | None:
+    """Return the column of texts, sounds or images that the settings name, if any."""
     return (
         settings.get("text_column") or settings.get("audio_column") or settings.get("image_column")
     )
 
 
 def texts_of(labels: pd.DataFrame, texts: list[str]) -> Source:
+    """Return the source whose items are these texts."""
     return Source(
         labels,
         numbered,
@@ -134,40 +145,42 @@ def with_split(source: Source) -> Source:
 
 
 def find_in(folder: Path, *names: str) -> Path:
-    """A published file, in the folder or one level down, as archives often unpack.
+    """Return a published file in the folder, or one level down, as archives often unpack.
 
     Of several `names`, the first that is there counts.
     """
     if not folder.is_dir():
         raise ValueError(f"The folder {folder} does not exist.")
     for name in names:
-        found = sorted(folder.glob(name)) or sorted(folder.glob(f"*/{name}"))
-        if len(found) > 1:
+        paths = sorted(folder.glob(name)) or sorted(folder.glob(f"*/{name}"))
+        if len(paths) > 1:
             raise ValueError(
-                f"{folder} holds {listing(map(str, found))}. Set `path` to one's folder."
+                f"{folder} holds {listing(map(str, paths))}. Set `path` to one's folder."
             )
-        if found:
-            return found[0]
+        if paths:
+            return paths[0]
     raise ValueError(f"The folder {folder} holds no {' or '.join(names)}.")
 
 
 def expect(holds: bool, path: Path, structure: str, found: object) -> None:
+    """Unless the condition `holds`, refuse a file for lacking the expected `structure`."""
     if not holds:
         raise ValueError(f"{path.name} should hold {structure}, but holds {found}.")
 
 
 def numbered(rows: Integers) -> list[str]:
+    """Return the rows' numbers as names, for items that have no others."""
     return [str(row) for row in rows.tolist()]
 
 
 def grid_labels(values: dict[str, list[Any]]) -> pd.DataFrame:
-    """Every combination of the values, in the given order, the last concept varying fastest."""
+    """Return every combination of the values, in order, with the last concept varying fastest."""
     ordered = [pd.CategoricalIndex(column, column, ordered=True) for column in values.values()]
     return pd.MultiIndex.from_product(ordered, names=list(values)).to_frame(index=False)
 
 
 def read_source(settings: DatasetSettings, files: Sequence[Path] = ()) -> Source:
-    """`files` are those of a published data set."""
+    """Return the source that the settings describe. `files` are those of a published data set."""
     kind = KINDS[settings["kind"]]
     read: Callable[..., Source] = load(kind.read)
     if kind.publication is None:
@@ -177,11 +190,12 @@ def read_source(settings: DatasetSettings, files: Sequence[Path] = ()) -> Source
         source = read(files)
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         raise ValueError(f"Cannot read {settings['kind']} from {where}: {error}") from error
-    expected, found = publication(settings).sha256, source.recipe.get("content_sha256")
-    if kind.publication.by_content and expected and expected.lower() != found:
+    expected = publication(settings).sha256
+    actual = source.recipe.get("content_sha256")
+    if kind.publication.by_content and expected and expected.lower() != actual:
         raise ValueError(
             f"The {len(source.labels):,} images in {where} are not the published "
-            f"{settings['kind']}: their checksum is {found}, not {expected}. For a subset, set "
+            f"{settings['kind']}: their checksum is {actual}, not {expected}. For a subset, set "
             "`sha256: null`."
         )
     return source
