@@ -11,7 +11,7 @@ from composcope.signatures.hierarchy import Family
 from composcope.signatures.moments import Frame, Moments, as_points, monomial_count, monomials
 from composcope.signatures.search import (
     UNEXPLAINED,
-    Entry,
+    DictionaryEntry,
     Search,
     at_best_noise,
     claimed,
@@ -35,7 +35,7 @@ class Dictionary:
     signatures: list[Signature]
     families: list[Family]
     noise: float
-    _entries: list[Entry] = field(repr=False)
+    _entries: list[DictionaryEntry] = field(repr=False)
     _dimension: int = field(repr=False)
 
     @property
@@ -79,16 +79,16 @@ def discover(
     # A repeated point confirms nothing.
     distinct = np.unique(checked, axis=0).astype(np.float64)
     unsearched: list[tuple[int, int]] = []
-    candidates: list[Entry] = []
+    candidates: list[DictionaryEntry] = []
 
-    def search(level: float) -> list[Entry]:
+    def search(level: float) -> list[DictionaryEntry]:
         unsearched.clear()
         rng = np.random.default_rng(seed)
         shapes = Search(degree, min_points, rng, unsearched).run(distinct, level)
         candidates.extend(shapes)
         return filled(shapes, distinct)
 
-    def pieces(among: Floats) -> list[Entry]:
+    def pieces(among: Floats) -> list[DictionaryEntry]:
         return piece_entries(among, degree, least_noise, min_points, np.random.default_rng(seed))
 
     if len(distinct) < min_points:
@@ -119,7 +119,9 @@ def discover(
     return _dictionary_of(entries, distinct, noise)
 
 
-def _dictionary_of(entries: list[Entry], points: Floats, noise: float | None) -> Dictionary:
+def _dictionary_of(
+    entries: list[DictionaryEntry], points: Floats, noise: float | None
+) -> Dictionary:
     """Return the dictionary of the entries that own some of the points, largest first."""
     owner = owners(entries, points)
     counts = np.bincount(owner + 1, minlength=len(entries) + 1)[1:]
@@ -132,7 +134,7 @@ def _dictionary_of(entries: list[Entry], points: Floats, noise: float | None) ->
     return Dictionary(signatures, families, noise, entries, points.shape[1])
 
 
-def _families(entries: list[Entry], signatures: list[Signature]) -> list[Family]:
+def _families(entries: list[DictionaryEntry], signatures: list[Signature]) -> list[Family]:
     """Return a family for each pencil that enough of the entries still confirm."""
     members: dict[int, list[Signature]] = {}
     for entry, signature in zip(entries, signatures, strict=True):

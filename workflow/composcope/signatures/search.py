@@ -21,7 +21,7 @@ UNEXPLAINED = 0.2
 
 
 @dataclass(frozen=True)
-class Entry:
+class DictionaryEntry:
     """Entries with one `family` object form a family. If a shape's equations also hold far from
     it, the entry is only the `piece` near these points."""
 
@@ -50,7 +50,7 @@ class Search:
     rng: np.random.Generator
     unsearched: list[tuple[int, int]] = field(default_factory=list)
 
-    def run(self, points: Floats, noise: float) -> list[Entry]:
+    def run(self, points: Floats, noise: float) -> list[DictionaryEntry]:
         """Return the shapes on which the points lie."""
         flat = Flat.around(points, noise)
         if flat.rank == 0:
@@ -61,7 +61,7 @@ class Search:
 
     def _flat_or_its_content(
         self, flat: Flat, points: Floats, noise: float, thorough: bool
-    ) -> list[Entry]:
+    ) -> list[DictionaryEntry]:
         inner = self._within(flat, points, noise, thorough) if flat.rank > 1 else []
         left = len(points) - claimed(inner, points).sum()
         if inner and left < max(self.min_points, UNEXPLAINED * len(points)):
@@ -69,32 +69,37 @@ class Search:
         # Any r + 1 points lie in a flat of r dimensions.
         if left < 2 * flat.rank + 2:
             return inner
-        return [*inner, Entry(Variety.whole(flat), noise)]
+        return [*inner, DictionaryEntry(Variety.whole(flat), noise)]
 
-    def _within(self, flat: Flat, points: Floats, noise: float, thorough: bool) -> list[Entry]:
+    def _within(
+        self, flat: Flat, points: Floats, noise: float, thorough: bool
+    ) -> list[DictionaryEntry]:
         """Return the shapes within a flat, which are searched for in its coordinates."""
         coordinates = flat.coordinates(points)
         noise = noise / flat.scale
-        entries: list[Entry] = []
+        entries: list[DictionaryEntry] = []
         if flat.rank > 2:
             thin_search = ThinSearch(coordinates, self.degree, noise, self.min_points, self.rng)
             for variety, members in thin_search.run():
-                entries += self._opened(Entry(variety, noise), coordinates[members], noise)
+                entries += self._opened(
+                    DictionaryEntry(variety, noise), coordinates[members], noise
+                )
         rest = coordinates[~claimed(entries, coordinates)]
         if not entries:
             entries = self._hypersurfaces(rest, noise, thorough)
         elif len(rest) >= self.min_points:
             entries += self.run(rest, noise)
         return [
-            Entry(entry.variety.inside(flat), noise * flat.scale, entry.family) for entry in entries
+            DictionaryEntry(entry.variety.inside(flat), noise * flat.scale, entry.family)
+            for entry in entries
         ]
 
-    def _hypersurfaces(self, points: Floats, noise: float, thorough: bool) -> list[Entry]:
+    def _hypersurfaces(self, points: Floats, noise: float, thorough: bool) -> list[DictionaryEntry]:
         rank = points.shape[1]
         # The highest degree that has few enough coefficients, or 0 if none has.
         sizes = [monomial_count(rank, degree) for degree in range(1, self.degree + 1)]
         degree = sum(size <= MOST_FEATURES for size in sizes)
-        entries: list[Entry] = []
+        entries: list[DictionaryEntry] = []
         if degree:
             cloud = Cloud(points, degree, noise)
             separation = Separation(cloud, self.min_points, self.rng)
@@ -106,13 +111,15 @@ class Search:
             space = Flat(np.zeros(rank), np.eye(rank), 1.0)
             for index, surface in enumerate(surfaces):
                 variety = Variety(space, surface.degree, surface.coefficients[:, None], rank - 1)
-                entry = Entry(variety, noise, family_of.get(index))
+                entry = DictionaryEntry(variety, noise, family_of.get(index))
                 entries += self._opened(entry, points[surface.members], noise)
         if degree < self.degree and not entries:
             self.unsearched.append((len(points), rank))
         return entries
 
-    def _opened(self, entry: Entry, members: Floats, noise: float) -> list[Entry]:
+    def _opened(
+        self, entry: DictionaryEntry, members: Floats, noise: float
+    ) -> list[DictionaryEntry]:
         """A plane may only hold other shapes, such as circles. Those are then the entries."""
         variety = entry.variety
         if variety.degree > 1 or variety.dimension == 1:
@@ -126,7 +133,7 @@ class Search:
         ]
 
 
-def owners(entries: list[Entry], points: Floats) -> Integers:
+def owners(entries: list[DictionaryEntry], points: Floats) -> Integers:
     """Return each point's nearest entry within reach, or −1.
 
     A curve goes before a surface that holds it.
@@ -139,7 +146,7 @@ def owners(entries: list[Entry], points: Floats) -> Integers:
     return np.asarray(np.argmin(costs, axis=0) - 1)
 
 
-def claimed(entries: list[Entry], points: Floats) -> Mask:
+def claimed(entries: list[DictionaryEntry], points: Floats) -> Mask:
     """Say whether each point is within some entry's reach."""
     return owners(entries, points) >= 0
 
@@ -155,13 +162,13 @@ _HIGHEST = _STEP**-3
 _LOWEST = _STEP**-8
 
 
-def filled(entries: list[Entry], points: Floats) -> list[Entry]:
+def filled(entries: list[DictionaryEntry], points: Floats) -> list[DictionaryEntry]:
     """Return the entries that their points fill."""
     owner = owners(entries, points)
     return [entry for index, entry in enumerate(entries) if _fills(entry, points[owner == index])]
 
 
-def _fills(entry: Entry, members: Floats) -> bool:
+def _fills(entry: DictionaryEntry, members: Floats) -> bool:
     """Points along curves fill no hypersurface, however well one fits them. Nor do they fill the
     band of noise around a shape that only runs near them."""
     if len(members) < 3:
@@ -182,8 +189,8 @@ def _fills(entry: Entry, members: Floats) -> bool:
 
 
 def at_best_noise(
-    search: Callable[[float], list[Entry]], points: Floats, least: float
-) -> list[Entry]:
+    search: Callable[[float], list[DictionaryEntry]], points: Floats, least: float
+) -> list[DictionaryEntry]:
     """Return the entries at the level of noise that explains the points best.
 
     It searches as if there were no noise; and if that leaves most points, at ever lower levels.
@@ -212,12 +219,12 @@ def at_best_noise(
     return best
 
 
-def _deviations(entry: Entry, points: Floats) -> Floats:
+def _deviations(entry: DictionaryEntry, points: Floats) -> Floats:
     """Distances, in standard deviations of the entry's noise."""
     return entry.offsets(points) * radius(REACH, entry.variety.codimension)
 
 
-def _measured_noise(entries: list[Entry], points: Floats) -> float:
+def _measured_noise(entries: list[DictionaryEntry], points: Floats) -> float:
     owner = owners(entries, points)
     variances = []
     for index, entry in enumerate(entries):
@@ -226,7 +233,7 @@ def _measured_noise(entries: list[Entry], points: Floats) -> float:
     return float(np.sqrt(np.concatenate(variances).mean()))
 
 
-def _saving(entries: list[Entry], points: Floats, scale: float) -> float:
+def _saving(entries: list[DictionaryEntry], points: Floats, scale: float) -> float:
     """How much shorter the points' code is with the entries than without, in nats."""
     owner = owners(entries, points)
     saving = 0.0
@@ -239,7 +246,7 @@ def _saving(entries: list[Entry], points: Floats, scale: float) -> float:
 
 def piece_entries(
     points: Floats, degree: int, noise: float, min_points: int, rng: np.random.Generator
-) -> list[Entry]:
+) -> list[DictionaryEntry]:
     """Return an entry for each thin piece that has an equation."""
     entries = []
     for rows in thin_pieces(points, min_points, rng):
@@ -250,5 +257,7 @@ def piece_entries(
         variety = Variety.fit(piece, degree, piece_noise)
         if variety.codimension:
             dimension = int(np.clip(round(local_dimension(piece)), 1, max(variety.dimension, 1)))
-            entries.append(Entry(replace(variety, dimension=dimension), piece_noise, piece=piece))
+            entries.append(
+                DictionaryEntry(replace(variety, dimension=dimension), piece_noise, piece=piece)
+            )
     return entries
