@@ -86,9 +86,9 @@ def test_noise_is_told_from_an_interaction(counts):
     sums = [additive(labels, 128, noise=5, seed=seed) for seed in range(6)]
     results = [audited(points, labels) for points in sums]
     assert np.mean([figures(each, "pair_transfer_gap")["value"].max() for each in results]) > 0.1
-    assert sum("is the embedding's" in said(each) for each in results) <= 1
+    assert sum("It breaks on" in said(each) for each in results) <= 1
     broken = [audited(with_interaction(points, labels, 1), labels) for points in sums]
-    assert sum("is the embedding's" in said(each) for each in broken) >= 5
+    assert sum("It breaks on" in said(each) for each in broken) >= 5
 
 
 def test_a_faint_concept_does_not_hide_a_break():

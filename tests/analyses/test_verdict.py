@@ -22,8 +22,8 @@ from composcope.core.folds import cell_folds
 from composcope.core.sample import Sample
 from composcope.core.space import encode_labels
 from composcope.core.training import train
-from composcope.report.diagnosis import Diagnosis, Entry, Example
-from composcope.report.findings import _cause, _where_it_breaks, findings
+from composcope.report.findings import findings
+from composcope.report.wording import count_of
 from planted import additive, grid, said, sentences
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
@@ -124,7 +124,7 @@ def test_a_failing_cell_is_named_even_if_an_unreadable_concept_scores_lower():
     points[(labels["a"] == 2) & (labels["b"] == 1)] += [0, 0, -0.7, 0.7, 0, 0, 0, 0, 3]
     result = audit(points + 0.03 * noise(320, 9), labels, "lda", experiments=[], repair=False)
     answer = findings(named_results({"m": result}, "data").tables).answers["Where does it break?"]
-    assert "a = 2 with b = 1, 0 of 20 such items" in answer[0]
+    assert "a = 2 with b = 1, 0 of 20 such rows" in answer[0]
     assert result.tables["weakest_pairs"].query("chosen")["concept"].tolist() == ["a"]
 
 
@@ -246,30 +246,12 @@ def test_a_weak_concept_is_called_hard_to_read_and_not_blamed_on_composition():
     scores = [result.value(metric, "a") for metric in ("pair_transfer", "pair_transfer_seen")]
     assert scores == pytest.approx([bayes] * 2, abs=0.02)
     text = said(result)
-    assert "a is hard to read even on seen pairs" in text
-    assert "embedding's" not in text and "if training never shows" not in text
-
-
-def test_a_wide_but_uncertain_gap_is_not_called_hard_to_read():
-    uncertain = Entry(
-        "a", "b", additive=0.13, logistic=0.1, seen=0.87, gap=0.74, excess=0.5, excess_low=-0.5
-    )
-    assert "would close 0.24 of that gap; 0.50 could be chance" in next(_cause(uncertain))
-    assert "hard to read" in next(_cause(uncertain._replace(additive=0.86, gap=0.01)))
-
-
-def test_a_break_without_a_named_cell_gives_its_figures_once():
-    entry = Entry("a", "b", additive=0.1, logistic=0.1, seen=1, gap=0.9, excess=0.8, excess_low=0.5)
-    found = Diagnosis("m", "images", False, None, [], entry, None, None, False, None, None)
-    answer = " ".join([_where_it_breaks(found), *_cause(entry)])
-    assert "breaks on a with b" in answer and answer.count("1.00") == 1
+    assert "a is hard to read in any pair" in text
+    assert "The embedding costs" not in text and "If training never shows" not in text
 
 
 def test_a_count_that_is_a_mean_over_folds_says_about():
-    entry = Entry("a", "b", additive=0.1, logistic=0.1, seen=1, gap=0.9, excess=0.8, excess_low=0.5)
-    cell = Example("x", "y", n=18, recall=1.5 / 18, recall_seen=1)
-    found = Diagnosis("m", "images", False, None, [], entry, None, cell, False, None, None)
-    assert "about 2 of 18 such images get the right a, against 18 of 18" in found.example_in_words
+    assert [count_of(1.5 / 18, 18), count_of(1, 18)] == ["about 2 of 18", "18 of 18"]
 
 
 def test_the_named_cell_is_the_planted_one_with_its_counts():
@@ -288,15 +270,15 @@ def test_the_named_cell_is_the_planted_one_with_its_counts():
 
     points[odd, -1] = 3  # Now training can learn the cell.
     findings = audit(points + 0.03 * noise(320, 9), labels).findings
-    assert any("a = 2 with b = 1, 0 of 20 such items" in sentence for sentence in findings)
+    assert any("a = 2 with b = 1, 0 of 20 such rows" in sentence for sentence in findings)
 
 
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_no_cell_is_named_from_a_handful_of_images(repeats):
     labels = grid(4, 8, repeats=repeats)
     text = " ".join(audit(lookup(labels) + 0.1 * noise(len(labels), 64), labels).findings)
-    assert "if training never shows" not in text
-    assert ("cannot be told from one that fails to compose" in text) == (repeats == 1)
+    assert "If training never shows" not in text
+    assert ("That could not be tested" in text) == (repeats == 1)
 
 
 @pytest.mark.parametrize(("count", "scale"), [(1, 100), (1, 1e4), (5, 300)])
@@ -306,7 +288,7 @@ def test_noisy_dimensions_do_not_hide_parallelism(count, scale):
     noisy = np.hstack([points, scale * noise(640, count, seed=3)])
     clean, result = audit(points, labels), audit(noisy, labels)
     assert result.value("parallelism") == pytest.approx(clean.value("parallelism"), abs=0.07)
-    assert "not encoded" not in said(result)
+    assert "cannot be read" not in said(result)
 
 
 @pytest.mark.parametrize("sizes", [(2, 2), (2, 3), (3, 3)])
@@ -415,4 +397,4 @@ def test_a_tiny_additive_grid_without_repeats_is_parallel(sizes):
         result = composcope.audit(embeddings, labels, shuffles=1, repair=False, experiments=[])
     # Planted: a variance of 1 for each concept against 0.09 of noise.
     assert result.value("parallelism") > 0.8
-    assert "not encoded" not in said(result)
+    assert "cannot be read" not in said(result)

@@ -246,7 +246,7 @@ def test_targets_decide_the_overall_figures_and_the_findings():
         assert aimed.value(metric) == pytest.approx(expected)
     assert set(aimed.tables["pairs"]["concept"]) == {"b", "c"}
     assert set(aimed.tables["pairs"]["other"]) == set("abcd")
-    assert ["a is not encoded" in said(r) for r in (everything, aimed)] == [
+    assert ["a cannot be read" in said(r) for r in (everything, aimed)] == [
         True,
         False,
     ]

@@ -56,7 +56,7 @@ def test_nested_concepts_have_no_gaps_and_confounded_ones_no_forecast():
     apart = grid(4, 4, repeats=10).query("a // 2 == b // 2")
     result = quick(additive(apart, noise=1), apart)
     assert result.tables["forecast"]["value"].isna().all()
-    assert any("they cannot be predicted at all" in sentence for sentence in result.findings)
+    assert any("They cannot be predicted at all" in sentence for sentence in result.findings)
     assert np.isinf(plan(apart)["variance_removed"]).tolist() == [True] + [False] * 7
 
 
@@ -99,7 +99,7 @@ def test_the_advised_command_runs_and_plan_prints_its_table(tmp_path, monkeypatc
     flags = ["--concepts", "a", "b"]
     assert cli.main(["audit", "my x.npy", "--labels", "it's.csv", "--shuffles", "0", *flags]) == 0
     printed = capsys.readouterr().out
-    assert "collect 5 rows with a=0, b=0" in printed
+    assert "Collect 5 rows with a=0, b=0" in printed
     command = next(line for line in printed.splitlines() if "composcope fit" in line)
     assert cli.main(shlex.split(command)[1:]) == 0 and (tmp_path / "model.h5").exists()
     assert cli.main(["plan", "it's.csv", "--budget", "9", *flags]) == 0

@@ -38,7 +38,7 @@ def test_the_table_is_that_of_the_model_and_the_repair_beats_a_plain_probe():
         values["composcope", "open", "harmonic_mean"]
         > values["logistic", "open", "harmonic_mean"] + 0.1
     )
-    assert any("the repaired readout gains 0." in sentence for sentence in sentences(result))
+    assert any(sentence.startswith("Yes. In new pairs of") for sentence in sentences(result))
 
 
 def test_no_method_sees_a_test_row(monkeypatch):
@@ -107,9 +107,9 @@ def test_the_repair_is_for_the_broken_pair_and_admits_a_lookup_table():
         ("b", "d")
     }
     text = said(result)
-    assert "so that pair is not repaired" in text and "of 45 items before the repair" in text
+    assert "Yes. In new pairs" not in text and "of 45 rows before the repair" in text
     asked, values = benchmark(points, labels, repair=("c", "a"))
-    assert "For a with c, the" in said(asked)
+    assert "a with c" in said(asked)
     assert values["composcope", "open", "harmonic_mean"] > 0.95
     with pytest.raises(ValueError, match="true, false or two concepts"):
         audit(points, labels, repair=("a", "a"))
@@ -212,3 +212,17 @@ def test_a_figure_from_few_of_the_test_rows_has_a_wide_interval():
     own = table.query("method == 'additive' and world == 'open'").set_index("metric")
     for metric, rows in {"seen": 400, "unseen": 10, "harmonic_mean": 10, "worst_group": 10}.items():
         assert [*own.loc[metric, ["value", "low"]]] == pytest.approx([1, 1 + np.log(0.05) / rows])
+
+
+def test_on_a_skewed_two_by_two_table_the_repair_keeps_up_with_the_additive_probe():
+    labels, gaps = grid(2, 2).loc[np.repeat(range(4), [500, 50, 50, 500])], []
+    for seed in range(3):
+        points = 0.2 * additive(labels[["a"]], 32, seed=seed) + 0.6 * additive(
+            labels[["b"]], 32, seed=9
+        )
+        points += np.random.default_rng([seed, 1]).normal(size=points.shape)
+        values = benchmark(points, labels, targets=["a"])[1].xs(
+            "target_harmonic_mean", level="metric"
+        )
+        gaps.append(values["additive", "open"] - values["composcope", "open"])
+    assert np.mean(gaps) < 0.05

@@ -48,10 +48,10 @@ def test_the_findings_say_what_was_planted(results):
     found = findings(results.tables)
     (weakest, *_), (*rest, coverage), (_, pair, *_), _ = found.details.values()
     assert "weakest concept of best is c" in weakest and len(found.sentences) <= 7
-    assert found.sentences[1].startswith(f"By pair transfer, {found.ranking[0]} (")
+    assert found.sentences[2].startswith(f"By pair transfer, {found.ranking[0]} (")
     assert found.ranking[2:] == ["weak control", SCRIPT]
     assert any(f"{SCRIPT} do" in each and "not clearly beat both controls" in each for each in rest)
-    assert "for c with" in found.answers["Where does it break?"][0]
+    assert "the right c" in found.answers["Does it compose?"][0]
     assert "a and b interact most" in pair
     assert coverage.startswith("Even training on a random 90% of the combinations did not")
 
@@ -62,8 +62,8 @@ def test_the_first_screen_tells_a_sum_from_a_lookup_table_and_from_noise():
     lookup = rng.normal(size=(4, 4, 24))[labels["a"], labels["b"]]
     for points, expected in (
         (additive(labels), ["It composes", "No break", "is not needed", "nothing to mend"]),
-        (lookup, ["It does not compose", "It breaks on", "not repaired", "Train on every pair"]),
-        (0, ["It is unclear", "No pair", "was not measured", "Try another model"]),
+        (lookup, ["Not for", "It breaks on", "Not ", "Train on every pair"]),
+        (0, ["cannot be read", "No pair", "was not measured", "try another model"]),
     ):
         result = audit(points + noise, labels, "lda", shuffles=0, experiments=[])
         answers = findings(named_results({"m": result}, "d").tables).answers.values()
@@ -75,7 +75,7 @@ def test_the_first_screen_tells_a_sum_from_a_lookup_table_and_from_noise():
 def test_the_first_screen_says_if_a_control_does_as_well(audits):
     def first_answer(model, control):
         tables = named_results({"m": audits[model], "c": audits[control]}, "d", ["c"]).tables
-        return findings(tables).answers["Does it compose?"][0]
+        return findings(tables).answers["Does it compose?"][1]
 
     assert "does not clearly beat the control c (" in first_answer("control", "control")
     assert "control" not in first_answer("control", SCRIPT)

@@ -136,6 +136,7 @@ def headline(
     labels: Any,
     *,
     groups: Any = None,
+    split: Any = None,
     seed: int = 0,
     details: bool = False,
     drop: Mapping[str, Any] | None = None,
@@ -150,6 +151,10 @@ def headline(
     The arguments, and the two values, are those of `audit`. But embeddings that have collapsed to
     one vector get scores of 0 and a warning. With `details`, there are two DataFrames too:
     "concepts" is like metrics.csv, and "pairs" is like tables/pairs.csv.
+
+    An encoder that was trained on every pair of values has no new pair to be tested on. So give a
+    `split` in which "train" marks the rows whose pairs it is trained on. The probe then trains on
+    those, and `pair_transfer` is scored on the other rows' pairs that they lack.
     """
     seed = Protocol(seed=seed).seed
     vectors, source, settings = in_memory(embeddings, labels, locals())

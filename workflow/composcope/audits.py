@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from tqdm import tqdm
 
 from composcope.analyses.joining import named, of_a_run, of_one_model
 from composcope.analyses.running import Runner
@@ -21,6 +20,7 @@ from composcope.registry.analyses import BY_NAME, ON_REQUEST, chosen
 from composcope.registry.settings import DatasetSettings, ModelFacts, Support
 from composcope.report.findings import findings
 from composcope.util.messages import unknown
+from composcope.util.progress import progress
 
 
 class NotMade(KeyError, ValueError):
@@ -69,7 +69,7 @@ class Audit:
 
     @property
     def findings(self) -> list[str]:
-        """The report's answers, in seven sentences at most."""
+        """The report's answers, as seven findings at most."""
         return findings(named_results({"this model": self}, "data").tables).sentences
 
     def value(self, metric: str, concept: str | None = None) -> float:
@@ -170,11 +170,11 @@ def audit_inputs(
     analyses += chosen(("sample",), experiments, bool(options.get("repair")), scenes)
 
     measured: dict[str, Results] = {}
-    with tqdm(None, "Audit", 1 + len(analyses), unit="step", delay=10, leave=False) as progress:
+    with progress(None, "Audit", 1 + len(analyses), unit="step", delay=10, leave=False) as bar:
         probes = None if scenes else runner.fit_probes(protocol)
         for analysis in analyses:
-            progress.set_postfix_str(analysis.name, refresh=False)
-            progress.update()
+            bar.set_postfix_str(analysis.name, refresh=False)
+            bar.update()
             measured[analysis.name] = runner.run(analysis, probes, verdict=measured.get("pairs"))
 
     described = describe_labels(sample.space, sample.codes, sample.groups, options.get("targets"))

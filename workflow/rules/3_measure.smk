@@ -41,6 +41,7 @@ use rule stage as pairs with:
         command=job(
             "analysis_stages",
             "pairs",
+            circular=dataset_key("circular"),
             targets=dataset_key("targets"),
             seed=EVALUATION["seed"],
         ),

@@ -1,6 +1,6 @@
 """The verdict cell by cell: each cell's recall, each concept's worst cell, and example rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +16,7 @@ from composcope.core.uncertainty import half_width
 
 _FIGURES = ["n", "recall_seen", "recall_unseen", "low", "high"]
 _CELL_COLUMNS = ["concept", "other", "concept_value", "other_value", *_FIGURES, "mistaken_for"]
-_NAMES = ["concept", "label", "other", "other_label"]
-_WEAKEST = ["recall", "encoded", "row", "n", "recall_seen", "named", "pair_transfer", "chosen"]
+LABEL_COLUMNS = ["concept", "label", "other", "other_label"]
 _NO_MISTAKE = -1
 
 
@@ -104,43 +103,21 @@ def cell_tables(
     space: ConceptSpace,
     sample: CanonicalSample,
     cells: Mapping[Pair, Cells],
-    weakest: Mapping[Pair, float],
-    encoded: Sequence[bool],
     named_pair: Pair | None,
 ) -> Results:
-    """Return the tables `cells`, `weakest_pairs` and `pair_examples`.
+    """Return the tables `cells` and `pair_examples`.
 
-    `weakest` has each concept's worst pair with its pair transfer. The `cells` have the `sample`'s
-    codes, and are listed in the order that the values have in the user's `space`.
+    The `cells` have the `sample`'s codes, and are listed in the order of the user's `space`.
     """
-    records = []
-    for pair, transfer in sorted(weakest.items()):
-        of_pair = cells[pair]
-        worst = {name: column[of_pair.worst] for name, column in of_pair.figures.items()}
-        row = int(of_pair.rows[0])
-        records.append(
-            (
-                *_labels(sample, pair, row),
-                worst["recall_unseen"],
-                encoded[pair[0]],
-                row,
-                int(worst["n"]),
-                worst["recall_seen"],
-                of_pair.named,
-                transfer,
-                pair == named_pair,
-            )
-        )
     examples = [] if named_pair is None else _examples(sample, named_pair, cells[named_pair].rows)
     tables = {
         "cells": _named_cells(space, sample.space, cells),
-        "weakest_pairs": pd.DataFrame(records, columns=[*_NAMES, *_WEAKEST]),
-        "pair_examples": pd.DataFrame(examples, columns=["role", *_NAMES, "row"]),
+        "pair_examples": pd.DataFrame(examples, columns=["role", *LABEL_COLUMNS, "row"]),
     }
     return Results(tables)
 
 
-def _labels(sample: CanonicalSample, pair: Pair, row: int) -> list[str]:
+def labels_of_row(sample: CanonicalSample, pair: Pair, row: int) -> list[str]:
     """Return the name and the row's value of each of the two concepts."""
     texts = []
     for concept in pair:
@@ -165,7 +142,7 @@ def _examples(
     examples: list[tuple[object, ...]] = []
     for role, rows in candidates:
         first_and_last = np.unique([*rows[:1], *rows[-1:]]).tolist()
-        examples += [(role, *_labels(sample, pair, row), row) for row in first_and_last]
+        examples += [(role, *labels_of_row(sample, pair, row), row) for row in first_and_last]
     return examples
 
 

@@ -1,13 +1,13 @@
 """The entries of the verdict: its measures for one pair of concepts at a time."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from composcope.analyses.cells import Cells
 from composcope.analyses.parallelism import two_way
-from composcope.analyses.transfer import Reading, in_trained_cells
+from composcope.analyses.transfer import Reading, in_new_cells, in_trained_cells
 from composcope.core.arrays import Integers
 from composcope.core.crossval import additive_predictions
 from composcope.core.design import Pair, PairTable
@@ -20,8 +20,10 @@ from composcope.core.folds import (
     leverage,
     pair_folds,
     sampled_rows,
+    split_folds,
 )
 from composcope.core.sample import CanonicalSample
+from composcope.core.space import Quantity
 from composcope.core.training import DECISIONS_ONLY, train
 from composcope.core.uncertainty import Estimate, satterthwaite, training_inflation
 
@@ -35,8 +37,10 @@ _ROUND_OFF = 1e-10
 class Entry:
     """One metric of the concept `pair[0]`, read across `pair[1]`.
 
-    An entry of pair transfer has its `cells` too, and says whether the concept is `encoded`.
-    The logistic probe's has the number of `rows` that it used.
+    An entry of pair transfer has its `cells` too, and a numeric concept's has its `errors`.
+    A gap `falls_to` the score in new pairs on its own rows, which are those tested both ways. The
+    logistic probe's has the number of `rows` that it used. `encoded` is false if the concept is not
+    read above chance even in seen cells.
     """
 
     metric: str
@@ -44,6 +48,8 @@ class Entry:
     estimate: Estimate
     chance: float = 0.0
     cells: Cells | None = None
+    errors: tuple[float, float] = (np.nan, np.nan)
+    falls_to: float = np.nan
     encoded: bool = True
     rows: int = 0
     warning: str = ""
@@ -53,21 +59,33 @@ class Entry:
         return self.pair[0]
 
 
-class PairStudy:
-    """The additive probe's entries for some `concepts`, whose labels every row must have.
+@dataclass(frozen=True)
+class StudySettings:
+    """If `quick`, there are no cells and no gaps. `quantities` has the numeric concepts.
 
-    If it is `quick`, there are no cells and no gaps.
+    `by_split` trains on the user's training rows alone, and tests the cells that those lack.
     """
 
+    seed: int
+    quick: bool = False
+    by_split: bool = False
+    quantities: Mapping[int, Quantity] = field(default_factory=dict)
+
+
+class PairStudy:
+    """The additive probe's entries for some `concepts`, whose labels every row must have."""
+
     def __init__(
-        self, sample: CanonicalSample, concepts: Sequence[int], seed: int, quick: bool
+        self, sample: CanonicalSample, concepts: Sequence[int], settings: StudySettings
     ) -> None:
         self._sample = sample
         self._concepts = concepts
-        self._seed = seed
-        self._quick = quick
-        # One probe per fold serves all pairs of concepts, as every cell is in training.
-        self._seen_folds = image_folds(sample, seed)
+        self._settings = settings
+        # One probe per fold serves all pairs of concepts, as no cell is held out.
+        if settings.by_split:
+            self._seen_folds = split_folds(sample)
+        else:
+            self._seen_folds = image_folds(sample, settings.seed)
         self._seen_answers = np.zeros(sample.codes.shape, dtype=np.int16)
         predictions = additive_predictions(sample, self._seen_folds, concepts)
         for fold, predicted in zip(self._seen_folds, predictions, strict=True):
@@ -79,36 +97,48 @@ class PairStudy:
         sample = self._sample
         table = PairTable.of(sample.codes, sample.space.sizes, pair)
         entries = list(self._parallelism(table))
-        folds = pair_folds(sample, table, self._seed)
+        if self._settings.by_split:
+            folds = [in_new_cells(fold, table) for fold in self._seen_folds]
+            folds = [fold for fold in folds if fold.test.any()]
+        else:
+            folds = pair_folds(sample, table, self._settings.seed)
         unseen = _readings(sample, table, folds, additive_predictions(sample, folds, pair))
         for side in (0, 1):
             seen = self._seen_reading(table, side)
             if not np.isnan(seen.right).all():
-                entries.append(Entry("pair_transfer_seen", seen.pair, seen.kappa(), seen.chance()))
+                entries.append(self._entry("pair_transfer_seen", seen))
             if unseen:
                 entries += self._transfer(unseen[side], seen)
         return entries
 
+    def _entry(self, metric: str, reading: Reading) -> Entry:
+        encoded = self._encoded[reading.pair[0]]
+        return Entry(metric, reading.pair, reading.kappa(), reading.chance(), encoded=encoded)
+
     def _transfer(self, unseen: Reading, seen: Reading) -> Iterator[Entry]:
-        yield Entry(
-            "pair_transfer",
-            unseen.pair,
-            unseen.kappa(),
-            unseen.chance(),
-            cells=None if self._quick else Cells.of(unseen, seen),
-            encoded=self._encoded[unseen.pair[0]],
-        )
+        entry = self._entry("pair_transfer", unseen)
+        if self._settings.quick:
+            yield entry
+            return
+        quantity = self._settings.quantities.get(entry.concept)
+        if quantity is not None:
+            entry = replace(entry, errors=unseen.errors(quantity))
+        yield replace(entry, cells=Cells.of(unseen, seen))
         tested_both_ways = ~np.isnan(seen.right + unseen.right)
-        if not self._quick and tested_both_ways.any():
-            yield Entry("pair_transfer_gap", unseen.pair, unseen.gap_below(seen))
+        if tested_both_ways.any():
+            gap = unseen.gap_below(seen)
+            yield Entry("pair_transfer_gap", unseen.pair, gap, falls_to=unseen.kappa_beside(seen))
 
     def _is_encoded(self, concept: int) -> bool:
         """Say whether the probe beats chance in cells that it was trained on, or might do so."""
         could_have_shown_it = False
         for other in set(self._concepts) - {concept}:
             table = PairTable.of(self._sample.codes, self._sample.space.sizes, (concept, other))
-            kappa = self._seen_reading(table, 0).kappa()
-            if kappa.value > kappa.half_width():
+            reading = self._seen_reading(table, 0)
+            if np.isnan(reading.right).all():
+                continue
+            kappa = reading.kappa()
+            if kappa.value - max(reading.chance(), 0) > kappa.half_width():
                 return True
             # With too few trials, even a perfect score would not be significant.
             could_have_shown_it |= kappa.half_width() < 1

@@ -1,10 +1,10 @@
 """The verdict: pair transfer and parallelism, for every two concepts of which one is a target.
 
 `measure_pairs` has the steps. `entries` measures one pair, `twins` tests its gap, and `scoreboard`
-turns the entries into scores for each concept and for the model.
+turns the entries into scores for each concept and for the model. `targets` gives the outcomes.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, combinations, permutations
@@ -12,16 +12,17 @@ from itertools import chain, combinations, permutations
 import numpy as np
 
 from composcope.analyses.cells import cell_tables
-from composcope.analyses.entries import Entry, PairStudy, logistic_entries
+from composcope.analyses.entries import Entry, PairStudy, StudySettings, logistic_entries
 from composcope.analyses.geometry import cosine_between_halves
 from composcope.analyses.scoreboard import SCORES, Scoreboard
+from composcope.analyses.targets import target_tables
 from composcope.analyses.twins import twin_entries
 from composcope.core.arrays import Integers, in_parallel
 from composcope.core.design import Pair, concept_slices
 from composcope.core.folds import SHUFFLES, two_halves
 from composcope.core.results import Results, combine, rows_used
 from composcope.core.sample import CanonicalSample, ScreenedSample
-from composcope.core.space import BLANK, ConceptSpace
+from composcope.core.space import BLANK, ConceptSpace, quantities
 from composcope.core.uncertainty import Estimate
 
 # After the largest few gaps, only significant ones are worth the cost of their twins.
@@ -32,28 +33,40 @@ PairMeasure = Callable[[CanonicalSample, Pair], list[Entry]]
 
 
 def measure_pairs(
-    screened: ScreenedSample, seed: int, targets: Sequence[str] | None = None, quick: bool = False
+    screened: ScreenedSample,
+    seed: int,
+    targets: Sequence[str] | None = None,
+    circular: Mapping[str, float] | None = None,
+    quick: bool = False,
 ) -> Results:
-    """Return the verdict's tables. If `quick`, only the additive probe's scores and parallelism."""
+    """Return the verdict's tables.
+
+    If `quick`, there are only the additive probe's scores and parallelism. The user's split, if
+    there is one, then says which rows the probe may train on.
+    """
     sample = screened.compact.canonical
+    by_split = quick and sample.split is not None
+    settings = StudySettings(seed, quick, by_split, quantities(sample.space, circular))
     board = Scoreboard(screened.space, screened.space.targets(targets))
     concepts = range(len(sample.space.names))
     pairs = [pair for pair in combinations(concepts, 2) if set(pair) & set(board.targets)]
-    board.add(_for_each_pair(sample, pairs, _additive_measure(sample, seed, quick), "Pairs"))
+    board.add(_for_each_pair(sample, pairs, _additive_measure(sample, settings), "Pairs"))
     if quick:
-        return board.results(sample.unit_names)
+        return board.results(sample.unit_names, by_split)
 
     _test_against_twins(sample, board, seed)
-    named_pair = board.named_pair()
-    weakest = board.weakest_pairs(named_pair)
     # Logistic fits are costly, so they are made only for each concept's weakest pair.
-    unordered = sorted({(min(pair), max(pair)) for pair in weakest})
+    unordered = sorted({(min(pair), max(pair)) for pair in board.weakest_pairs()})
     board.add(_for_each_pair(sample, unordered, partial(logistic_entries, seed=seed), "Logistic"))
     board.add(_cosines(sample, seed))
-
-    cells = cell_tables(screened.space, sample, board.cells, weakest, board.encoded, named_pair)
-    used = rows_used("pair_transfer_logistic", min(board.logistic_rows, default=0))
-    return combine([board.results(sample.unit_names), cells, used])
+    return combine(
+        [
+            board.results(sample.unit_names),
+            cell_tables(screened.space, sample, board.cells, board.named_pair()),
+            target_tables(sample, board),
+            rows_used("pair_transfer_logistic", min(board.logistic_rows, default=0)),
+        ]
+    )
 
 
 def collapsed_results(space: ConceptSpace, targets: Sequence[str] | None) -> Results:
@@ -65,11 +78,11 @@ def collapsed_results(space: ConceptSpace, targets: Sequence[str] | None) -> Res
     return board.results()
 
 
-def _additive_measure(sample: CanonicalSample, seed: int, quick: bool) -> PairMeasure:
+def _additive_measure(sample: CanonicalSample, settings: StudySettings) -> PairMeasure:
     if sample.has_blanks:
-        return lambda rows, pair: PairStudy(rows, pair, seed, quick).entries(pair)
+        return lambda rows, pair: PairStudy(rows, pair, settings).entries(pair)
     # All pairs have the same rows, and so share their sums and their probes for seen cells.
-    study = PairStudy(sample, range(len(sample.space.names)), seed, quick)
+    study = PairStudy(sample, range(len(sample.space.names)), settings)
     return lambda _, pair: study.entries(pair)
 
 
@@ -107,8 +120,8 @@ def _in_whole(entry: Entry, sample: CanonicalSample, rows: Integers) -> Entry:
 
 
 def _test_against_twins(sample: CanonicalSample, board: Scoreboard, seed: int) -> None:
-    """Add the excess over the twins for every gap that could decide which pair is named."""
-    gaps = {pair: gap for pair, gap in board.notable_gaps.items() if board.encoded[pair[0]]}
+    """Add the excess over the twins for each gap that could decide an outcome or the repair."""
+    gaps = {pair: gap for pair, gap in board.notable_gaps.items() if board.is_encoded(pair[0])}
 
     def test(pair: Pair) -> None:
         rows = _rows_with_both(sample, pair)
@@ -117,9 +130,12 @@ def _test_against_twins(sample: CanonicalSample, board: Scoreboard, seed: int) -
 
     largest_first = sorted(gaps, key=lambda pair: -round(gaps[pair].value, 6))
     for place, pair in enumerate(largest_first):
-        could_be_largest = gaps[pair].value > board.largest_clear_excess()
+        excesses = board.clear_excesses()
+        could_be_largest = gaps[pair].value > max(excesses.values(), default=0)
+        is_undecided = all(broken != pair[0] for broken, _ in excesses)
         is_significant = board.figures["pair_transfer_gap"][pair].low > 0
-        if could_be_largest and (place < _GAPS_ALWAYS_TESTED or is_significant):
+        is_worth_testing = is_significant or place < _GAPS_ALWAYS_TESTED
+        if (could_be_largest and is_worth_testing) or (is_undecided and is_significant):
             test(pair)
 
     named_pair = board.named_pair()

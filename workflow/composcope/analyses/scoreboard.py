@@ -10,7 +10,8 @@ import pandas as pd
 
 from composcope.analyses.cells import Cells
 from composcope.analyses.entries import Entry
-from composcope.analyses.twins import NOTABLE_GAP, candidates, is_clear
+from composcope.analyses.outcomes import NOTABLE_GAP
+from composcope.analyses.twins import candidates, is_clear
 from composcope.core.arrays import Integers
 from composcope.core.design import Pair
 from composcope.core.metrics import Key, Measured, estimate_results
@@ -41,11 +42,14 @@ class Scoreboard:
         self.figures: dict[str, dict[Pair, Figure]] = defaultdict(dict)
         self.notable_gaps: dict[Pair, Estimate] = {}
         self.cells: dict[Pair, Cells] = {}
-        self.encoded = [False] * len(space.names)
+        self.errors: dict[Pair, tuple[float, float]] = {}
+        self.gap_ends: dict[Pair, tuple[float, float]] = {}
+        self.chances: dict[tuple[str, Pair], float] = {}
         self.logistic_rows: list[int] = []
         # The findings look at every gap, so those intervals must hold together.
         self.comparisons = len(targets) * (len(space.names) - 1)
         self._space = space
+        self._encoded: dict[int, bool] = {}
         self._two_lowest: dict[str, dict[int, list[Entry]]] = {metric: {} for metric in SCORES}
         self._warnings: list[str] = []
 
@@ -58,12 +62,17 @@ class Scoreboard:
         self.figures[entry.metric][entry.pair] = self._figure(entry)
         if entry.metric in SCORES:
             self._keep_if_low(entry)
+        if entry.metric == "pair_transfer_gap":
+            self.gap_ends[entry.pair] = entry.falls_to, entry.falls_to + entry.estimate.value
         if entry.metric == "pair_transfer_gap" and entry.estimate.value >= NOTABLE_GAP:
             as_one_part = np.array([entry.estimate.standard_error])
             self.notable_gaps[entry.pair] = replace(entry.estimate, deviations=as_one_part)
+        if entry.metric in ("pair_transfer", "pair_transfer_seen"):
+            self.chances[entry.metric, entry.pair] = entry.chance
+            self._encoded[entry.concept] = self._encoded.get(entry.concept, False) or entry.encoded
         if entry.cells:
             self.cells[entry.pair] = entry.cells
-            self.encoded[entry.concept] |= entry.encoded
+            self.errors[entry.pair] = entry.errors
         if entry.rows:
             self.logistic_rows.append(entry.rows)
         if entry.warning:
@@ -85,29 +94,40 @@ class Scoreboard:
         lowest.sort(key=lambda each: round(each.estimate.value, 6))
         del lowest[2:]
 
-    def largest_clear_excess(self) -> float:
-        excesses = self.figures["pair_transfer_excess"].values()
-        return max((each.value for each in excesses if is_clear(each.value, each.low)), default=0)
+    def is_encoded(self, concept: int) -> bool:
+        """Say whether it is read above chance in seen cells, or could not be tested there."""
+        return self._encoded.get(concept, True)
+
+    def clear_excesses(self) -> dict[Pair, float]:
+        """Return the excess over the twins of each pair that fails to compose."""
+        excesses = self.figures["pair_transfer_excess"].items()
+        return {pair: each.value for pair, each in excesses if is_clear(each.value, each.low)}
 
     def named_pair(self) -> Pair | None:
         """Return the concept, and the one that it is read across, that the verdict names."""
         names = self._space.names
-        tested = self._two_lowest["pair_transfer"]
-        not_encoded = [names[concept] for concept in tested if not self.encoded[concept]]
+        not_encoded = [names[concept] for concept in self.targets if not self.is_encoded(concept)]
         for candidate in candidates(self._table(), not_encoded):
             if candidate.eligible:
                 return names.index(candidate.concept), names.index(candidate.other)
         return None
 
-    def weakest_pairs(self, named_pair: Pair | None) -> dict[Pair, float]:
-        """Return each concept's named or else lowest pair, with its pair transfer."""
+    def weakest_pairs(self) -> list[Pair]:
+        """Return the pair that decides each tested target's outcome.
+
+        That is the named pair, or else its largest clear excess, or else its lowest pair transfer.
+        """
         tested = self._two_lowest["pair_transfer"]
         pair_of = {concept: entries[0].pair for concept, entries in tested.items()}
+        excesses = self.clear_excesses()
+        for pair in sorted(excesses, key=lambda pair: excesses[pair]):
+            pair_of[pair[0]] = pair
+        named_pair = self.named_pair()
         if named_pair is not None:
             pair_of[named_pair[0]] = named_pair
-        return {pair: self.figures["pair_transfer"][pair].value for pair in pair_of.values()}
+        return sorted(pair_of.values())
 
-    def results(self, unit_names: Integers | None = None) -> Results:
+    def results(self, unit_names: Integers | None = None, by_split: bool = False) -> Results:
         """Return each concept's scores, their means over the concepts, and the table of entries."""
         names = self._space.names
         measured: dict[Key, Measured] = {}
@@ -122,7 +142,12 @@ class Scoreboard:
 
         warnings = list(self._warnings)
         untested = [names[i] for i in self.targets if i not in self._two_lowest["pair_transfer"]]
-        if untested:
+        if untested and by_split:
+            warnings.append(
+                f"The training rows lack no pair of values of {listing(untested)} that the other "
+                "rows have. So pair_transfer leaves that out."
+            )
+        elif untested:
             warnings.append(
                 f"No pair of values of {listing(untested)} can be held out: each is needed to link "
                 "the values in training. So pair_transfer leaves that out."

@@ -9,6 +9,7 @@ import numpy as np
 from composcope.core.arrays import Floats, Integers
 from composcope.core.design import Pair, PairTable
 from composcope.core.folds import SHUFFLES, Fold
+from composcope.core.space import Quantity
 from composcope.core.uncertainty import Estimate
 
 
@@ -53,6 +54,11 @@ class Reading:
         """Return the κ of `seen` minus this one's, on the rows that both have tested."""
         return self._recall_minus(seen.right).rescaled(zero=0, one=1 / self.size - 1)
 
+    def kappa_beside(self, seen: "Reading") -> float:
+        """Return κ on only those rows that `seen` has tested too."""
+        means = cell_means(np.where(np.isnan(seen.right), np.nan, self.right), self.table.cell_of)
+        return float((np.nanmean(means) * self.size - 1) / (self.size - 1))
+
     def chance(self) -> float:
         """Return κ for the same answers, given to the tested cells at random."""
         answers = np.concatenate(self.predicted)
@@ -60,6 +66,17 @@ class Reading:
         tested = np.bincount(self.table.cell_of, ~np.isnan(self.right)) > 0
         recall = shares[self.table.cells[tested, self.side]].mean()
         return float((recall * self.size - 1) / (self.size - 1))
+
+    def errors(self, quantity: Quantity) -> tuple[float, float]:
+        """Return how far off the answers are on average, as numbers; and how far by chance."""
+        cell_of = np.concatenate([self.table.cell_of[fold.test] for fold in self.folds])
+        answers = np.concatenate(self.predicted)
+        truth = self.table.cells[:, self.side]
+        distances = quantity.gaps(quantity.numbers[:, None], quantity.numbers)
+        by_cell = cell_means(distances[answers, truth[cell_of]], cell_of)
+        shares = np.bincount(answers, minlength=self.size) / len(answers)
+        by_chance = (shares @ distances)[truth[np.unique(cell_of)]]
+        return float(np.nanmean(by_cell)), float(by_chance.mean())
 
     def _right_in(self, folds: Sequence[int]) -> Floats:
         passed = np.zeros(len(self.units))
@@ -92,6 +109,15 @@ def in_trained_cells(fold: Fold, cell_of: Integers) -> Fold:
     """Return the fold with only those test rows whose cell has training rows too."""
     is_trained = np.bincount(cell_of, fold.train) > 0
     return replace(fold, test=fold.test & is_trained[cell_of])
+
+
+def in_new_cells(fold: Fold, table: PairTable) -> Fold:
+    """Return the fold with only those test rows whose two values are trained, but not together."""
+    is_trained = np.bincount(table.cell_of, fold.train) > 0
+    is_new = ~is_trained
+    for values in table.cells.T:
+        is_new &= np.isin(values, values[is_trained])
+    return replace(fold, test=fold.test & is_new[table.cell_of])
 
 
 def cell_means(scores: Floats, cell_of: Integers) -> Floats:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from composcope.analyses.entries import Entry
+from composcope.analyses.outcomes import NOTABLE_GAP
 from composcope.analyses.transfer import Reading, in_trained_cells
 from composcope.analyses.twin_rows import Twin, TwinMaker
 from composcope.core.crossval import additive_predictions
@@ -21,8 +22,6 @@ from composcope.core.folds import Fold, image_folds, pair_folds
 from composcope.core.sample import CanonicalSample
 from composcope.core.uncertainty import Estimate
 
-# A smaller gap is not worth a repair, however certain it is.
-NOTABLE_GAP = 0.05
 # Their mean then adds an eighth to the variance of the embedding's own gap.
 TWINS = 8
 

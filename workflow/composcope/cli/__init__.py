@@ -103,6 +103,14 @@ def _add_columns(parser: argparse.ArgumentParser) -> None:
     add("--split", metavar="COLUMN", help="your own train, val and test rows")
 
 
+def _add_layer(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--layer",
+        type=int,
+        help="the array is (rows, layers, dimensions): take this layer, counted from 0",
+    )
+
+
 def _add_inputs(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
@@ -124,6 +132,7 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
         help="the readout takes the values' training shares (data), or takes all to be equally "
         "likely, which is best for the worst group (default: auto)",
     )
+    _add_layer(parser)
     _add_columns(parser)
 
 
@@ -157,6 +166,7 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     add("model", type=_path, help="from composcope fit, or from results/readouts/")
     add("embeddings", type=_path)
     add("--key", help="the array to use, in a file that holds several")
+    _add_layer(parser)
     add("--probabilities", action="store_true", help="add a column such as colour=red per value")
     add("--out", type=_path, help="the CSV file to write (default: print it)")
     add("--force", action="store_true", help="replace a file that exists")

@@ -63,6 +63,8 @@ def run_audit(arguments: Namespace) -> int:
 
 
 def _check_flags(arguments: Namespace, models: Sequence[str]) -> None:
+    if arguments.layers and arguments.layer is not None:
+        raise ValueError("Give --layers to score each layer, or --layer to take one, but not both.")
     for name in arguments.control:
         if name not in models:
             raise unknown("control", name, models)
@@ -98,9 +100,12 @@ class _Auditor:
 
     def add(self, name: str, path: Path, key: str | None) -> None:
         """Audit a file. If it has layers, the last one is the model itself."""
-        last = count_layers(path, key) - 1 if self._arguments.layers else None
+        if not self._arguments.layers:
+            self.models[name] = self._audit(path, key, self._arguments.layer, is_inner=False)
+            return
+        last = count_layers(path, key) - 1
         self.models[name] = self._audit(path, key, last, is_inner=False)
-        for layer in range(last or 0):
+        for layer in range(last):
             layer_name = f"{name}@layer{layer}"
             try:
                 self._inner_layers[layer_name] = self._audit(path, key, layer, is_inner=True)
@@ -131,20 +136,24 @@ class _Auditor:
             if arguments.caption_embeddings:
                 captions = stack.enter_context(open_vectors(arguments.caption_embeddings)).matrix
             inputs.facts.update(file=path.name, file_sha256=file_digest(path))
-            if layer is None:
-                inputs.facts["fit_command"] = _fit_command(path, key, arguments)
+            for command in ("fit", "audit"):
+                inputs.facts[f"{command}_command"] = _command(command, path, key, layer, arguments)
             text = _text_embeddings(arguments.text_embeddings, inputs.labels.space.names)
             return audit_inputs(inputs, selection, protocol, text, supports, experiments, captions)
 
 
-def _fit_command(path: Path, key: str | None, arguments: Namespace) -> str:
-    """Return the command that fits a readout to the same rows and columns."""
+def _command(
+    name: str, path: Path, key: str | None, layer: int | None, arguments: Namespace
+) -> str:
+    """Return the command that fits or audits the same rows and columns."""
     values: dict[str, Any] = vars(arguments) | {"key": key}
     options = [option.name for option in OPTIONS.values() if option.for_fit]
-    words = ["composcope", "fit", str(path)]
-    for name in ("key", *FILE_FLAGS, *options):
-        if values[name]:
-            words += _as_flags(name, values[name])
+    words = ["composcope", name, str(path)]
+    if layer is not None:
+        words.append(f"--layer={layer}")
+    for flag in ("key", *FILE_FLAGS, *options):
+        if values[flag]:
+            words += _as_flags(flag, values[flag])
     return shlex.join(words)
 
 

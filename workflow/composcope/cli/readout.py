@@ -18,21 +18,29 @@ from composcope.model import ConceptModel, fit_inputs
 
 
 def run_fit(arguments: Namespace) -> int:
-    inputs = [arguments.embeddings, arguments.labels, arguments.unlabelled]
-    check_outputs([arguments.out, arguments.export], inputs, arguments.force)
-    selection, key, pool = selection_of(arguments), arguments.key, None
+    read = [arguments.embeddings, arguments.labels, arguments.unlabelled]
+    check_outputs([arguments.out, arguments.export], read, arguments.force)
+    selection = selection_of(arguments)
     source = labels_of([arguments.embeddings], selection)
-    with opened(arguments.embeddings, key, source, selection, "fit") as given, ExitStack() as stack:
-        if path := arguments.unlabelled:
-            features, concepts = given.vectors.columns or [], given.labels.space.names
-            pool = stack.enter_context(_open_new(path, key, features, concepts))
-        fitted, warnings = fit_inputs(given, selection, arguments.seed, pool)
-    for warning in warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+    path = arguments.embeddings
+    with ExitStack() as stack:
+        inputs = stack.enter_context(
+            opened(path, arguments.key, source, selection, "fit", arguments.layer)
+        )
+        pool = None
+        if arguments.unlabelled:
+            features = inputs.vectors.columns or []
+            concepts = inputs.labels.space.names
+            pool = stack.enter_context(
+                _open_new(arguments.unlabelled, arguments, features, concepts)
+            )
+        fitted, doubts = fit_inputs(inputs, selection, arguments.seed, pool)
+    for doubt in doubts:
+        print(f"Warning: {doubt}", file=sys.stderr)
+
     fitted.save(arguments.out)
-    print(
-        f"Wrote {arguments.out}, which reads {', '.join(fitted.names[i] for i in fitted.targets)}."
-    )
+    targets = ", ".join(fitted.names[target] for target in fitted.targets)
+    print(f"Wrote {arguments.out}, which reads {targets}.")
     print(*fitted.choices_in_words(), sep="\n")
     if arguments.export:
         ConceptModel.load(arguments.out).export(arguments.export)
@@ -40,37 +48,51 @@ def run_fit(arguments: Namespace) -> int:
 
 
 def _open_new(
-    path: Path, key: str | None, features: Sequence[str], concepts: Sequence[str]
+    path: Path, arguments: Namespace, features: Sequence[str], concepts: Sequence[str]
 ) -> AbstractContextManager[Vectors]:
-    """Of a table, the columns that the model is fitted on."""
-    by_name = holds_labels(path) and not key and not all(map(str.isdigit, features))
-    return open_vectors(path, key, features=features if by_name else (), roles=concepts)
+    """Open further rows for a model. Of a table, take the columns that it is fitted on."""
+    by_name = holds_labels(path) and not arguments.key and not all(map(str.isdigit, features))
+    features = features if by_name else ()
+    return open_vectors(
+        path, arguments.key, features=features, roles=concepts, layer=arguments.layer
+    )
 
 
 def run_predict(arguments: Namespace) -> int:
     check_outputs([arguments.out], [arguments.model, arguments.embeddings], arguments.force)
     model = ConceptModel.load(arguments.model)
-    features, concepts = [*getattr(model, "feature_names_in_", ())], [*map(str, model.factors_)]
-    with _open_new(arguments.embeddings, arguments.key, features, concepts) as vectors:
+    features = list(getattr(model, "feature_names_in_", ()))
+    concepts = [str(name) for name in model.factors_]
+    with _open_new(arguments.embeddings, arguments, features, concepts) as vectors:
         try:
             with warnings.catch_warnings(record=True, action="always") as doubts:
-                table = model.predict(vectors)
-            if arguments.probabilities:
-                with warnings.catch_warnings(action="ignore"):
-                    chances = model.predict_proba(vectors)
-                names = ["=".join(map(str, pair)) for pair in chances.columns]
-                table = pd.concat([table, chances.set_axis(names, axis=1)], axis=1)
+                table = _predictions(model, vectors, arguments)
         except ValueError as error:
             raise ValueError(f"{arguments.embeddings}: {error}") from error
-    for doubt in doubts:
-        print(f"Warning: {doubt.message}", file=sys.stderr)
-    others = vectors.keys.drop(columns=[*table.columns, *(vectors.columns or ())], errors="ignore")
-    names_rows = [
-        str(name).startswith(METADATA) or identifies_rows(cells) for name, cells in others.items()
-    ]
-    table = pd.concat([others.loc[:, names_rows].rename(columns={"": "index"}), table], axis=1)
+    for message in dict.fromkeys(str(doubt.message) for doubt in doubts):
+        print(f"Warning: {message}", file=sys.stderr)
+
+    table = pd.concat([_row_names(vectors, list(table.columns)), table], axis=1)
     if arguments.out:
         write_csv(arguments.out, table)
     else:
         sys.stdout.write(csv_text(table))
     return 0
+
+
+def _predictions(model: ConceptModel, vectors: Vectors, arguments: Namespace) -> pd.DataFrame:
+    table = model.predict(vectors)
+    if not arguments.probabilities:
+        return table
+    probabilities = model.predict_proba(vectors)
+    names = ["=".join(map(str, concept_and_value)) for concept_and_value in probabilities.columns]
+    return pd.concat([table, probabilities.set_axis(names, axis=1)], axis=1)
+
+
+def _row_names(vectors: Vectors, predicted: Sequence[str]) -> pd.DataFrame:
+    """Return the file's columns that say which row is which: ids, and CellProfiler's metadata."""
+    others = vectors.keys.drop(columns=[*predicted, *(vectors.columns or ())], errors="ignore")
+    names_rows = [
+        str(name).startswith(METADATA) or identifies_rows(cells) for name, cells in others.items()
+    ]
+    return others.loc[:, names_rows].rename(columns={"": "index"})

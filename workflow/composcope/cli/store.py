@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from tqdm import tqdm
 
 from composcope.io.disk import file_digest
 from composcope.io.formats import read_json
 from composcope.io.shards import is_intact_shard
 from composcope.io.store import Store, is_intact
+from composcope.util.progress import progress
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,9 @@ def _print_sizes(items: Sequence[Item]) -> None:
 
 def _verify(store: Store) -> int:
     items = items_in(store)
-    damaged = [item for item in tqdm(items, "Verifying", unit="item", delay=3) if item.is_damaged()]
+    damaged = [
+        item for item in progress(items, "Verifying", unit="item", delay=3) if item.is_damaged()
+    ]
     for item in damaged:
         print(f"damaged: {item.path}")
     summary = f"{len(damaged)} of {len(items)} items are damaged."

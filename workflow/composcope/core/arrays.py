@@ -8,7 +8,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
-from tqdm import tqdm
+
+from composcope.util.progress import progress
 
 Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
@@ -32,10 +33,10 @@ def in_parallel(
     threads = min((library["num_threads"] for library in blas.info()), default=1)
     workers = max(1, min(threads, len(items), _MOST_WORKERS, int(_MOST_BYTES / bytes_each)))
     if workers == 1:
-        yield from map(work, tqdm(items, label, delay=5, leave=False))
+        yield from map(work, progress(items, label, delay=5, leave=False))
         return
     with blas.limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:
-        yield from tqdm(pool.map(work, items), label, len(items), delay=5, leave=False)
+        yield from progress(pool.map(work, items), label, len(items), delay=5, leave=False)
 
 
 def evenly_spaced(rows: Rows, most: int) -> Rows:

@@ -13,7 +13,7 @@ import numpy as np
 
 from composcope.core.arrays import Integers, Mask
 from composcope.core.design import Pair, PairTable, design_gram, gram_inverse, places_within
-from composcope.core.roles import halves, span_cells
+from composcope.core.roles import TRAIN, halves, span_cells
 from composcope.core.sample import CanonicalSample, Sample
 
 # Holding out a quarter of the cells leaves most designs linked.
@@ -61,6 +61,18 @@ def image_folds(sample: CanonicalSample, seed: int) -> list[Fold]:
     if sample.groups is None:
         return quarters(sample, seed)
     return _leaving_out_each(sample, sample.halves(seed))
+
+
+def split_folds(sample: Sample) -> list[Fold]:
+    """Return the user's training rows against all others, as one fold; or none, without both."""
+    train = np.asarray(sample.split == TRAIN)
+    if train.sum() < 2 or train.all():
+        return []
+    training_rows = np.flatnonzero(train)
+    first_of_each_set = np.unique(sample.original_of[training_rows], return_index=True)[1]
+    trained = np.zeros(sample.count, dtype=bool)
+    trained[training_rows[first_of_each_set]] = True
+    return [Fold(trained, ~train)]
 
 
 def two_halves(sample: CanonicalSample, seed: int) -> list[Fold]:

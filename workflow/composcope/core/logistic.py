@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from tqdm import tqdm
 
 from composcope.core.arrays import Floats, Integers
 from composcope.core.curvature import (
@@ -21,6 +20,7 @@ from composcope.core.curvature import (
 )
 from composcope.core.design import concept_slices
 from composcope.core.probe import PrincipalAxes, Probe, softmax
+from composcope.util.progress import progress
 
 # Just enough to give separable rows one optimum, close to the widest margin.
 PENALTY = 1e-4
@@ -148,7 +148,7 @@ def _minimise(heads: list["_Head"], inputs: _Inputs) -> None:
         return
     # As an iterator it has no length, so the bar promises no end: most fits stop far sooner.
     iterations = iter(range(MAX_ITERATIONS))
-    for iteration in tqdm(iterations, "Logistic probe", delay=10, leave=False):
+    for iteration in progress(iterations, "Logistic probe", delay=10, leave=False):
         for head, gradient in zip(heads, _loss_gradients(heads, inputs), strict=True):
             if iteration == 0:
                 head.choose_start(gradient)

@@ -341,12 +341,20 @@ def quantities(space: ConceptSpace, circular: Mapping[str, float] | None) -> dic
     periods = {space.concept_index(name): period for name, period in circular.items()}
     numeric = {}
     for index, (name, values) in enumerate(zip(space.names, space.values, strict=True)):
-        numbers = pd.to_numeric(pd.Series(values), errors="coerce").to_numpy(float)
+        numbers = _as_numbers(values)
         if index in periods:
             _check_circular(name, values, numbers, periods[index])
         if np.isfinite(numbers).all():
             numeric[index] = Quantity(numbers, periods.get(index))
     return numeric
+
+
+def _as_numbers(values: Sequence[str]) -> Floats:
+    """Return each value as a number, or NaN. A bin such as "20 to 30" stands for its middle."""
+    ends = [value.split(" to ") for value in values]
+    if all(len(both) == 2 for both in ends):
+        return np.array([(as_number(low) + as_number(high)) / 2 for low, high in ends])
+    return np.asarray(pd.to_numeric(pd.Series(values), errors="coerce").to_numpy(float))
 
 
 def _check_circular(name: str, values: Sequence[str], numbers: Floats, period: object) -> None:

@@ -12,12 +12,12 @@ import httpx2
 from huggingface_hub import HfApi, get_session, get_token
 from huggingface_hub.errors import OfflineModeIsEnabled
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
-from tqdm import tqdm
 
 from composcope.io.disk import data_digest, write_json
 from composcope.io.formats import read_json
 from composcope.io.store import Store
 from composcope.registry.datasets import Publication
+from composcope.util.progress import progress
 
 _SIGNATURES = (b"PK\x03\x04", b"\x89HDF", b"PAR1", b"\x1f\x8b")
 _ANY_DIGEST = "?" * 64
@@ -80,7 +80,7 @@ def download(source: Publication, store: Store) -> dict[Path, str]:
         with store.writing(folder.name):
             folder.mkdir(parents=True, exist_ok=True)
             _announce(source, folder)
-            for url in tqdm(stems, source.title, unit="file", disable=len(stems) == 1):
+            for url in progress(stems, source.title, unit="file", disable=len(stems) == 1):
                 files[url] = (
                     files[url]
                     or _intact_copy(stems[url], source, store)
@@ -235,8 +235,9 @@ def _continue(url: str, partial: Path) -> None:
             if reply.raise_for_status().status_code != 206:
                 start = file.truncate(0)
             total = start + int(reply.headers.get("content-length", 0))
-            with tqdm(
-                desc=os.path.basename(url),
+            with progress(
+                None,
+                os.path.basename(url),
                 total=total,
                 unit="B",
                 unit_scale=True,

@@ -13,8 +13,15 @@ import numpy as np
 
 from composcope.core.arrays import Integers
 from composcope.core.blocks import CollapsedEmbeddings
+from composcope.core.design import cell_counts
 from composcope.core.matrices import rows_view, take_rows
-from composcope.core.roles import check_for_benchmark, group_codes, group_warnings, split_codes
+from composcope.core.roles import (
+    TRAIN,
+    check_for_benchmark,
+    group_codes,
+    group_warnings,
+    split_codes,
+)
 from composcope.core.sample import Sample
 from composcope.core.scenes import Scenes, captions_of
 from composcope.core.space import (
@@ -140,8 +147,10 @@ def check_labels(
         return CheckedLabels(space, codes, rows, roles, selection, warnings)
 
     _check_options(space, settings)
-    if purpose != "fit":
+    if purpose == "audit":
         check_for_benchmark(roles)
+    elif purpose == "headline":
+        _check_for_new_pairs(space, codes, split_codes(roles), settings)
     if among is not None and not among.all():
         warnings += _only_in_test(source, with_edges(settings, selection), space)
     warnings += label_warnings(space, codes)
@@ -192,6 +201,26 @@ def _check_options(space: ConceptSpace, settings: DatasetSettings) -> None:
     priors = settings.get("priors", "auto")
     if priors not in PRIORS:
         raise ValueError(f"`priors` must be one of {listing(PRIORS)}, not {priors!r}.")
+
+
+def _check_for_new_pairs(
+    space: ConceptSpace, codes: Integers, split: Integers | None, settings: DatasetSettings
+) -> None:
+    """Refuse a split whose training rows have every pair of values that the other rows have."""
+    if split is None:
+        return
+    targets = set(space.targets(settings.get("targets")))
+    for pair in combinations(range(len(space.names)), 2):
+        trained = cell_counts(codes[split == TRAIN], space.sizes, pair) > 0
+        tested = cell_counts(codes[split != TRAIN], space.sizes, pair) > 0
+        has_both_values = np.outer(trained.any(axis=1), trained.any(axis=0))
+        if targets & set(pair) and (tested & ~trained & has_both_values).any():
+            return
+    raise ValueError(
+        "The training rows of `split` lack no pair of values that the other rows have, so no new "
+        "pair can be scored. Keep some pairs out of the encoder's training, with each of their "
+        "values still in it, and mark their rows as test."
+    )
 
 
 def _check_scenes(space: ConceptSpace, codes: Integers, settings: DatasetSettings) -> None:

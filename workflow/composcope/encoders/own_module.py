@@ -13,7 +13,6 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
 from torchvision.transforms.functional import to_tensor
-from tqdm import tqdm
 
 from composcope.core.arrays import Floats
 from composcope.core.matrices import as_matrix
@@ -23,6 +22,7 @@ from composcope.encoders.network import check_repeatable
 from composcope.encoders.sequences import padded_on_the_right
 from composcope.io.images import ImageOptions, decode
 from composcope.util.messages import listing, warn
+from composcope.util.progress import progress
 
 _INPUT_KEYS = ("image", "img", "pixel_values", "input", "inputs", "x")
 
@@ -104,7 +104,7 @@ def _of_batches(module: torch.nn.Module, loader: DataLoader[Any], reread_first: 
                 )
             return output.float().cpu()
 
-        for batch in tqdm(loader, "Embedding", unit="batch", delay=10):
+        for batch in progress(loader, "Embedding", unit="batch", delay=10):
             inputs, labels = _inputs_and_labels(batch)
             if not vectors:
                 again = inputs

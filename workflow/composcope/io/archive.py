@@ -14,7 +14,6 @@ from typing import Any
 import h5py
 import numpy as np
 from PIL import Image
-from tqdm import tqdm
 
 from composcope.core.arrays import Integers
 from composcope.core.roles import ROLES
@@ -22,6 +21,7 @@ from composcope.core.space import ConceptSpace
 from composcope.io.disk import data_digest
 from composcope.io.formats import create_hdf5, damaged, hold_hdf5, reading
 from composcope.io.images import ImageOptions, Pixels, decode
+from composcope.util.progress import progress
 
 COLUMNS = "embedding_columns"
 """Where the embeddings came from a table, the names of its columns."""
@@ -148,7 +148,9 @@ def _write_items(
     problems: list[str] = []
     absent: list[str] = []
     offsets = [0]
-    stream = zip(names, tqdm(images, "Preparing", len(names), unit="item", delay=5), strict=True)
+    stream = zip(
+        names, progress(images, "Preparing", len(names), unit="item", delay=5), strict=True
+    )
     while block := list(islice(stream, _BLOCK)):
         arrays = [image for _, image in block if isinstance(image, np.ndarray)]
         if arrays:

@@ -155,6 +155,9 @@ def count_layers(path: Path, key: str | None) -> int:
 
 
 def _layer_of(array: Any, layer: int) -> LazyMatrix:
+    if not 0 <= layer < array.shape[1]:
+        raise ValueError(f"it has the layers 0 to {array.shape[1] - 1}, and no layer {layer}.")
+
     def read(rows: slice) -> Any:
         return array[rows][:, layer] if isinstance(array, LazyMatrix) else array[rows, layer]
 

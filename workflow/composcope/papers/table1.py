@@ -12,7 +12,6 @@ from itertools import product
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
-from tqdm import tqdm
 
 from composcope.core.arrays import Floats, Integers
 from composcope.core.results import Results
@@ -25,6 +24,7 @@ from composcope.papers.circles import (
     mixture,
 )
 from composcope.signatures import AttentionStack, Family, Signature, discover
+from composcope.util.progress import progress
 
 SEEDS = 5
 SIZES = (4, 6, 8)
@@ -72,7 +72,7 @@ def _mean_percentages(seed: int) -> pd.DataFrame:
     settings = [(*case, 0.0, SEEDS) for case in product(("circles", _MIXED), SIZES, STORAGES)]
     settings += [(_MIXED, 6, 4000, noise, _NOISE_SEEDS) for noise in NOISES[1:]]
     records = []
-    for dataset, n, storage, noise, seeds in tqdm(settings, "Table 1", unit="setting", delay=5):
+    for dataset, n, storage, noise, seeds in progress(settings, "Table 1", unit="setting", delay=5):
         for repeat in range(seeds):
             rng = np.random.default_rng([seed, repeat])
             for score in trial(dataset, n, storage, noise, rng):

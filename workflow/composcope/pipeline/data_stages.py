@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from composcope.core.matrices import take_rows
 from composcope.data.describe import describe_archive
@@ -24,6 +23,7 @@ from composcope.io.results import write_results
 from composcope.pipeline.job import Job
 from composcope.registry.datasets import items_of, publication
 from composcope.registry.settings import DatasetSettings
+from composcope.util.progress import progress
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ def run_prepare(job: Job, dataset: DatasetSettings) -> None:
         )
         write_json(folder / "images", {"images": len(rows)})
 
-    digests = [*map(_digest, tqdm(files, "Checking", unit="file", delay=5))]
+    digests = [_digest(path) for path in progress(files, "Checking", unit="file", delay=5)]
     content = [
         provenance,
         labels.digest(),

@@ -13,8 +13,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
-from tqdm import tqdm
-
 from composcope.core.arrays import Floats
 from composcope.encoders import adoption
 from composcope.encoders.contract import CUT_SHORT, FINAL, Encoder, Options, Weights
@@ -35,6 +33,7 @@ from composcope.pipeline.job import Job
 from composcope.registry.datasets import PLURALS
 from composcope.registry.settings import ModelSettings
 from composcope.util.loading import versions
+from composcope.util.progress import progress
 
 # The numbers of two options of glibc's `mallopt`.
 _M_TRIM_THRESHOLD = -1
@@ -269,8 +268,9 @@ class _Part:
         # One feed serves all shards, so that a GPU does not wait at the start of each.
         with (
             feed(encoder, self._archive.items, batches, workers) as ready,
-            tqdm(
-                desc=f"{self._job.subject} on {encoder.device_name}",
+            progress(
+                None,
+                f"{self._job.subject} on {encoder.device_name}",
                 total=sum(map(len, batches)),
                 unit=self._archive.kind,
                 mininterval=2,

@@ -66,6 +66,10 @@ def main() -> int:
     description = arguments.job
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = str(arguments.threads)
+    if not sys.stderr.isatty():
+        # These libraries would otherwise draw their progress bars into a log file.
+        for library in ("HF_HUB", "HF_DATASETS"):
+            os.environ.setdefault(f"{library}_DISABLE_PROGRESS_BARS", "1")
     about = " ".join(text for name, text in description["wildcards"].items() if name != "part")
     subject = f"{description['stage']} {about}".strip()
     _start_logging(subject, arguments.log)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from composcope.core.arrays import Floats
 from composcope.core.design import MOST_CELLS
@@ -21,6 +20,7 @@ from composcope.pipeline.encoder_stages import loaded, read_record
 from composcope.pipeline.job import Job
 from composcope.registry.settings import Prompts
 from composcope.repair.choice import chosen_pair
+from composcope.util.progress import progress
 
 _BATCH = 256
 
@@ -99,5 +99,5 @@ def _of_values(tower: TextTower | Any, concept: str, texts: list[list[str]]) -> 
 
 
 def _encoded(tower: TextTower | Any, texts: list[str]) -> Floats:
-    starts = tqdm(range(0, len(texts), _BATCH), "Texts", delay=5)
+    starts = progress(range(0, len(texts), _BATCH), "Texts", delay=5)
     return np.vstack([tower.encode_text(texts[start : start + _BATCH]) for start in starts])

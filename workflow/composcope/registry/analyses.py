@@ -123,7 +123,7 @@ ANALYSES = (
                 "concept's value. 1 is a perfect sum.",
             ),
         ),
-        tables=("pairs", "cells", "weakest_pairs", "pair_examples"),
+        tables=("outcomes", "pairs", "cells", "weakest_pairs", "pair_examples"),
         charts="report.figures.verdict:verdict_charts",
         takes_blanks=True,
         screened=True,

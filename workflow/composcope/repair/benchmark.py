@@ -10,6 +10,7 @@ import pandas as pd
 
 from composcope.core.arrays import Floats, Integers, Mask, in_parallel
 from composcope.core.design import Pair, cell_counts
+from composcope.core.labels import LabelTable
 from composcope.core.probe import Probe, pair_prompts, text_probe
 from composcope.core.results import Results
 from composcope.core.sample import Sample
@@ -20,14 +21,14 @@ from composcope.repair.fitting import fit_readout
 from composcope.repair.linking import Link
 from composcope.repair.methods import Training
 from composcope.repair.priors import chosen_priors, with_priors
-from composcope.repair.readout import CellScores, Joint
+from composcope.repair.readout import CellScores, Joint, Readout
 from composcope.repair.sweep import Outcome, TopCells, group_figures, side_figures
 from composcope.repair.trained import TrainedRows, recoded
 from composcope.repair.tuning import Tuner, TuningData, Validation
 
 # They give a standard error, not a quantile, so a hundred do.
 _RESAMPLES = 100
-_COMPARED = ("harmonic_mean", "worst_group", "seen", "unseen")
+_COMPARED = ("harmonic_mean", "worst_group", "seen", "unseen", "mean_weighted")
 
 Key = tuple[str, ...]
 """The columns that name a row of a table. The last is the metric."""
@@ -232,8 +233,20 @@ class Benchmark:
             yield _Method("text", self._zero_shot(self.text_embeddings, trained), _unit_rows(raw))
 
         readout = fit_readout(data, needed=self.pair, tuners={link: tuner})
-        readout = with_priors(readout, screened, chosen_priors(screened, self.priors))
+        readout = self._with_priors(readout, screened)
         yield _Method("composcope", readout.cell_scores(self.pair), points)
+
+    def _with_priors(self, readout: Readout, trained: LabelTable) -> Readout:
+        """Give a task's readout the priors of the model that `fit` would make of the sample.
+
+        Without the user's split, the tasks hide cells on purpose, which distorts their shares. So
+        those come from the counts of all labels.
+        """
+        labels = trained
+        if self.sample.split is None:
+            codes = recoded(self.sample.codes, self.sample.space, trained.space)
+            labels = LabelTable(trained.space, codes)
+        return with_priors(readout, labels, chosen_priors(labels, self.priors))
 
     def _zero_shot(self, embeddings: Mapping[Any, Any], trained: TrainedRows) -> CellScores:
         """Score a cell by its own prompt, or else by the sum of its two values' prompts."""

@@ -16,7 +16,7 @@ import numpy as np
 
 from composcope.core.additive import AdditiveFit
 from composcope.core.arrays import Floats, Integers, Mask
-from composcope.core.design import concept_slices, one_hot
+from composcope.core.design import concept_slices, distinct_combinations, one_hot
 from composcope.core.folds import Fold, held_out_folds, quarters, two_halves
 from composcope.core.probe import Probe
 from composcope.core.sample import CompactSample
@@ -97,7 +97,8 @@ class Merit(NamedTuple):
     """How good a candidate's trials are, in familiar combinations and in the others.
 
     `all_right` is the harmonic mean of the two sides' shares of rows with every target right. Where
-    that ties, as it does at 0, the mean accuracy of `each_target` decides.
+    that ties, as it does at 0, the mean accuracy of `each_target` decides. On each side, every
+    combination weighs the same, since priors are added later.
     """
 
     all_right: float
@@ -145,7 +146,10 @@ class Tuner:
             for share in CRM_SHARES
         ]
 
-        best = max([*mixes, self.crm, self.additive], key=lambda each: self._merit(each.trial_fits))
+        # `crm` alone tends to win on seen pairs, so it competes only if unseen ones are tested too.
+        tests_unfamiliar = any(not held.familiar.all() for held in self._held)
+        candidates = [*mixes, self.crm, self.additive] if tests_unfamiliar else mixes
+        best = max(candidates, key=lambda candidate: self._merit(candidate.trial_fits))
         return best.final_fit.scaled(calibrating_factor(best.trial_fits, self._held, self._scored))
 
     def with_best_penalty(self, method: Method) -> Candidate:
@@ -186,11 +190,14 @@ class Tuner:
         right = np.vstack([fit.predict(held.points) == held.codes for fit, held in trials])
         right = right[:, self._scored]
         familiar = np.concatenate([held.familiar for held in self._held])
-        sides = [right[side] for side in (familiar, ~familiar) if side.any()]
-        return Merit(
-            harmonic_mean([float(side.all(axis=1).mean()) for side in sides]),
-            float(np.mean([side.mean() for side in sides])),
-        )
+        combination_of = distinct_combinations(np.vstack([held.codes for held in self._held]))[1]
+        all_right, each_target = [], []
+        for side in (familiar, ~familiar):
+            if side.any():
+                weights = 1 / np.bincount(combination_of[side])[combination_of[side]]
+                all_right.append(float(np.average(right[side].all(axis=1), weights=weights)))
+                each_target.append(np.average(right[side].mean(axis=1), weights=weights))
+        return Merit(round(harmonic_mean(all_right), 9), round(float(np.mean(each_target)), 9))
 
     def _planned_trials(self) -> Iterator[tuple[Training, Validation]]:
         """Yield each trial's training rows and test rows, until enough rows have been tested."""

@@ -1,129 +1,202 @@
 """What to expect in the gaps, which batch is worst, and what to do next."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
-from composcope.analyses.twins import NOTABLE_GAP
-from composcope.report.diagnosis import CARRIES_OVER, Diagnosis, Scores, rows_of
+from composcope.analyses.outcomes import NOTABLE_GAP, Outcome
+from composcope.report.diagnosis import Diagnosis, diagnose
 from composcope.report.repair_findings import Repair
+from composcope.report.scores import Scores
+from composcope.report.tables import joined
+from composcope.report.verdict_findings import too_few_rows
+from composcope.report.wording import Row, Tables, percent, rows_of
 from composcope.util.messages import slug
 
-Tables = Mapping[str, pd.DataFrame]
+# More steps than this are not read.
+_MOST_STEPS = 3
 
 
-def forecast_findings(tables: Tables, model: str) -> Iterator[str]:
+class Advice(NamedTuple):
+    """The steps that the evidence supports, and perhaps a `command` that takes one of them."""
+
+    text: str
+    command: str = ""
+
+
+def forecast_findings(tables: Tables, model: Diagnosis) -> Iterator[str]:
     for gaps in rows_of(tables, "gaps"):
         if not gaps["missing"]:
             continue
-        pair = gaps["concept"], gaps["other"]
-        opening = (
-            f"The data lack {gaps['missing']:,} of the {gaps['cells']:,} pairs of {pair[0]} with "
-            f"{pair[1]}"
-        )
-        if unlinked := gaps["unlinked"]:
-            which = "they" if unlinked == gaps["missing"] else f"{unlinked:,} of them"
-            opening += (
-                f", and {which} cannot be predicted at all, as no chain of seen pairs links their "
-                "two values"
-            )
-        rows = [
-            row
-            for row in rows_of(tables, "forecast", model)
-            if {row["concept"], row["other"]} == {*pair}
+        sentences = [
+            f"The data lack {gaps['missing']:,} of the {gaps['cells']:,} pairs of "
+            f"{gaps['concept']} with {gaps['other']}."
         ]
-        known = [row for row in rows if pd.notna(row["value"])]
-        if not known:
-            spare = rows and gaps["unlinked"] < gaps["missing"]
-            yield f"{opening}{'; too few seen pairs can be hidden for a forecast' * bool(spare)}."
-            continue
-        concept = min(known, key=lambda row: row["value"])["concept"]
-        plain, ours = (
-            f"{row['value']:.2f} ({row['low']:.2f} to {row['high']:.2f})"
-            for row in known
-            if row["concept"] == concept
-        )
-        yield (
-            f"{opening}; if {'the rest' if gaps['unlinked'] else 'they'} are like the seen ones, "
-            f"expect an accuracy on {concept} there of {plain} with a plain probe, and {ours} with "
-            "the repaired readout."
-        )
+        if gaps["unlinked"]:
+            which = (
+                "They" if gaps["unlinked"] == gaps["missing"] else f"{gaps['unlinked']:,} of them"
+            )
+            sentences.append(
+                f"{which} cannot be predicted at all, as no chain of seen pairs links their two "
+                "values."
+            )
+        yield " ".join([*sentences, *_forecast(tables, model, gaps)])
 
 
-def worst_batch(tables: Tables, model: str, targets: list[str]) -> Iterator[str]:
-    """The value of a nuisance in which a target is read worst when training lacks it."""
-    rows = [row for row in rows_of(tables, "held_out_values", model) if row["other"] not in targets]
-    if scored := [row for row in rows if row["n"]]:
-        row = min(scored, key=lambda row: row["accuracy"])
-        if row["accuracy"] == 1:
-            yield "The targets are always right in a value of a nuisance that training lacks."
-            return
-        left_out = f" (leaving out {row['untrained']}, which only it has)" * bool(row["untrained"])
-        yield (
-            f"{row['other']} = {row['held_out']} transfers worst: with all of it held out, "
-            f"{row['concept']} is read there with an accuracy of {row['accuracy']:.2f}, against "
-            f"{row['accuracy_seen']:.2f} with it in training{left_out}."
-        )
+def _forecast(tables: Tables, model: Diagnosis, gaps: Row) -> Iterator[str]:
+    pair = {gaps["concept"], gaps["other"]}
+    rows = rows_of(tables, "forecast", model.model)
+    rows = [row for row in rows if {row["concept"], row["other"]} == pair]
+    known = [row for row in rows if pd.notna(row["value"])]
+    if not known:
+        if rows and gaps["unlinked"] < gaps["missing"]:
+            yield "Too few seen pairs can be hidden for a forecast."
+        return
+    concept = min(known, key=lambda row: row["value"])["concept"]
+    by_method = {row["method"]: row for row in known if row["concept"] == concept}
+    ours = by_method["composcope"]
+    yield (
+        f"If {'the rest' if gaps['unlinked'] else 'they'} are like the seen ones, the repaired "
+        f"readout will get the right {concept} in {percent(ours['value'])} of their {model.items} "
+        f"({percent(ours['low'])} to {percent(ours['high'])})."
+    )
+    yield f"A plain probe will get {percent(by_method['logistic']['value'])}."
 
 
-def next_step(tables: Tables, scores: Scores, best: Diagnosis) -> tuple[str, str]:
-    """The steps that the evidence supports, in one sentence; and a command for one, or nothing."""
-    steps, command = [*_other_encoder(tables, scores, best.model)], ""
-    repair = Repair.of(tables, best.model)
-    if repair and repair.helps and repair.is_repaired:
-        steps.append(f"use the repaired readout, which gains {repair.gain['value']:.2f}")
-        command = _readout_command(tables, best.model)
-    if cells := rows_of(tables, "to_collect"):
-        steps.append(
-            f"collect {cells[0]['rows']} rows in each of the {len(cells):,} pairs of "
-            f"tables/to_collect.csv, starting with {cells[0]['combination']}"
-            if len(cells) > 1
-            else f"collect {cells[0]['rows']} rows with {cells[0]['combination']}"
-        )
-    if (pair := best.breaks) and pair.closable >= NOTABLE_GAP:
-        steps.append(
-            f"add rows, which would close {pair.closable:.2f} of the gap of {pair.gap:.2f}"
-        )
-    if pair and pair.fails_to_compose and repair and not repair.is_repaired:
-        steps.append(
-            f"train on every pair of {pair.concept} with {pair.other} that you will meet, where "
-            f"the score is {pair.seen:.2f}, or try another model or layer"
-        )
-    elif pair and pair.fails_to_compose and not steps:
-        steps.append(
-            f"train on every pair of {pair.concept} with {pair.other}, where the score "
-            f"is {pair.seen:.2f}"
-        )
-    if pair and pd.isna(pair.gap) and pair.additive < CARRIES_OVER:
-        steps.append(
-            "add a second row to each pair of values, so that seen pairs can be tested too"
-        )
-    if not steps and best.not_encoded:
-        steps.append("try another model or layer for what is not encoded")
-    if not steps and pair and pair.is_hard:
-        steps.append(f"try another model or layer, as {pair.concept} is hard to read in any pair")
-    if not steps:
-        return "These data show nothing to mend.", ""
-    sentence = "; ".join(steps)
-    return f"{sentence[0].upper()}{sentence[1:]}.", command
+def worst_batch(tables: Tables, model: Diagnosis, targets: Sequence[str]) -> Iterator[str]:
+    """Name the value of a nuisance in which a target is read worst when training lacks it."""
+    rows = rows_of(tables, "held_out_values", model.model)
+    rows = [row for row in rows if row["other"] not in targets and row["n"]]
+    rows = [row for row in rows if row["concept"] not in model.unreadable]
+    if not rows:
+        return
+    worst = min(rows, key=lambda row: row["accuracy"])
+    if worst["accuracy"] == 1:
+        yield f"The targets are always right in a {worst['other']} that training lacks."
+        return
+    sentence = (
+        f"{worst['other']} = {worst['held_out']} transfers worst. If training lacks it, "
+        f"{percent(worst['accuracy'])} of its {model.items} get the right {worst['concept']}"
+    )
+    if pd.notna(worst["accuracy_seen"]):
+        sentence += f", against {percent(worst['accuracy_seen'])} if training has it"
+    if worst["untrained"]:
+        sentence += f". That leaves out {worst['untrained']}, which only it has"
+    yield f"{sentence}."
 
 
-def _other_encoder(tables: Tables, scores: Scores, model: str) -> Iterator[str]:
+def next_step(tables: Tables, scores: Scores, best: Diagnosis) -> Advice:
+    """Advise on the best model; or on its best layer, by that layer's own figures."""
+    layer = _better_layer(tables, best.model)
+    model = best if layer is None else diagnose(tables, scores, layer["model"])
+    repair = Repair.of(tables, model.model)
+
+    steps = list(_about_the_rows(tables, scores, model))
+    command = ""
+    if repair is not None and repair.is_worth_using:
+        steps.insert(0, _use_the_repair(repair))
+        command = _readout_command(tables, model.model)
+    steps += _about_the_model(tables, scores, model, repair, has_other_steps=bool(steps))
+
+    if layer is not None:
+        value = scores.value(model.model, scores.ranked_by)
+        steps.insert(0, f"Take layer {layer['layer']:g} of {best.model}, which scores {value:.2f}.")
+        command = command or _audit_command(tables, model.model)
+    elif scores.rivals(best.model):
+        runner_up = scores.rivals(best.model)[0]
+        if scores.is_ahead(best.model, runner_up, scores.ranked_by):
+            steps.insert(0, f"Take {best.model}, which is clearly ahead of {runner_up}.")
+    return Advice(" ".join(steps[:_MOST_STEPS]) or "These data show nothing to mend.", command)
+
+
+def _better_layer(tables: Tables, model: str) -> Row | None:
+    """Return the best layer's row of `models`, if the final output is clearly behind it."""
     layers = rows_of(tables, "layers", model)
-    others = [name for name in scores.ranking() if name != model and not scores.is_control(name)]
-    if any(pd.isna(row["layer"]) and row["behind"] for row in layers):
-        row = next(row for row in layers if row["best"])
-        yield f"take layer {row['layer']:g} of {model}, which scores {row['value']:.2f}"
-    elif others and scores.is_ahead(model, others[0], scores.ranked_by):
-        lead = scores.value(model, scores.ranked_by) - scores.value(others[0], scores.ranked_by)
-        yield f"take {model}, which leads {others[0]} by {lead:.2f}"
+    if not any(pd.isna(row["layer"]) and row["behind"] for row in layers):
+        return None
+    number = next(row["layer"] for row in layers if row["best"])
+    models = rows_of(tables, "models")
+    return next(row for row in models if row["parent"] == model and row["layer"] == number)
+
+
+def _use_the_repair(repair: Repair) -> str:
+    if repair.has_a_cost:
+        return "Use the repaired readout if new or rare pairs matter more to you than common ones."
+    return "Use the repaired readout."
+
+
+def _about_the_rows(tables: Tables, scores: Scores, model: Diagnosis) -> Iterator[str]:
+    """Yield the steps that need no other model, starting with the likeliest cause."""
+    narrow = [target.concept for target in model.targets if target.is_missed_narrowly]
+    if narrow:
+        yield f"If near misses of {joined(narrow)} will do, use `bin` to read it in ranges."
+
+    cells = rows_of(tables, "to_collect")
+    if len(cells) == 1:
+        yield f"Collect {cells[0]['rows']} rows with {cells[0]['combination']}."
+    elif cells:
+        yield (
+            f"Collect {cells[0]['rows']} rows in each of the {len(cells):,} missing or rare pairs "
+            f"of tables/to_collect.csv, starting with {cells[0]['combination']}."
+        )
+
+    unsure = [target for target in model.targets if too_few_rows(tables, scores, model, target)]
+    losing = model.with_outcome(Outcome.LOSES)
+    noisy = [
+        each for each in model.with_outcome(Outcome.BREAKS) if each.fall_by_noise >= NOTABLE_GAP
+    ]
+    if model.with_outcome(Outcome.UNTESTED):
+        yield "Add a second row to each pair of values, so that seen pairs can be tested too."
+    elif model.with_outcome(Outcome.UNKNOWN) and not cells:
+        yield "Collect rows in which each value meets another value than it does now."
+    elif (unsure or losing) and not cells:
+        yield f"Collect more {model.items} in every pair of values, and audit again."
+    elif noisy and not cells:
+        yield f"More {model.items} in every pair would win back some of the loss."
+
+
+def _about_the_model(
+    tables: Tables, scores: Scores, model: Diagnosis, repair: Repair | None, has_other_steps: bool
+) -> Iterator[str]:
+    """Yield the steps for what neither more rows nor the repair would mend."""
+    for target in model.with_outcome(Outcome.BREAKS)[:1]:
+        pairs = f"Train on every pair of {target.concept} with {target.other} that you will meet"
+        if repair is not None and not repair.is_repaired and not target.is_missed_narrowly:
+            yield f"{pairs}, or try another model or layer."
+        elif not has_other_steps:
+            yield f"{pairs}."
+    lacking = [
+        target.concept
+        for target in model.with_outcome(Outcome.UNREADABLE, Outcome.HARD)
+        if not target.is_missed_narrowly and not too_few_rows(tables, scores, model, target)
+    ]
+    if lacking:
+        yield f"To read {joined(lacking)} better, try another model or layer."
+
+
+def _facts(tables: Tables, model: str) -> dict[str, str]:
+    return {row["key"]: row["value"] for row in rows_of(tables, "provenance", model)}
+
+
+def _workflow_file(tables: Tables, folder: str, model: str) -> str | None:
+    """Return the model's file among the workflow's results, if these tables are from there."""
+    # Only the workflow records this setting.
+    if "evaluation.repair" not in _facts(tables, model):
+        return None
+    return f"results/{folder}/{slug(tables['datasets']['dataset'].iloc[0])}/{slug(model)}.h5"
 
 
 def _readout_command(tables: Tables, model: str) -> str:
-    facts = {row["key"]: row["value"] for row in rows_of(tables, "provenance", model)}
-    # Only the workflow records this setting, and it has saved a readout already.
-    if "evaluation.repair" in facts:
-        path = f"results/readouts/{slug(tables['datasets']['dataset'].iloc[0])}/{slug(model)}.h5"
-        return shlex.join(["composcope", "predict", path, "new.npy"])
-    return str(facts.get("fit_command", "ConceptModel().fit(embeddings, labels)"))
+    saved = _workflow_file(tables, "readouts", model)
+    if saved is not None:
+        return shlex.join(["composcope", "predict", saved, "new.npy"])
+    return _facts(tables, model).get("fit_command", "ConceptModel().fit(embeddings, labels)")
+
+
+def _audit_command(tables: Tables, model: str) -> str:
+    saved = _workflow_file(tables, "embeddings", model)
+    if saved is not None:
+        return shlex.join(["composcope", "audit", saved])
+    return _facts(tables, model).get("audit_command", "")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from composcope.report.diagnosis import Scores
+from composcope.report.scores import Scores
 
 QUESTIONS = {
     "binding": "Does it know which object has which value?",

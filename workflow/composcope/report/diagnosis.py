@@ -1,105 +1,76 @@
-"""The facts about each model that the findings put into words."""
+"""The facts about one model that the findings put into words. All are read off the tables."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from composcope.analyses.twins import is_clear
-from composcope.core.results import has_scenes, item_name
+from composcope.analyses.outcomes import Outcome
+from composcope.report.scores import Scores
+from composcope.report.wording import Row, Tables, rows_of
 
 # These choose the words of the report, and change no figure. They are conventions.
-CARRIES_OVER = 0.9
 SIGNIFICANCE = 0.05
 TRANSFER_GOAL = 0.95
 _NOTABLE_SHARE = 0.001
+# A number is missed narrowly if a miss is under this share of the size of a guess's miss.
+_NARROW = 0.5
 
 
-def rows_of(
-    tables: Mapping[str, pd.DataFrame], name: str, model: str | None = None
-) -> list[dict[Any, Any]]:
-    """None if the table was not made."""
-    table = tables.get(name, pd.DataFrame({"model": []}))
-    return (table if model is None else table[table["model"] == model]).to_dict("records")
+class Cell(NamedTuple):
+    """A pair of values with `n` rows, and their recall when it is held out and when it is not."""
+
+    label: str
+    other_label: str
+    n: int
+    recall: float
+    recall_seen: float
 
 
-class Scores:
-    """One data set's metrics and differences, for whole models, under held-out scoring.
+@dataclass(frozen=True)
+class Target:
+    """A target's outcome, with its row of `weakest_pairs`: its figures across the `other` concept.
 
-    `held_out` is the evaluation used: the main one if it is held-out, or else the first that is.
+    The shares are those of the rows that are read rightly, with every pair of values weighing the
+    same. `worst_cell` is given only if its fall is significant.
     """
 
-    def __init__(self, tables: Mapping[str, pd.DataFrame]) -> None:
-        self.models = tables["models"][tables["models"]["layer"].isna()]
-        self.items, self.concepts = item_name(tables), tables["counts"]["concept"].nunique()
-        evaluations = tables["evaluations"].sort_values("main", ascending=False, kind="stable")
-        main = evaluations.iloc[0]
-        usable = evaluations[
-            (evaluations["scoring"] == "held_out")
-            & (evaluations["main"] | (evaluations["probe"] != "text"))
-        ]
-        self.held_out = usable.iloc[0] if len(usable) else None
+    concept: str
+    outcome: Outcome
+    other: str = ""
+    pair_transfer: float = np.nan
+    share_new: float = np.nan
+    share_seen: float = np.nan
+    share_chance: float = np.nan
+    fall: float = np.nan
+    fall_by_noise: float = np.nan
+    fall_by_embedding: float = np.nan
+    error: float = np.nan
+    error_chance: float = np.nan
+    chosen: bool = False
+    worst_cell: Cell | None = None
 
-        def indexed(name: str, keys: list[str]) -> dict[tuple[str, ...], tuple[float, ...]]:
-            found: dict[tuple[str, ...], tuple[float, ...]] = {}
-            # Metrics that need no evaluation are listed under the main one, and stay.
-            for evaluation in (main, main if self.held_out is None else self.held_out):
-                table = tables[name]
-                rows = table[
-                    (table["probe"] == evaluation["probe"])
-                    & (table["scoring"] == evaluation["scoring"])
-                ]
-                figures = rows.reindex(columns=["value", "low", "high", "chance"]).to_numpy(float)
-                found |= dict(
-                    zip(map(tuple, rows[keys].to_numpy()), map(tuple, figures), strict=True)
-                )
-            return found
+    @classmethod
+    def of(cls, outcome: Row, weakest: Row | None) -> "Target":
+        known: dict[str, Any] = {"concept": outcome["concept"]}
+        if weakest is not None:
+            known |= {each.name: weakest[each.name] for each in fields(cls) if each.name in weakest}
+            if weakest["named"]:
+                known["worst_cell"] = Cell(*(weakest[name] for name in Cell._fields))
+        return cls(outcome=Outcome(outcome["outcome"]), **known)
 
-        self._metrics = indexed("metrics", ["model", "metric", "concept"])
-        self._differences = indexed("differences", ["model", "other", "metric"])
-        measured = any(
-            np.isfinite(self.value(model, "pair_transfer")) for model in self.models["model"]
-        )
-        self.targets = [
-            *dict.fromkeys(key[2] for key in self._metrics if key[1] == "pair_transfer" and key[2])
-        ]
-        self.ranked_by = "pair_transfer" if measured else "accuracy_balanced"
-        self.ranked_by = "binding" if has_scenes(tables) else self.ranked_by
-
-    def value(self, model: str, metric: str, concept: str = "") -> float:
-        return self._metrics.get((model, metric, concept), (np.nan,))[0]
-
-    def is_control(self, model: str) -> bool:
-        return bool(self.models.loc[self.models["model"] == model, "control"].iloc[0])
-
-    def interval(self, model: str, metric: str) -> tuple[float, ...]:
-        return self._metrics.get((model, metric, ""), (np.nan,) * 4)[1:3]
-
-    def chance(self, model: str, metric: str, concept: str) -> float:
-        return self._metrics[model, metric, concept][-1]
-
-    def shown(self, model: str, metric: str) -> str:
-        value, low, high, _ = self._metrics.get((model, metric, ""), (np.nan,) * 4)
-        return f"{value:.2f}" + ("" if np.isnan(low) else f" ({low:.2f} to {high:.2f})")
-
-    def is_ahead(self, model: str, other: str, metric: str) -> bool:
-        """Whether the paired difference is significant, allowing for the number of comparisons."""
-        return bool(self._differences.get((model, other, metric), (np.nan, np.nan))[1] > 0)
-
-    def ranking(self) -> list[str]:
-        def merit(model: str) -> list[float]:
-            values = [
-                self.value(model, metric)
-                for metric in (self.ranked_by, "parallelism", "binding_text")
-            ]
-            return [-round(value, 6) if np.isfinite(value) else 1.0 for value in values]
-
-        return sorted(self.models["model"], key=merit)
+    @property
+    def is_missed_narrowly(self) -> bool:
+        """Whether it is a number that is often read wrongly, but seldom far off."""
+        if self.outcome in (Outcome.CARRIES_OVER, Outcome.UNKNOWN) or not self.share_new < 1:
+            return False
+        size_of_a_miss = self.error / (1 - self.share_new)
+        return bool(size_of_a_miss * (1 - self.share_chance) < _NARROW * self.error_chance)
 
 
-class Reading(NamedTuple):
+class Accuracy(NamedTuple):
+    """A concept's balanced accuracy, beside that of guessing and of its commonest value."""
+
     concept: str
     accuracy: float
     guessing: float
@@ -110,45 +81,6 @@ class Reading(NamedTuple):
         return (self.accuracy - self.commonest) / (1 - self.commonest)
 
 
-class Entry(NamedTuple):
-    """How well `concept` is read across `other`: in new pairs by each of the two probes, and in
-    seen pairs. `gap` is the paired fall from seen to new pairs. `excess` is the part of it that
-    additive twins do not show, with its lower bound."""
-
-    concept: str
-    other: str
-    additive: float
-    logistic: float
-    seen: float
-    gap: float
-    excess: float
-    excess_low: float
-
-    @property
-    def fails_to_compose(self) -> bool:
-        return is_clear(self.excess, self.excess_low)
-
-    @property
-    def closable(self) -> float:
-        """The part of the gap that the twins show too, and that more rows would close."""
-        return round(self.gap, 2) - round(min(max(self.excess, 0), self.gap), 2)
-
-    @property
-    def is_hard(self) -> bool:
-        """Even in seen pairs."""
-        return self.seen < CARRIES_OVER
-
-
-class Example(NamedTuple):
-    """A cell of `n` images, with their recall when it is held out, and when it is not."""
-
-    label: str
-    other_label: str
-    n: int
-    recall: float
-    recall_seen: float
-
-
 class Interaction(NamedTuple):
     concept: str
     other: str
@@ -157,8 +89,7 @@ class Interaction(NamedTuple):
 
 
 class Coverage(NamedTuple):
-    """The least share of the combinations that reached the goal; or else the most that was
-    tried."""
+    """The least `share` of the combinations that reached the goal, or the most that was tried."""
 
     reached: bool
     share: float
@@ -167,128 +98,93 @@ class Coverage(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`breaks` is the entry that the verdict names, and `example` its worst cell. Of the encoded
-    concepts' entries, `shortcut` is the logistic probe's lowest."""
+    """Its `targets` are in order, from the worst to the best."""
 
     model: str
     items: str
     control: bool
-    hardest: Reading | None
-    not_encoded: list[str]
-    breaks: Entry | None
-    shortcut: Entry | None
-    example: Example | None
+    targets: list[Target]
+    hardest: Accuracy | None
     interactions_tested: bool
     interaction: Interaction | None
     coverage: Coverage | None
 
-    @property
-    def fails_to_compose(self) -> bool:
-        return bool(self.breaks and self.breaks.fails_to_compose)
+    def with_outcome(self, *outcomes: Outcome) -> list[Target]:
+        return [target for target in self.targets if target.outcome in outcomes]
 
     @property
-    def example_in_words(self) -> str | None:
-        if not ((pair := self.breaks) and pair.fails_to_compose and (cell := self.example)):
-            return None
+    def unreadable(self) -> list[str]:
+        return [target.concept for target in self.with_outcome(Outcome.UNREADABLE)]
 
-        def count(recall: float) -> str:
-            # A recall is a mean over folds, so it need not be a whole number of items.
-            right = recall * cell.n
-            return f"{'about ' * (round(right, 2) % 1 > 0)}{round(right):,} of {cell.n:,}"
-
-        return (
-            f"if training never shows {pair.concept} = {cell.label} with {pair.other} = "
-            f"{cell.other_label}, {count(cell.recall)} such {self.items} get the right "
-            f"{pair.concept}, against {count(cell.recall_seen)} if it does"
-        )
+    @property
+    def named(self) -> Target | None:
+        """The target whose pair the verdict names, and which the pictures and the repair follow."""
+        return next((target for target in self.targets if target.chosen), None)
 
 
-def diagnose(tables: Mapping[str, pd.DataFrame], scores: Scores, model: str) -> Diagnosis:
-    def own(name: str) -> pd.DataFrame:
-        table = tables.get(name, pd.DataFrame({"model": []}))
-        return table[table["model"] == model]
-
-    weakest = own("weakest_pairs")
-    not_encoded = weakest.loc[~weakest["encoded"].astype(bool), "concept"].tolist()
-    # Balanced accuracy counts each combination once, so the commonest value is in most of them.
-    counts = tables["counts"].groupby("concept", sort=False)["combinations"]
-    readings = [
-        Reading(
-            str(concept),
-            scores.value(model, "accuracy_balanced", str(concept)),
-            1 / counts.size()[str(concept)],
-            share,
-        )
-        for concept, share in (counts.max() / counts.sum())[scores.targets].items()
-        if concept not in not_encoded
+def diagnose(tables: Tables, scores: Scores, model: str) -> Diagnosis:
+    weakest = {row["concept"]: row for row in rows_of(tables, "weakest_pairs", model)}
+    targets = [
+        Target.of(row, weakest.get(row["concept"])) for row in rows_of(tables, "outcomes", model)
     ]
-    # Of concepts that are read equally well, the one that carries over worst is the weakest.
-    hardest = min(
-        (reading for reading in readings if np.isfinite(reading.accuracy)),
-        default=None,
-        key=lambda reading: (
-            round(reading.above_chance, 6),
-            scores.value(model, "pair_transfer", reading.concept),
-        ),
+    targets.sort(
+        key=lambda each: (each.outcome.rank, not each.chosen, round(each.pair_transfer, 6))
     )
-    entries = [entry for entry in _entries(own("pairs")) if entry.concept not in not_encoded]
-    breaks, example = None, None
-    for row in weakest[weakest["chosen"].astype(bool)].to_dict("records"):
-        breaks = next(entry for entry in entries if entry[:2] == (row["concept"], row["other"]))
-        example = Example(*(row[field] for field in Example._fields)) if row["named"] else None
-    with_logistic = [entry for entry in entries if np.isfinite(entry.logistic)]
-    if len(interactions := own("interactions")):
-        interactions = interactions[
-            interactions[["concept", "other"]].isin(scores.targets).any(axis=1)
-        ]
+    readable = [each.concept for each in targets if each.outcome != Outcome.UNREADABLE]
+    interactions = [
+        row
+        for row in rows_of(tables, "interactions", model)
+        if row["concept"] in scores.targets or row["other"] in scores.targets
+    ]
     return Diagnosis(
-        model,
-        scores.items,
-        scores.is_control(model),
-        hardest,
-        not_encoded,
-        breaks,
-        min(with_logistic, key=lambda entry: entry.logistic, default=None),
-        example,
-        len(interactions) > 0 and bool(interactions["p"].notna().any()),
-        _interaction(interactions),
-        _coverage(own("desiderata")),
+        model=model,
+        items=scores.items,
+        control=scores.is_control(model),
+        targets=targets,
+        hardest=_hardest(tables, scores, model, readable),
+        interactions_tested=any(np.isfinite(row["p"]) for row in interactions),
+        interaction=_largest_interaction(interactions),
+        coverage=_coverage(rows_of(tables, "desiderata", model)),
     )
 
 
-def _entries(pairs: pd.DataFrame) -> list[Entry]:
-    """From the lowest pair transfer to the highest."""
-    figures = pairs.set_index(["concept", "other", "metric"])[["value", "low"]].to_dict("index")
+def _hardest(tables: Tables, scores: Scores, model: str, concepts: list[str]) -> Accuracy | None:
+    """Return the concept whose accuracy in held-out combinations is least above chance."""
+    accuracies = []
+    for concept in scores.targets:
+        # Balanced accuracy counts each combination once, so the commonest value is in most of them.
+        counts = tables["counts"].loc[tables["counts"]["concept"] == concept, "combinations"]
+        accuracy = scores.value(model, "accuracy_balanced", concept)
+        if concept in concepts and np.isfinite(accuracy):
+            commonest = counts.max() / counts.sum()
+            accuracies.append(Accuracy(concept, accuracy, 1 / len(counts), commonest))
 
-    def entry(concept: str, other: str) -> Entry:
-        def figure(metric: str, column: str = "value") -> float:
-            return float(figures.get((concept, other, metric), {}).get(column, np.nan))
+    def weakness(each: Accuracy) -> tuple[float, float]:
+        """Of concepts that are read equally well, the one that carries over worst is weakest."""
+        return round(each.above_chance, 6), scores.value(model, "pair_transfer", each.concept)
 
-        values = (
-            figure(f"pair_transfer{kind}") for kind in ("", "_logistic", "_seen", "_gap", "_excess")
-        )
-        return Entry._make([concept, other, *values, figure("pair_transfer_excess", "low")])
-
-    tested = pairs.loc[pairs["metric"] == "pair_transfer", ["concept", "other"]].to_numpy()
-    return sorted((entry(*names) for names in tested), key=lambda entry: round(entry.additive, 6))
+    return min(accuracies, key=weakness, default=None)
 
 
-def _interaction(table: pd.DataFrame) -> Interaction | None:
-    if table.empty:
+def _largest_interaction(rows: list[Row]) -> Interaction | None:
+    clear = [row for row in rows if row["p"] < SIGNIFICANCE and row["share"] >= _NOTABLE_SHARE]
+    if not clear:
         return None
-    named = table[(table["p"] < SIGNIFICANCE) & (table["share"] >= _NOTABLE_SHARE)]
-    rows = named.sort_values("share")[list(Interaction._fields)].to_numpy()
-    return Interaction(*rows[-1]) if len(rows) else None
+    largest = max(clear, key=lambda row: row["share"])
+    return Interaction(*(largest[name] for name in Interaction._fields))
 
 
-def _coverage(table: pd.DataFrame) -> Coverage | None:
-    if (
-        table.empty
-        or (drawn := table[(table["metric"] == "transfer_worst") & table["random"]]).empty
-    ):
+def _coverage(rows: list[Row]) -> Coverage | None:
+    drawn = [row for row in rows if row["metric"] == "transfer_worst" and row["random"]]
+    if not drawn:
         return None
-    drawn = drawn.sort_values("coverage", ascending=False)
+    drawn.sort(key=lambda row: -row["coverage"])
     # The goal must hold at every greater coverage too.
-    enough = drawn[drawn["value"].cummin() >= TRANSFER_GOAL]
-    row = enough.iloc[-1] if len(enough) else drawn.iloc[0]
-    return Coverage(len(enough) > 0, row["coverage"], row["value"])
+    least = None
+    for row in drawn:
+        if row["value"] < TRANSFER_GOAL:
+            break
+        if row["value"] >= TRANSFER_GOAL:
+            least = row
+    row = least or drawn[0]
+    return Coverage(least is not None, row["coverage"], row["value"])

@@ -9,6 +9,7 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from composcope import __version__
+from composcope.analyses.outcomes import Outcome
 from composcope.core.results import Results, has_scenes, of_dataset
 from composcope.io.results import csv_text
 from composcope.registry.analyses import METRICS
@@ -105,23 +106,26 @@ def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
         "notes": _grouped(tables["notes"], "note") if "notes" in tables else [],
         "headroom": _records(tables, "headroom"),
         "counts": _grouped(tables["counts"], "concept"),
-        "sentences": [*filter(_has_text, _records(tables, "examples"))],
+        "sentences": list(filter(_has_text, _records(tables, "examples"))),
         "duplicates": len(tables["duplicates"]) if "duplicates" in tables else None,
         "provenance": _grouped(tables["provenance"], "model"),
     }
 
 
 def _breaking_pair(tables: Mapping[str, pd.DataFrame], found: Findings) -> dict[str, Any] | None:
-    """Of the model that the answers are about.
+    """Return examples of the worst cell, in the model that the answers are about.
 
     There is none unless some cell is significantly worse when it is held out.
     """
     chosen = min(found.models, key=lambda model: model.control, default=None)
-    if not (chosen and chosen.example and (entry := chosen.breaks)):
+    target = chosen.named if chosen else None
+    if chosen is None or target is None or target.worst_cell is None:
         return None
     examples = [row for row in _records(tables, "pair_examples") if row["model"] == chosen.model]
     images = [row for row in examples if row.get("png") or _has_text(row)]
-    return {"model": chosen, "breaks": entry.fails_to_compose, "images": images} if images else None
+    if not images:
+        return None
+    return {"breaks": target.outcome == Outcome.BREAKS, "images": images}
 
 
 def _has_text(row: Mapping[str, Any]) -> bool:

@@ -118,7 +118,7 @@ _BENCHMARK = [
     Column(
         "seen pairs",
         "seen",
-        "The share of rows with both values right, in pairs that training showed.",
+        "The share of rows that are right, in pairs that training showed.",
     ),
     Column("unseen pairs", "unseen", "The same in pairs that training never showed."),
     Column("harmonic mean", "harmonic_mean", "Of those two. It is high only if both are."),
@@ -126,6 +126,11 @@ _BENCHMARK = [
         "area under the curve", "auc", "Of seen over unseen accuracy, as a bias moves between them."
     ),
     Column("worst group", "worst_group", "The lowest accuracy on any pair of values."),
+    Column(
+        "rows like yours",
+        "mean_weighted",
+        "The accuracy when each pair of values is as common as it was in training.",
+    ),
 ]
 _READOUTS = {
     "logistic": "An ordinary linear classifier for each concept.",
@@ -281,23 +286,38 @@ def _of_cells(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
     yield MainTable("cells", "file", "", caption, (concept, other, "n"), columns, rows, {})
 
 
+def judged_rows(benchmark: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows of a benchmark's table that the report quotes, marked by `one_target`.
+
+    Where a model's pair has only one target, those are the figures of that target alone.
+    """
+    of_target = benchmark["metric"].str.startswith("target_")
+    one_target = of_target.groupby(benchmark["model"]).transform("any")
+    rows = benchmark.assign(one_target=one_target)[of_target == one_target]
+    return rows.assign(metric=rows["metric"].str.removeprefix("target_"))
+
+
 def _of_repair(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
     if not len(tables.get("benchmark", ())):
         return
-    rows = tables["benchmark"].query("world == 'open'")
+    rows = judged_rows(tables["benchmark"].query("world == 'open'"))
     rows = rows.assign(concepts=rows["concept"] + " with " + rows["other"])
-    world = "Every pair of values competes (the open world)."
+    counted = "A row is right if both of its values are, when every pair of values competes."
+    if rows["one_target"].all():
+        counted = "A row is right if its target is, when every pair of values competes."
+    elif rows["one_target"].any():
+        counted += " Where only one of the two is a target, only that counts."
     plain_and_ours = rows[rows["method"].isin(["logistic", "composcope"])]
     yield _table(
         ("repair", "repair", "Before and after the repair"),
-        f"A plain logistic probe beside the repaired readout, on the same embeddings. {world}",
+        f"A plain logistic probe beside the repaired readout, on the same embeddings. {counted}",
         plain_and_ours.assign(readout=plain_and_ours["method"].map(READOUT_LABELS)),
         ("model", "concepts", "readout"),
         {column.name: column for column in _BENCHMARK},
     )
     yield _table(
         ("readouts", "repair", "All readouts"),
-        f"The harmonic mean of accuracy on seen and on unseen pairs. {world}",
+        f"The harmonic mean of accuracy on seen and on unseen pairs. {counted}",
         rows[rows["metric"] == "harmonic_mean"],
         ("model", "concepts"),
         {name: Column(label, name, _READOUTS[name]) for name, label in READOUT_LABELS.items()},

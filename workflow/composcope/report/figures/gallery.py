@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tqdm import tqdm
-
 from composcope.core.results import has_scenes, of_dataset
 from composcope.io.results import write_csv
 from composcope.registry.analyses import ANALYSES, Analysis
@@ -23,6 +21,7 @@ from composcope.report.figures.style import (
 )
 from composcope.util.loading import load
 from composcope.util.messages import shortened, slug
+from composcope.util.progress import progress
 
 
 class _NamedChart(NamedTuple):
@@ -45,7 +44,7 @@ def render_all(tables: Tables, folder: Path, every: bool = True) -> list[dict[st
         # A label in a script that the font lacks is still right in the CSV and the report.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         charts = (named for named in _charts(tables) if every or named.chart.part != "file")
-        for section, name, chart in tqdm(charts, "Figures", delay=10, leave=False):
+        for section, name, chart in progress(charts, "Figures", delay=10, leave=False):
             _write(chart, folder, name)
             texts = {"title": chart.title, "caption": chart.caption, "part": chart.part}
             listing.append({"section": section, "name": name, **texts})
