@@ -58,6 +58,7 @@ def test_every_metric_and_table_is_declared():
         additive(labels, noise=1), labels, "lda", shuffles=0, supports=["cross"], experiments="all"
     )
     made = [each for each in ANALYSES if each.needs != "nothing" and not each.scenes]
+    made = [each for each in made if not each.needs_batch]
     assert set(result.metrics["metric"]) == {
         metric.name for each in made for metric in each.metrics
     }

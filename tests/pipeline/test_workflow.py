@@ -7,11 +7,12 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from composcope import audit
+from composcope import ConceptModel, audit
 from composcope.io.archive import open_embeddings
 from composcope.pipeline.config import load_config
 from composcope.pipeline.plan import Plan
 from composcope.registry.analyses import EXPERIMENTS_ON_DATA
+from planted import additive, grid
 from workflows import ROOT, Project
 
 pytestmark = pytest.mark.workflow
@@ -58,6 +59,23 @@ def test_the_stages_and_audit_give_the_same_tables(finished, tmp_path):
         ours = staged[name].drop(columns=["image", "digest", "control", "items"], errors="ignore")
         theirs = direct[name].drop(columns=["control", "items"], errors="ignore")
         pd.testing.assert_frame_equal(ours, theirs, atol=1e-5, obj=name)
+
+
+def test_with_a_batch_the_saved_model_adapts_and_the_figure_is_the_audits(tmp_path):
+    labels = grid(3, 6, repeats=12)
+    points = (
+        additive(labels, 8, noise=1) + 3 * np.random.default_rng(1).normal(size=(6, 8))[labels["b"]]
+    )
+    pd.DataFrame(points).add_prefix("x").join(labels).to_csv(tmp_path / "raw.csv", index=False)
+    raw = {"kind": "embeddings", "embeddings": "raw.csv", "concepts": ["a"], "batch": "b"}
+    project = Project(tmp_path, run={"datasets": ["raw"], "repair": True}, datasets={"raw": raw})
+    project.run()
+    staged = project.table("metrics.csv").query("metric == 'new_batch'")["value"]
+    direct = audit(points, labels, "lda", batch="b", shuffles=0, repair=False)
+    assert staged.to_numpy() == pytest.approx(direct.value("new_batch"))
+    model = ConceptModel.load(next(tmp_path.glob("results/readouts/raw/*.h5")))
+    assert model.batch_methods_.loc["a", "method"] != "rows"
+    assert "Does it carry over to a new b?" in (tmp_path / "results/report.html").read_text()
 
 
 def test_results_record_how_they_were_made(finished):

@@ -150,6 +150,16 @@ def test_a_stored_gate_predicts_as_it_did_and_has_no_probabilities(version, tmp_
         model.predict_proba(said["points"])
 
 
+@pytest.mark.parametrize(("version", "batch"), [(3, None), (4, "new")])
+def test_a_stored_model_gives_the_probabilities_that_it_gave(version, batch, tmp_path):
+    folder = ROOT / f"tests/stored/format-{version}"
+    said = np.load(folder / "predictions.npz")
+    ConceptModel.load(folder / "concept-model.h5").save(tmp_path / "again.h5")
+    model = ConceptModel.load(tmp_path / "again.h5")
+    assert np.array_equal(model.predict(said["points"], batch).to_numpy(str), said["labels"])
+    assert np.allclose(model.predict_proba(said["points"], batch), said["probabilities"])
+
+
 def drawn(cells, counts, dimension, size, seed):
     """Rows of one fixed encoder, whose factors have this `size` beside noise of 1."""
     labels = pd.DataFrame(np.repeat(cells, counts, axis=0), columns=["a", "b"])

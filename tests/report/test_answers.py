@@ -67,7 +67,7 @@ def assert_figures_are_in_tables(result, model="this model"):
     shares = held(
         ("weakest_pairs", ["share_new", "share_seen", "share_chance"]),
         ("forecast", ["value", "low", "high"]),
-        ("held_out_values", ["accuracy", "accuracy_seen"]),
+        ("held_out_values", ["balanced", "balanced_seen"]),
     )
     for table in main_tables(tables, [model]):
         if table.name == "repair":

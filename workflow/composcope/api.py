@@ -14,7 +14,7 @@ from composcope.core.design import MOST_CELLS
 from composcope.core.probe import Protocol
 from composcope.data.arguments import in_memory, labels_in_memory
 from composcope.data.checks import separating_cells
-from composcope.data.gaps import collection_plan, widest_gaps
+from composcope.data.gaps import collection_plan, next_batch_plan, widest_gaps
 from composcope.data.inputs import check_inputs, check_labels
 from composcope.data.source import Source
 from composcope.registry.analyses import BY_DEFAULT, BY_NAME
@@ -45,6 +45,7 @@ def audit(
     missing: str = "refuse",
     literal: Sequence[Any] | None = None,
     targets: Sequence[str] | None = None,
+    batch: str | None = None,
     priors: str = "auto",
     objects: Mapping[str, Sequence[str]] | None = None,
     ordered: bool = False,
@@ -86,7 +87,7 @@ def audit(
         Such as {"angle": 360}. Its `error` is then measured around the circle.
     repair : bool, or two concepts
         The pair of concepts for the benchmark of readouts. True takes the one that the verdict
-        names. False skips the benchmark, the forecast and the held-out values.
+        names. False skips the benchmark and the forecast.
     supports : list
         The training supports on which transfer, stability and divisibility are measured: "cross",
         "binary", {"diagonal": k}, {"fraction": f}, {"size": n} or {"combinations": [...]}.
@@ -106,6 +107,9 @@ def audit(
         Such words that are real values here, as with ["NA"] for North America.
     targets : list
         The concepts to score. The others are nuisances, across which these must be read.
+    batch : a concept's name
+        The concept whose values will be new, such as a donor or a plate. Each is held out in turn,
+        for the metric `new_batch`. It is a nuisance, and by default all others are targets.
     priors : "auto", "data" or "equal"
         The repaired readout's, as in `ConceptModel.fit`. The verdict weighs all values alike.
     objects : mapping from each concept to its two columns
@@ -183,6 +187,7 @@ def plan(
     *,
     groups: Any = None,
     targets: Sequence[str] | None = None,
+    batch: str | None = None,
     drop: Mapping[str, Any] | None = None,
     bin: Mapping[str, int | Sequence[float]] | None = None,
     tags: Mapping[str, str] | None = None,
@@ -194,6 +199,9 @@ def plan(
     It has a row for each missing or thin cell of the two concepts with the most gaps, best first.
     Any other concept may have any value, and is left empty. The `budget` of rows is spread evenly,
     and is by default 5 a cell. Warnings name the concepts that are confounded or nested.
+
+    Past batches cannot be filled. So with a `batch`, it lists the targets' values to put together
+    in the next one, starting with those that the fewest batches have.
     """
     source, settings = labels_in_memory(labels, locals())
     table, warnings = plan_for(source, settings, budget)
@@ -207,6 +215,14 @@ def plan_for(
     """Return the table of `plan`, and its warnings."""
     labels = check_labels(source, settings)
     space = labels.space
+    columns: dict[str, Any] = {}
+    if "batch" in settings:
+        wanted, figures = next_batch_plan(space, labels.codes, settings, budget)
+        for concept, name in enumerate(space.names):
+            values = np.array([*labels.originals(concept), None], dtype=object)
+            columns[name] = values[wanted[:, concept]]
+        return pd.concat([pd.DataFrame(columns), figures], axis=1), labels.warnings
+
     count = math.prod(sorted(space.sizes)[-2:])
     if count > MOST_CELLS:
         raise ValueError(
@@ -214,7 +230,7 @@ def plan_for(
         )
     gaps = widest_gaps(space, labels.codes, space.targets(settings.get("targets")))
     cells, figures = collection_plan(gaps, budget)
-    columns: dict[str, Any] = dict.fromkeys(space.names, np.full(len(cells), None))
+    columns = dict.fromkeys(space.names, np.full(len(cells), None))
     if gaps is not None:
         for concept, codes in zip(gaps.pair, cells.T, strict=True):
             columns[space.names[concept]] = pd.Series(labels.originals(concept)).to_numpy()[codes]

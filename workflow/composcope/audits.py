@@ -97,6 +97,8 @@ class Audit:
 
     def __repr__(self) -> str:
         names = ["binding"] if "objects" in self._settings else ["pair_transfer", "parallelism"]
+        if "batch" in self._settings:
+            names.insert(0, "new_batch")
         shown = ", ".join(f"{name}={self.value(name):.3f}" for name in names)
         return f"<Audit: {shown}, {len(self.warnings)} warnings>"
 
@@ -167,7 +169,8 @@ def audit_inputs(
     }
     runner = Runner(sample, recorded | further)
     analyses = chosen(("trials", "views"), experiments, scenes=scenes)
-    analyses += chosen(("sample",), experiments, bool(options.get("repair")), scenes)
+    repair = bool(options.get("repair"))
+    analyses += chosen(("sample",), experiments, repair, scenes, "batch" in options)
 
     measured: dict[str, Results] = {}
     with progress(None, "Audit", 1 + len(analyses), unit="step", delay=10, leave=False) as bar:
@@ -177,7 +180,7 @@ def audit_inputs(
             bar.update()
             measured[analysis.name] = runner.run(analysis, probes, verdict=measured.get("pairs"))
 
-    described = describe_labels(sample.space, sample.codes, sample.groups, options.get("targets"))
+    described = describe_labels(sample.space, sample.codes, sample.groups, options)
     parts = [Results({}, inputs.embedding_warnings), *measured.values()]
     main = {"probe": protocol.probe, "scoring": protocol.scoring}
     facts = {**inputs.facts, "evaluation": asdict(protocol)}

@@ -1,7 +1,7 @@
 """`ConceptModel`: the factors of a set of embeddings, and a readout for unseen pairs of values."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -24,15 +24,19 @@ from composcope.data.columns import refuse_blank_words
 from composcope.data.inputs import Inputs, allows_blanks, check_inputs, with_edges
 from composcope.data.matching import match
 from composcope.data.selection import reselect
+from composcope.data.source import Source
 from composcope.io.disk import replacing
 from composcope.io.features import Vectors
+from composcope.predicting import NewRows, batch_numbers, column_order, whole_readout
 from composcope.registry.settings import DatasetSettings
 from composcope.repair.fitted import Fitted
 from composcope.repair.fitting import fit_model
-from composcope.repair.readout import Readout
 from composcope.util.messages import listing, unknown, warn
 
-_BLOCK_ROWS = 4096
+_EXPORTED_WITHOUT_ADAPTING = (
+    "The export holds the method `rows`, which reads each row by itself. Only composcope's own "
+    "predict adapts to a new batch."
+)
 
 
 def fit_inputs(
@@ -43,7 +47,7 @@ def fit_inputs(
     columns = inputs.vectors.columns
     unlabelled = None
     if pool is not None:
-        order = _column_order(pool, columns, inputs.sample.dimension)
+        order = column_order(pool, columns, inputs.sample.dimension)
         matrix = pool.matrix
         unlabelled = LazyMatrix(matrix.shape, matrix.dtype, lambda rows: matrix[rows][:, order])
     seed = int(Protocol(seed=seed).seed)
@@ -54,27 +58,6 @@ def fit_inputs(
 
 def _index_of(embeddings: Any) -> Any:
     return embeddings.index if isinstance(embeddings, pd.DataFrame) else None
-
-
-def _column_order(vectors: Vectors, fitted: list[str] | None, count: int) -> Integers:
-    """Return where the `vectors` have each of the `count` dimensions that were `fitted`."""
-    if vectors.matrix.shape[1] != count:
-        raise ValueError(
-            f"The embeddings have {vectors.matrix.shape[1]} dimensions, but the model was "
-            f"fitted on {count}."
-        )
-    given = vectors.columns
-    if not fitted or not given or fitted == given:
-        return np.arange(count)
-    if sorted(fitted) == sorted(given) and len(set(given)) == count:
-        return np.asarray(pd.Index(given).get_indexer(pd.Index(fitted)))
-    # Columns that are only numbered have no names to disagree about.
-    if [str(place) for place in range(count)] in (fitted, given):
-        return np.arange(count)
-    raise ValueError(
-        f"The model was fitted on the columns {listing(fitted)}, but the embeddings "
-        f"have {listing(given)}. Rename them, or pass a plain array in the same order."
-    )
 
 
 def _column_names(labels: Any) -> list[Any]:
@@ -101,6 +84,8 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
     rows_ : how many rows were `summed`, which is all, how many the `iterated` fits drew, and
         how many `unlabelled` ones were used
     priors_ : "data" or "equal", whichever the fit took
+    batch_methods_ : with `batch`, each target's method, and its balanced accuracy in held-out
+        batches beside that of the method `rows`
     standardised_ : whether the fit standardised the columns. It answers in your units either way
     feature_names_in_ : the embeddings' columns, if they had names. They may later come in any order
     """
@@ -129,6 +114,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         missing: str = "refuse",
         literal: Sequence[Any] | None = None,
         targets: Sequence[Any] | None = None,
+        batch: Any = None,
         priors: str = "auto",
         unlabelled: Any = None,
     ) -> Self:
@@ -137,6 +123,9 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
         `targets` are the concepts to predict and score. `unlabelled` has embeddings without labels,
         which must be drawn like those that will be predicted.
+
+        `batch` names the concept whose values will be new, such as a donor. The model then chooses,
+        on its own training batches, how to adapt to a new one. `predict` needs the rows' batch ids.
 
         `priors` says how likely each value is before a row is seen. "data" takes the training
         shares, and "equal" is best if the worst group matters most. "auto" takes "data", unless
@@ -158,24 +147,24 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         ]
         return self._use(replace(fitted, names=names, values=values))
 
-    def predict(self, embeddings: Any) -> pd.DataFrame:
-        """Return the likeliest combination: one row per embedding, and one column per target."""
+    def predict(self, embeddings: Any, batch: Any = None) -> pd.DataFrame:
+        """Return the likeliest combination: one row per embedding, and one column per target.
+
+        A model that was fitted with `batch` takes one batch id for each row, or one for all. A
+        row's answer then depends on the other rows of its batch, so give each batch whole.
+        """
         fitted = self._fitted()
-        vectors = self._vectors(embeddings)
-        warn(vectors.doubts())
-        codes = self._each_block(vectors, fitted.readout.predict)
+        codes = self._new_rows(embeddings, batch).codes()
         columns = {}
         for target in fitted.targets:
             values = pd.Series(fitted.values[target]).to_numpy()
             columns[fitted.names[target]] = values[codes[:, target]]
         return pd.DataFrame(columns, _index_of(embeddings))
 
-    def predict_proba(self, embeddings: Any) -> pd.DataFrame:
+    def predict_proba(self, embeddings: Any, batch: Any = None) -> pd.DataFrame:
         """Return each value's probability. The columns have two levels: concept, and value."""
         fitted = self._fitted()
-        vectors = self._vectors(embeddings)
-        warn(vectors.doubts())
-        probabilities = self._each_block(vectors, self._readout().probabilities)
+        probabilities = self._new_rows(embeddings, batch).probabilities()
         heads = concept_slices(fitted.sizes)
         pairs = [(fitted.names[i], value) for i in fitted.targets for value in fitted.values[i]]
         # Levels of objects keep each value's type: 1 does not become 1.0 beside another's 0.5.
@@ -186,16 +175,26 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
             pd.MultiIndex.from_arrays(levels, names=["concept", "value"]),
         )
 
-    def score(self, embeddings: Any, labels: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, embeddings: Any, labels: Any, sample_weight: Any = None, batch: Any = None
+    ) -> float:
         """Return the share of the embeddings with every target right.
 
         The labels are matched, dropped, binned and tagged as in `fit`. If that skipped blanks, each
-        row is judged by the labels that it has.
+        row is judged by the labels that it has. `batch` is as in `predict`, or the name of the
+        labels' column of batches.
         """
         fitted = self._fitted()
-        vectors, rows, table = self._with_labels(embeddings, labels)
-        matched = replace(vectors, matrix=rows_view(vectors.matrix, rows))
-        predicted = self._each_block(matched, fitted.readout.predict)
+        vectors, rows, table, source = self._with_labels(embeddings, labels)
+        names_a_column = isinstance(batch, str) and batch == fitted.choices.get("batch")
+        if batch is None or (names_a_column and batch in source.keys):
+            # Only the rows that have labels are read.
+            vectors = replace(vectors, matrix=rows_view(vectors.matrix, rows))
+            ids = None if batch is None else source.keys[batch].to_numpy()[table.index]
+            predicted = NewRows(fitted, vectors, batch_numbers(fitted, ids, vectors, None)).codes()
+        else:
+            batch_of = batch_numbers(fitted, batch, vectors, _index_of(embeddings))
+            predicted = NewRows(fitted, vectors, batch_of).codes()[rows]
 
         warnings = list(vectors.doubts())
         right = np.ones(len(rows), dtype=bool)
@@ -217,8 +216,10 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         weights = None if sample_weight is None else np.asarray(sample_weight)[table.index][judged]
         return float(np.average(right[judged], weights=weights))
 
-    def _with_labels(self, embeddings: Any, labels: Any) -> tuple[Vectors, Integers, pd.DataFrame]:
-        """Return the embeddings, the rows of them that have labels, and the targets' labels."""
+    def _with_labels(
+        self, embeddings: Any, labels: Any
+    ) -> tuple[Vectors, Integers, pd.DataFrame, Source]:
+        """Return the embeddings, their rows with labels, the targets' labels, and all columns."""
         fitted = self._fitted()
         settings = cast(DatasetSettings, fitted.settings)
         known = {str(fitted.names[target]): fitted.values[target] for target in fitted.targets}
@@ -228,7 +229,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         if not allows_blanks(settings):
             refuse_blank_words(selection.table, selection.words, by_position)
         vectors, rows, _ = match(vectors, source, selection.table.index.to_numpy())
-        return vectors, rows, selection.table
+        return vectors, rows, selection.table, source
 
     def compose(self, labels: Mapping[Any, Any] | pd.DataFrame) -> Floats:
         """The expected embedding of one combination, or of each row of a DataFrame.
@@ -246,9 +247,8 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
 
         Each change is one value for all the embeddings, or one value per embedding.
         """
-        vectors = self._vectors(embeddings)
-        warn(vectors.doubts())
-        codes = self._each_block(vectors, self._fitted().readout.predict)
+        rows = self._new_rows(embeddings)
+        codes = rows.codes()
         wanted = codes.copy()
         for name, given in changes.items():
             concept = self._concept(name)
@@ -258,19 +258,15 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
                 )
             wanted[:, concept] = self._codes(concept, in_order_of(_index_of(embeddings), given))
         steps = one_hot(wanted, self._fit.sizes) - one_hot(codes, self._fit.sizes)
-        edited = self._each_block(vectors, lambda block: block) + steps @ self._fit.factors
-        return np.asarray(edited[:, np.argsort(self._column_order(vectors))])
+        return rows.in_own_order(rows.points() + steps @ self._fit.factors)
 
     def erase(self, embeddings: Any, concept: Any) -> Floats:
         """The least change after which the concept's values have one mean on the training rows
         (LEACE). On other rows, a new probe may still read some of it."""
         fitted = self._fitted()
-        vectors = self._vectors(embeddings)
-        warn(vectors.doubts())
+        rows = self._new_rows(embeddings)
         head = concept_slices(fitted.sizes)[self._concept(concept)]
-        points = self._each_block(vectors, lambda block: block)
-        erased = fitted.eraser.erase(points, head)
-        return np.asarray(erased[:, np.argsort(self._column_order(vectors))])
+        return rows.in_own_order(fitted.eraser.erase(rows.points(), head))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an HDF5 file. Values other than text, numbers and booleans come back as text."""
@@ -284,9 +280,11 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
     def export(self, path: str | PathLike[str]) -> None:
         """Write all that `predict` needs as safetensors. docs/repair.md shows how to apply it."""
         fitted = self._fitted()
+        if fitted.adapters:
+            warn([_EXPORTED_WITHOUT_ADAPTING])
         tensors: dict[str, np.ndarray] = {}
         groups: list[dict[str, list[Any]]] = []
-        for joint in self._readout().joints:
+        for joint in whole_readout(fitted).joints:
             targets = [concept for concept in joint.concepts if concept in fitted.targets]
             if not targets:
                 continue
@@ -313,6 +311,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         # Releases before 0.5 always took equal priors, and did not record their scaling.
         self.priors_ = fitted.choices.get("priors", "equal")
         self.standardised_ = fitted.choices.get("standardised")
+        self.batch_methods_ = pd.DataFrame.from_dict(fitted.choices.get("methods", {}), "index")
         self.__dict__.pop("feature_names_in_", None)
         if fitted.columns and not all(map(str.isdigit, fitted.columns)):
             self.feature_names_in_ = np.array(fitted.columns, dtype=object)
@@ -322,8 +321,13 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         }
         return self
 
-    def _vectors(self, embeddings: Any) -> Vectors:
-        return vectors_of(embeddings, features=self._fitted().columns or ())
+    def _new_rows(self, embeddings: Any, batch: Any = None) -> NewRows:
+        fitted = self._fitted()
+        vectors = vectors_of(embeddings, features=fitted.columns or ())
+        warn(vectors.doubts(), levels=1)
+        return NewRows(
+            fitted, vectors, batch_numbers(fitted, batch, vectors, _index_of(embeddings))
+        )
 
     def _fitted(self) -> Fitted:
         check_is_fitted(self)
@@ -351,29 +355,3 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
             kind = f"value of {self._fit.names[concept]!r}:"
             raise unknown(kind, wanted.ravel()[codes.index(None)], map(str, values))
         return np.array(codes, dtype=np.intp).reshape(wanted.shape)
-
-    def _column_order(self, vectors: Vectors) -> Integers:
-        return _column_order(vectors, self._fit.columns, self.n_features_in_)
-
-    def _readout(self) -> Readout:
-        if not isinstance(readout := self._fitted().readout, Readout):
-            raise ValueError(
-                "This model is from release 0.3 or earlier, which had no probabilities and no "
-                "whole export. Fit it again."
-            )
-        return readout
-
-    def _each_block(self, vectors: Vectors, work: Callable[[Floats], Any]) -> Any:
-        matrix = vectors.matrix
-        order = self._column_order(vectors)
-        results = []
-        for start in range(0, max(len(matrix), 1), _BLOCK_ROWS):
-            block = np.asarray(matrix[start : start + _BLOCK_ROWS], dtype=np.float64)
-            broken = (start + np.flatnonzero(~np.isfinite(block).all(axis=1))).tolist()
-            if broken:
-                raise ValueError(
-                    f"The embeddings hold NaN or infinity in row {listing(broken)} (counting from "
-                    "0)."
-                )
-            results.append(work(block[:, order]))
-        return np.concatenate(results)

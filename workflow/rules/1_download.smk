@@ -55,4 +55,4 @@ use rule stage as describe with:
         runtime=minutes(10),
         local_threads=own_threads,
     params:
-        command=job("data_stages", "describe", targets=dataset_key("targets")),
+        command=job("data_stages", "describe", dataset=dataset_keys("targets", "batch")),

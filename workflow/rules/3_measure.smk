@@ -43,6 +43,7 @@ use rule stage as pairs with:
             "pairs",
             circular=dataset_key("circular"),
             targets=dataset_key("targets"),
+            batch=dataset_key("batch"),
             seed=EVALUATION["seed"],
         ),
 
@@ -63,6 +64,7 @@ use rule stage as accuracy with:
             "accuracy",
             circular=dataset_key("circular"),
             targets=dataset_key("targets"),
+            batch=dataset_key("batch"),
         ),
 
 
@@ -77,7 +79,12 @@ use rule stage as factorization with:
     log:
         "results/logs/factorization/{dataset}/{model}/{evaluation}.log",
     params:
-        command=job("analysis_stages", "factorization", targets=dataset_key("targets")),
+        command=job(
+            "analysis_stages",
+            "factorization",
+            targets=dataset_key("targets"),
+            batch=dataset_key("batch"),
+        ),
 
 
 # Cosines within and across concepts.
@@ -146,7 +153,47 @@ use rule stage as interactions with:
         command=job("analysis_stages", "interactions"),
 
 
-# The repair: readouts on seen and unseen pairs, editing, erasure, and whole values held out.
+# Each target's accuracy where a whole value of another concept is held out.
+use rule stage as held_out with:
+    input:
+        stamp=analysis_stamp,
+        embeddings=EMBEDDINGS,
+    output:
+        main="results/.state/measured/{dataset}/{model}/held_out.json",
+    log:
+        "results/logs/held_out/{dataset}/{model}.log",
+    threads: analysis_cores
+    params:
+        command=job(
+            "analysis_stages",
+            "held_out",
+            targets=dataset_key("targets"),
+            batch=dataset_key("batch"),
+            seed=EVALUATION["seed"],
+        ),
+
+
+# Accuracy in a batch that training lacks, with and without adapting to it.
+use rule stage as new_batch with:
+    input:
+        stamp=analysis_stamp,
+        embeddings=EMBEDDINGS,
+    output:
+        main="results/.state/measured/{dataset}/{model}/new_batch.json",
+    log:
+        "results/logs/new_batch/{dataset}/{model}.log",
+    threads: analysis_cores
+    params:
+        command=job(
+            "analysis_stages",
+            "new_batch",
+            targets=dataset_key("targets"),
+            batch=dataset_key("batch"),
+            seed=EVALUATION["seed"],
+        ),
+
+
+# The repair: readouts on seen and unseen pairs, the forecast, editing and erasure.
 use rule stage as repair with:
     input:
         stamp=analysis_stamp,
@@ -170,6 +217,7 @@ use rule stage as repair with:
             seed=EVALUATION["seed"],
             repair=dataset_key("repair", True),
             targets=dataset_key("targets"),
+            batch=dataset_key("batch"),
             priors=dataset_key("priors", "auto"),
         ),
 

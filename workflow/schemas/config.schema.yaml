@@ -119,6 +119,7 @@ $defs:
       tags: {type: object, additionalProperties: {$ref: "#/$defs/text"}}
       missing: {enum: [refuse, skip]}
       literal: {type: array, items: {type: [string, number]}}
+      batch: {type: string, minLength: 1}
       priors: {enum: [auto, data, equal]}
       targets: {$ref: "#/$defs/names", minItems: 1}
       repair: {type: [boolean, array], minItems: 2, maxItems: 2, items: {$ref: "#/$defs/text"}}

@@ -146,7 +146,10 @@ def _difference_bounds(metric: str) -> tuple[float | None, float | None]:
 
 def _layers(metrics: pd.DataFrame, models: pd.DataFrame, deviations: pd.DataFrame) -> pd.DataFrame:
     """Return each model's layers and its output, and whether each is clearly behind their best."""
-    ranking = metrics[metrics["metric"].isin(["pair_transfer", "binding"])].query("concept == ''")
+    overall = metrics.query("concept == ''")
+    has_batch = (overall["metric"] == "new_batch").groupby(overall["dataset"]).transform("any")
+    of_pairs = overall["metric"].isin(["pair_transfer", "binding"])
+    ranking = overall[(overall["metric"] == "new_batch") | (of_pairs & ~has_batch)]
     members = models.assign(whole=models["parent"].fillna(models["model"]))
     scored = ranking.dropna(subset="value").merge(members).sort_values("layer")
     columns = ["dataset", "whole", "layer", "metric", "value"]

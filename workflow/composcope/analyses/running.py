@@ -37,7 +37,9 @@ class Runner:
 
     def __init__(self, sample: Sample, settings: Mapping[str, Any]) -> None:
         self._sample = sample
-        self._settings = settings
+        self._settings = dict(settings)
+        if settings.get("batch"):
+            self._settings["targets"] = sample.space.target_names(settings)
 
     def fit_probes(self, protocol: Protocol) -> Probes:
         """Fit a protocol's probes. There are none for the text probe without a text tower."""
@@ -74,7 +76,8 @@ class Runner:
             )
         arguments = self._named(analysis, inputs)
         if "screening" in _parameters(analysis):
-            arguments["screening"] = self._screening if rows is self._sample else screen(rows)
+            has_all_rows = analysis.takes_blanks or not self._sample.has_blanks
+            arguments["screening"] = self._screening if has_all_rows else screen(rows)
         results: Results = load(analysis.run)(rows, **arguments)
 
         # Examples are numbered among the rows that the analysis got, and must be among all.

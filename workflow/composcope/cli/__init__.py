@@ -98,6 +98,7 @@ def _add_columns(parser: argparse.ArgumentParser) -> None:
         metavar="CONCEPT",
         help="the concepts to score or predict (default: all)",
     )
+    add("--batch", metavar="COLUMN", help="the concept whose values will be new, such as a donor")
     add("--groups", metavar="COLUMN", help="the object, person or scene: no split divides one")
     add("--image-column", metavar="COLUMN", help="the column that names the images")
     add("--split", metavar="COLUMN", help="your own train, val and test rows")
@@ -167,6 +168,9 @@ def _add_predict(parser: argparse.ArgumentParser) -> None:
     add("embeddings", type=_path)
     add("--key", help="the array to use, in a file that holds several")
     _add_layer(parser)
+    batches = parser.add_mutually_exclusive_group().add_argument
+    batches("--batch", metavar="COLUMN", help="the rows' batches, for a model fitted with --batch")
+    batches("--one-batch", action="store_true", help="all rows are from one new batch")
     add("--probabilities", action="store_true", help="add a column such as colour=red per value")
     add("--out", type=_path, help="the CSV file to write (default: print it)")
     add("--force", action="store_true", help="replace a file that exists")

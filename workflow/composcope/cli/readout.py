@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -15,6 +16,7 @@ from composcope.io.features import METADATA, Vectors
 from composcope.io.results import csv_text, write_csv
 from composcope.io.vectors import holds_labels, open_vectors
 from composcope.model import ConceptModel, fit_inputs
+from composcope.util.messages import unknown
 
 
 def run_fit(arguments: Namespace) -> int:
@@ -43,7 +45,10 @@ def run_fit(arguments: Namespace) -> int:
     print(f"Wrote {arguments.out}, which reads {targets}.")
     print(*fitted.choices_in_words(), sep="\n")
     if arguments.export:
-        ConceptModel.load(arguments.out).export(arguments.export)
+        with warnings.catch_warnings(record=True, action="always") as said:
+            ConceptModel.load(arguments.out).export(arguments.export)
+        for warning in said:
+            print(f"Warning: {warning.message}", file=sys.stderr)
     return 0
 
 
@@ -81,10 +86,21 @@ def run_predict(arguments: Namespace) -> int:
 
 
 def _predictions(model: ConceptModel, vectors: Vectors, arguments: Namespace) -> pd.DataFrame:
-    table = model.predict(vectors)
+    batch: Any = "one batch" if arguments.one_batch else None
+    if arguments.batch:
+        if arguments.batch not in vectors.keys:
+            others = [name for name in vectors.keys if name not in (vectors.columns or ())]
+            hint = "If all rows are from one batch, give --one-batch."
+            raise ValueError(
+                f"For --batch: {unknown('column', arguments.batch, map(str, others))} {hint}"
+            )
+        batch = vectors.keys[arguments.batch].to_numpy()
+    elif batch is None and (model.batch_methods_.get("method", pd.Series()) != "rows").any():
+        print("Without --batch or --one-batch, each row is read by itself.", file=sys.stderr)
+    table = model.predict(vectors, batch)
     if not arguments.probabilities:
         return table
-    probabilities = model.predict_proba(vectors)
+    probabilities = model.predict_proba(vectors, batch)
     names = ["=".join(map(str, concept_and_value)) for concept_and_value in probabilities.columns]
     return pd.concat([table, probabilities.set_axis(names, axis=1)], axis=1)
 

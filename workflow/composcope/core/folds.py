@@ -24,6 +24,8 @@ SHUFFLES = 6
 MOST_SAMPLED = 4_000
 # So that a rare cell still has two rows in each fold.
 _LEAST_PER_CELL = 8
+# With more values than this, several are held out together.
+_MOST_VALUE_FOLDS = 24
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,17 @@ def pair_folds(
         for side in sides
     ]
     return [fold for fold in folds if fold.test.any()]
+
+
+def value_folds(sample: CanonicalSample, concept: int, seed: int) -> list[tuple[Fold, Fold]]:
+    """Return folds that hold out whole values of a concept, each after its side of the groups."""
+    values = sample.codes[:, concept]
+    part_of = values % _MOST_VALUE_FOLDS
+    return [
+        (side, Fold(side.train & (part_of != part), side.test & (part_of == part)))
+        for side in group_folds(sample, values, seed)
+        for part in np.unique(part_of)
+    ]
 
 
 def leverage(codes: Integers, sizes: Sequence[int], cell_of: Integers, fold: Fold) -> float:

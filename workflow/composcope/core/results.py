@@ -71,6 +71,12 @@ def main_rows(tables: Mapping[str, pd.DataFrame], name: str) -> pd.DataFrame:
     return main
 
 
+def has_new_batch(tables: Mapping[str, pd.DataFrame]) -> bool:
+    """Say whether one data set's tables have a figure for a batch that training lacks."""
+    metrics = tables["metrics"]
+    return bool(metrics.loc[metrics["metric"] == "new_batch", "value"].notna().any())
+
+
 def has_scenes(tables: Mapping[str, pd.DataFrame]) -> bool:
     """Say whether one data set's tables are those of the binding analysis."""
     return bool((tables["metrics"]["metric"] == "binding").any())

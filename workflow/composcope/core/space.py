@@ -139,6 +139,13 @@ class ConceptSpace:
                 concepts.add(self.concept_index(name))
         return sorted(concepts)
 
+    def target_names(self, settings: Mapping[str, Any]) -> list[str] | None:
+        """Return the `targets` of some settings. With a `batch`, they are by default all others."""
+        names: list[str] | None = settings.get("targets")
+        if names is None and settings.get("batch"):
+            return [name for name in self.names if name != settings["batch"]]
+        return names
+
     def pair(self, repair: object) -> tuple[int, int] | None:
         """Return the two concepts that `repair` names, in order; or None for true or false."""
         if isinstance(repair, bool | np.bool_ | int) or repair is None:

@@ -73,6 +73,8 @@ def labels_in_memory(labels: Any, arguments: Mapping[str, Any]) -> tuple[Source,
 def _as_setting(option: Option, value: Any, labels: pd.DataFrame) -> Any:
     """Return an argument as a config would have it. Where a list is meant, one value will do."""
     if option.kind == "column":
+        if not pd.api.types.is_scalar(value):
+            raise ValueError(f"`{option.name}` must be the name of a column of the labels.")
         if str(value) not in labels:
             raise ValueError(f"For {option.name}: {unknown('column', str(value), labels.columns)}")
         return str(value)

@@ -15,17 +15,18 @@ from composcope.core.design import PairTable, design_rank, distinct_combinations
 from composcope.core.results import Results, combine
 from composcope.core.roles import group_codes
 from composcope.core.space import BLANK, ConceptSpace
-from composcope.data.gaps import collection_plan, widest_gaps
+from composcope.data.gaps import collection_plan, next_batch_plan, widest_gaps
 from composcope.io.archive import Archive
 from composcope.io.disk import data_digest
 from composcope.registry.datasets import PLURALS
+from composcope.registry.settings import DatasetSettings
 
 _THUMBNAIL = (96, 96)
 _VALUES_SHOWN = 80
 
 
 def describe_labels(
-    space: ConceptSpace, codes: Integers, groups: Integers | None, targets: Sequence[str] | None
+    space: ConceptSpace, codes: Integers, groups: Integers | None, settings: DatasetSettings
 ) -> Results:
     """Return tables of the labels' coverage, gaps, counts and associations.
 
@@ -54,7 +55,7 @@ def describe_labels(
     }
     tables = {
         "datasets": pd.DataFrame([overview]),
-        **_gap_tables(space, codes, targets),
+        **_gap_tables(space, codes, settings),
         "counts": _value_counts(space, codes, combinations),
         "associations": _associations(space, codes),
     }
@@ -88,9 +89,9 @@ def _associations(space: ConceptSpace, codes: Integers) -> pd.DataFrame:
 
 
 def _gap_tables(
-    space: ConceptSpace, codes: Integers, targets: Sequence[str] | None
+    space: ConceptSpace, codes: Integers, settings: DatasetSettings
 ) -> dict[str, pd.DataFrame]:
-    gaps = widest_gaps(space, codes, space.targets(targets))
+    gaps = widest_gaps(space, codes, space.targets(space.target_names(settings)))
     cells, table = collection_plan(gaps)
     texts = []
     records = []
@@ -100,15 +101,21 @@ def _gap_tables(
         texts = [f"{names[0]}={first[a]}, {names[1]}={second[b]}" for a, b in cells.tolist()]
         counts = [int(mask.sum()) for mask in (gaps.missing, gaps.thin, gaps.unlinked)]
         records.append((*names, gaps.shares.size, *counts))
+    if "batch" in settings:
+        wanted, table = next_batch_plan(space, codes, settings)
+        texts = [
+            f"{space.names[concept]}={space.values[concept][wanted[row, concept]]}"
+            for row, concept in np.argwhere(wanted != BLANK)
+        ]
     table.insert(0, "combination", texts)
     columns = ["concept", "other", "cells", "missing", "thin", "unlinked"]
     return {"to_collect": table, "gaps": pd.DataFrame(records, columns=columns)}
 
 
-def describe_archive(archive: Archive, targets: Sequence[str] | None) -> Results:
+def describe_archive(archive: Archive, settings: DatasetSettings) -> Results:
     """Return the tables of `describe_labels`, with the items' duplicates and examples of them."""
     labels = archive.labels
-    description = describe_labels(labels.space, labels.codes, group_codes(labels.roles), targets)
+    description = describe_labels(labels.space, labels.codes, group_codes(labels.roles), settings)
     parts = [description, Results({}, archive.warnings)]
     if archive.digests:
         overview = description.tables["datasets"]

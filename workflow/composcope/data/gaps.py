@@ -16,6 +16,7 @@ from composcope.core.arrays import Floats, Integers, Mask
 from composcope.core.design import MOST_CELLS, Pair, cell_counts, nested_pairs
 from composcope.core.rare import rare_codes
 from composcope.core.space import BLANK, ConceptSpace
+from composcope.registry.settings import DatasetSettings
 
 # A few rows in every cell help far more than many rows in a few.
 ROWS_PER_CELL = 5
@@ -224,18 +225,47 @@ def widest_gaps(space: ConceptSpace, codes: Integers, targets: Sequence[int]) ->
 
 def collection_plan(gaps: Gaps | None, budget: int | None = None) -> tuple[Integers, pd.DataFrame]:
     """Return the (K, 2) cells, and a table of their rank, share of the `budget` and worth."""
-    if budget is not None and not (isinstance(budget, Integral) and budget > 0):
-        raise ValueError(
-            f"The budget is a number of rows, so a whole number from 1, not {budget!r}."
-        )
     if gaps:
         cells, removed = gaps.ranked()
     else:
         cells = np.zeros((0, 2), int)
         removed = np.zeros(0)
-    places = np.arange(len(cells))
-    rows = np.full(len(cells), ROWS_PER_CELL)
+    return cells, _ranks_and_rows(len(cells), budget).assign(variance_removed=removed)
+
+
+def next_batch_plan(
+    space: ConceptSpace, codes: Integers, settings: DatasetSettings, budget: int | None = None
+) -> tuple[Integers, pd.DataFrame]:
+    """Return the targets' values to put in the next batch, those in the fewest batches first.
+
+    Each is a row of codes, which is blank in all other concepts. The table has its rank, its share
+    of the `budget`, and the number of `batches` that have it.
+    """
+    batch = space.concept_index(settings["batch"])
+    wanted = []
+    counts = []
+    for target in space.targets(space.target_names(settings)):
+        values = np.full((space.sizes[target], len(space.names)), BLANK)
+        values[:, target] = np.arange(len(values))
+        wanted.append(values)
+        counts.append(cell_counts(codes, space.sizes, (target, batch)))
+
+    batches = np.concatenate([np.count_nonzero(each, axis=1) for each in counts])
+    rows = np.concatenate([each.sum(axis=1) for each in counts])
+    order = np.lexsort((rows, batches))
+    figures = _ranks_and_rows(len(order), budget)
+    return np.vstack(wanted)[order], figures.assign(variance_removed=np.nan, batches=batches[order])
+
+
+def _ranks_and_rows(count: int, budget: int | None) -> pd.DataFrame:
+    """Spread the budget evenly over so many places. The first get the spare rows."""
+    if budget is not None and not (isinstance(budget, Integral) and budget > 0):
+        raise ValueError(
+            f"The budget is a number of rows, so a whole number from 1, not {budget!r}."
+        )
+    places = np.arange(count)
+    rows = np.full(count, ROWS_PER_CELL)
     if budget:
-        rows_per_cell, spare_rows = divmod(budget, max(len(cells), 1))
+        rows_per_cell, spare_rows = divmod(budget, max(count, 1))
         rows = rows_per_cell + (places < spare_rows)
-    return cells, pd.DataFrame({"rank": places + 1, "rows": rows, "variance_removed": removed})
+    return pd.DataFrame({"rank": places + 1, "rows": rows})

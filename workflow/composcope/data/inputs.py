@@ -10,6 +10,7 @@ from itertools import combinations, compress
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from composcope.core.arrays import Integers
 from composcope.core.blocks import CollapsedEmbeddings
@@ -32,11 +33,19 @@ from composcope.core.space import (
     encode_labels,
     meaning,
     quantities,
+    refuse_blanks,
 )
 from composcope.data.checks import label_warnings, spelling_warnings
 from composcope.data.columns import refuse_blank_words
 from composcope.data.matching import match
-from composcope.data.selection import Selection, outside_test, reselect, roles_of, select
+from composcope.data.selection import (
+    Selection,
+    outside_test,
+    reselect,
+    role_columns,
+    roles_of,
+    select,
+)
 from composcope.data.source import Source
 from composcope.io.features import Vectors
 from composcope.registry.settings import PRIORS, DatasetSettings
@@ -135,6 +144,8 @@ def check_labels(
     among = outside_test(source, settings) if purpose == "fit" else None
     selection = select(source, settings, among)
     rows = selection.table.index.to_numpy()
+    if "batch" in settings:
+        _check_batch_column(selection.table, settings, source)
     if not allows_blanks(settings):
         refuse_blank_words(selection.table, selection.words, source.where)
     space, codes = encode_labels(selection.table, blanks=allows_blanks(settings))
@@ -147,6 +158,8 @@ def check_labels(
         return CheckedLabels(space, codes, rows, roles, selection, warnings)
 
     _check_options(space, settings)
+    if "batch" in settings:
+        _check_batches(space, codes, settings)
     if purpose == "audit":
         check_for_benchmark(roles)
     elif purpose == "headline":
@@ -201,6 +214,42 @@ def _check_options(space: ConceptSpace, settings: DatasetSettings) -> None:
     priors = settings.get("priors", "auto")
     if priors not in PRIORS:
         raise ValueError(f"`priors` must be one of {listing(PRIORS)}, not {priors!r}.")
+
+
+def _check_batch_column(table: pd.DataFrame, settings: DatasetSettings, source: Source) -> None:
+    batch = settings["batch"]
+    if "objects" in settings:
+        raise ValueError(
+            "`batch` cannot go with `objects`: scenes get only the test of binding, which holds "
+            "out no batch. Leave out one of the two."
+        )
+    if batch in role_columns(settings).values():
+        raise ValueError(
+            f"{batch!r} is the `batch`, and cannot be `groups` or `split` too. Each batch is held "
+            "out whole anyway."
+        )
+    if batch not in table or table[batch].nunique() < 2:
+        raise ValueError(f"There is only one {batch!r}, so no batch can be held out. It takes two.")
+    advice = "Every row needs its batch. Fill it in, or `drop` those rows."
+    refuse_blanks(table[[batch]], source.where, advice)
+
+
+def _check_batches(space: ConceptSpace, codes: Integers, settings: DatasetSettings) -> None:
+    batch = space.concept_index(settings["batch"])
+    targets = space.targets(space.target_names(settings))
+    if batch in targets:
+        raise ValueError(
+            f"{settings['batch']!r} is the `batch`, whose values will be new, so it is no target."
+        )
+    for target in targets:
+        classes_each = (cell_counts(codes, space.sizes, (batch, target)) > 0).sum(axis=1)
+        if classes_each.max() < 2:
+            name = space.names[target]
+            raise ValueError(
+                f"Every {settings['batch']!r} holds only one value of {name!r}, so a batch's "
+                f"effect cannot be told from that of {name!r}. Name other `targets`, or give the "
+                "batches as `groups`."
+            )
 
 
 def _check_for_new_pairs(

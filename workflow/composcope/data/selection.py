@@ -152,7 +152,9 @@ def outside_test(source: Source, settings: DatasetSettings) -> Mask:
 def _named_concepts(settings: DatasetSettings) -> list[str]:
     if "objects" in settings:
         return slot_columns(settings["objects"])
-    return settings.get("concepts", [])
+    names = settings.get("concepts", [])
+    batch = settings.get("batch")
+    return [*names, batch] if names and batch and batch not in names else names
 
 
 def columns_used(settings: DatasetSettings) -> list[str]:
@@ -160,6 +162,8 @@ def columns_used(settings: DatasetSettings) -> list[str]:
     tag_prefixes = tuple(f"{name}:" for name in settings.get("tags", {}))
     names = [name for name in _named_concepts(settings) if not name.startswith(tag_prefixes)]
     names.extend(role_columns(settings).values())
+    if "batch" in settings:
+        names.append(settings["batch"])
     for step in _STEPS:
         step_columns: Any = settings.get(step)
         names.extend(step_columns or ())
@@ -291,7 +295,8 @@ def _concepts(
     mentioned = [name for name in columns_used(settings) if name not in tags_of]
     left_out = [name for name in mentioned if table[name].nunique() == 1]
     bins = settings.get("bin", {})
-    left_out += [name for name in source.extras if name not in tags_of and name not in bins]
+    asked_for = {*tags_of, *bins, settings.get("batch")}
+    left_out += [name for name in source.extras if name not in asked_for]
     wanted = _named_concepts(settings) or [name for name in table.columns if name not in left_out]
 
     for tags in tags_of.values():
@@ -301,9 +306,9 @@ def _concepts(
     for name in wanted:
         if name not in with_roles:
             concepts.extend(tags_of.get(name, [name]))
-    unknown_tags = set(concepts) - set(table.columns)
-    if unknown_tags:
-        raise unknown("tag", next(iter(unknown_tags)), table.columns)
+    for name in concepts:
+        if name not in table:
+            raise unknown("tag", name, table.columns)
     return table[list(dict.fromkeys(concepts))], warnings
 
 

@@ -25,7 +25,7 @@ VERSIONS = {
     "probes": 1,
     "results": 1,
     "signature": 2,
-    "concept-model": 3,
+    "concept-model": 4,
 }
 
 

@@ -127,15 +127,15 @@ def _digest(path: Path) -> str | None:
     return None
 
 
-def run_describe(job: Job, targets: list[str] | None) -> None:
+def run_describe(job: Job, dataset: DatasetSettings) -> None:
     with open_archive(job.path("dataset")) as archive:
 
         def build(folder: Path) -> None:
-            write_results(folder / "output", describe_archive(archive, targets))
+            write_results(folder / "output", describe_archive(archive, dataset))
 
         job.cached(
             build,
-            content=[archive.labels.digest(), archive.images_digest(), archive.warnings, targets],
+            content=[archive.labels.digest(), archive.images_digest(), archive.warnings, dataset],
         )
 
 

@@ -263,7 +263,9 @@ class Plan:
         for evaluation in self.evaluations_of(wildcards):
             for analysis in chosen(("trials", "views"), experiments):
                 paths.append(f"{evaluation}/{analysis.name}")
-        for analysis in chosen(("sample",), experiments, run["repair"], self.has_scenes(wildcards)):
+        scenes = self.has_scenes(wildcards)
+        batch = "batch" in self.dataset(wildcards)
+        for analysis in chosen(("sample",), experiments, run["repair"], scenes, batch):
             paths.append(analysis.name)
         return paths
 

@@ -73,6 +73,7 @@ class Analysis:
     if `repair` is on. Unless it `takes_blanks`, it gets only the rows that have every label.
     A `screened` one gets them as `screening.screen` leaves them, and not as they are.
     A data set of `scenes`, which has `objects`, gets the analyses for scenes and no others.
+    One that `needs_batch` runs only if the user has named a batch.
     """
 
     name: str
@@ -86,6 +87,7 @@ class Analysis:
     takes_blanks: bool = False
     screened: bool = False
     scenes: bool = False
+    needs_batch: bool = False
 
 
 # An adjusted R² can fall below 0.
@@ -214,6 +216,32 @@ ANALYSES = (
         charts="report.figures.factors:factor_charts",
     ),
     Analysis(
+        "held_out",
+        "analyses.held_out:measure_held_out_values",
+        "sample",
+        tables=("held_out_values",),
+        screened=True,
+    ),
+    Analysis(
+        "new_batch",
+        "repair.batches.study:measure_new_batch",
+        "sample",
+        metrics=(
+            Metric(
+                "new_batch",
+                "accuracy in a new batch",
+                meaning="The share of rows that are read rightly in a batch that training lacks, "
+                "with every class weighing the same. The readout may adapt to the batch's rows, "
+                "without their labels.",
+            ),
+        ),
+        tables=("new_batch", "new_batch_cells", "new_batch_margins"),
+        charts="report.figures.batches:batch_charts",
+        takes_blanks=True,
+        screened=True,
+        needs_batch=True,
+    ),
+    Analysis(
         "benchmark",
         "repair.study:measure_repair",
         "sample",
@@ -227,7 +255,6 @@ ANALYSES = (
             "edit_examples",
             "erasure",
             "forecast",
-            "held_out_values",
             "untrained_values",
         ),
         charts="report.figures.verdict:repair_charts",
@@ -352,7 +379,10 @@ ANALYSES = (
 
 BY_NAME = {analysis.name: analysis for analysis in ANALYSES}
 METRICS = {metric.name: metric for analysis in ANALYSES for metric in analysis.metrics}
-HEADLINES = tuple(name for name, metric in METRICS.items() if metric.headline)
+# Where there is a batch, its figure is the one that the user asked for, so it comes first.
+HEADLINES = tuple(
+    dict.fromkeys(["new_batch", *(name for name, metric in METRICS.items() if metric.headline)])
+)
 EXPERIMENTS = tuple(analysis.name for analysis in ANALYSES if analysis.optional)
 EXPERIMENTS_ON_DATA = tuple(name for name in EXPERIMENTS if BY_NAME[name].needs != "nothing")
 # The workflow makes these with the repair, and `audit` only on request.
@@ -366,8 +396,9 @@ def chosen(
     experiments: tuple[str, ...] | list[str],
     repair: bool = False,
     scenes: bool = False,
+    batch: bool = False,
 ) -> list[Analysis]:
-    """The analyses with these needs that a run with these `experiments` makes."""
+    """Return the analyses with these needs that a run with these `experiments` makes."""
     return [
         analysis
         for analysis in ANALYSES
@@ -375,4 +406,5 @@ def chosen(
         and analysis.scenes == scenes
         and (not analysis.optional or analysis.name in experiments)
         and (repair or not analysis.repairs)
+        and (batch or not analysis.needs_batch)
     ]

@@ -37,6 +37,7 @@ OPTIONS = {
         Option("missing", "value", remembered=True),
         Option("literal", "words", remembered=True),
         Option("targets", "names", remembered=True),
+        Option("batch", "column"),
         Option("priors", "value"),
         Option("repair", "value", for_fit=False),
         Option("objects", "value", for_fit=False),
@@ -68,6 +69,7 @@ class DatasetSettings(TypedDict, total=False):
     missing: str
     literal: list[Any]
     targets: list[str]
+    batch: str
     priors: str
     repair: bool | list[str]
     objects: dict[str, list[str]]

@@ -10,7 +10,10 @@ import numpy as np
 
 from composcope.core.arrays import Floats
 from composcope.core.probe import Probe
+from composcope.core.transforms import ColumnScales, Span
 from composcope.io.formats import create_hdf5, open_hdf5
+from composcope.repair.batches.adapter import Adapter
+from composcope.repair.batches.model import BatchModel
 from composcope.repair.erasure import Eraser
 from composcope.repair.gates import Gate, GatedReadout
 from composcope.repair.readout import Joint, Readout
@@ -24,6 +27,7 @@ class Fitted:
 
     `columns` name the dimensions, and `settings` say how the labels were binned, tagged and so on.
     `rows` counts the rows that were used, and `choices` has what the fit decided for itself.
+    A target that is read better after adapting to its batch has one of the `adapters`.
     """
 
     names: list[Any]
@@ -37,6 +41,7 @@ class Fitted:
     settings: dict[str, Any] = field(default_factory=dict)
     rows: dict[str, int] = field(default_factory=dict)
     choices: dict[str, Any] = field(default_factory=dict)
+    adapters: dict[int, Adapter] = field(default_factory=dict)
 
     @property
     def sizes(self) -> list[int]:
@@ -49,12 +54,29 @@ class Fitted:
 
     def choices_in_words(self) -> list[str]:
         """Say what the fit decided for itself."""
+        lines = []
+        for target, found in self.choices.get("methods", {}).items():
+            batch = self.choices["batch"]
+            if found["method"] == "rows":
+                lines.append(
+                    f"For {target}, adapting to a held-out {batch} did not clearly help, so it "
+                    f"reads each row by itself (rows). Its balanced accuracy there was "
+                    f"{found['accuracy_of_rows']:.0%}."
+                )
+            else:
+                lines.append(
+                    f"For {target}, it adapts to each new {batch} ({found['method']}). In held-out "
+                    f"ones, that took balanced accuracy from {found['accuracy_of_rows']:.0%} to "
+                    f"{found['accuracy']:.0%}."
+                )
         if self.choices["priors"] == "data":
-            return [
+            lines.append(
                 "It expects each value as often as training had it (priors: data). Ask for equal "
                 "priors if the worst group matters most."
-            ]
-        return ["It takes all values to be equally likely (priors: equal)."]
+            )
+        else:
+            lines.append("It takes all values to be equally likely (priors: equal).")
+        return lines
 
     def save(self, path: Path) -> None:
         with create_hdf5(path, "concept-model") as file:
@@ -64,6 +86,8 @@ class Fitted:
             )
             file.update(mean=self.mean, factors=self.factors, **vars(self.eraser))
             _write_readout(file, self.readout)
+            for target, adapter in self.adapters.items():
+                _write_adapter(file.create_group(f"adapters/{target}"), adapter)
 
     @classmethod
     def load(cls, path: Path) -> "Fitted":
@@ -76,6 +100,10 @@ class Fitted:
                 factors=file["factors"][()],
                 readout=_read_readout(file, tuple(map(len, concepts["values"]))),
                 eraser=Eraser(*(file[name][()] for name in ("centre", "readers", "writers"))),
+                adapters={
+                    int(target): _read_adapter(group)
+                    for target, group in file.get("adapters", {}).items()
+                },
             )
 
 
@@ -106,5 +134,29 @@ def _read_readout(file: h5py.File, sizes: tuple[int, ...]) -> Readout | GatedRea
 
 
 def _read_joint(group: h5py.Group) -> Joint:
-    arrays = {name: array[()] for name, array in group.items()}
+    arrays = _arrays(group)
     return Joint(tuple(arrays.pop("concepts").tolist()), **arrays)
+
+
+def _write_adapter(group: h5py.Group, adapter: Adapter) -> None:
+    group.attrs.update(method=adapter.method, factor=adapter.factor)
+    group.create_group("model").update(vars(adapter.model))
+    group.create_group("scales").update(vars(adapter.scales))
+    group["centre"] = adapter.centre
+    if adapter.span.basis is not None:
+        group["span"] = adapter.span.basis
+
+
+def _read_adapter(group: h5py.Group) -> Adapter:
+    return Adapter(
+        method=group.attrs["method"],
+        factor=float(group.attrs["factor"]),
+        model=BatchModel(**_arrays(group["model"])),
+        scales=ColumnScales(**_arrays(group["scales"])),
+        centre=group["centre"][()],
+        span=Span(group["span"][()] if "span" in group else None),
+    )
+
+
+def _arrays(group: h5py.Group) -> dict[str, Any]:
+    return {name: array[()] for name, array in group.items()}

@@ -33,7 +33,7 @@ def with_priors(readout: Readout, labels: LabelTable, priors: str) -> Readout:
 
 
 def _with_log_shares(joint: Joint, labels: LabelTable, priors: str) -> Joint:
-    determined = {coarse for _, coarse in _nested_pairs(labels)}
+    determined = {coarse for fine, coarse in _nested_pairs(labels) if fine in joint.concepts}
     bias = joint.bias.copy()
     for concept, values in zip(joint.concepts, joint.combinations.T, strict=True):
         column = labels.codes[:, concept]

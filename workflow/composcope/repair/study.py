@@ -32,7 +32,6 @@ from composcope.repair.editing import measure_editing
 from composcope.repair.erasure import measure_erasure
 from composcope.repair.fitting import fit_readout
 from composcope.repair.forecast import measure_forecast
-from composcope.repair.held_out import measure_held_out_values
 from composcope.repair.priors import chosen_priors, with_priors
 from composcope.repair.trained import TrainedRows, recoded, untrained_values
 
@@ -94,8 +93,6 @@ def measure_repair(
 
     benchmark = Benchmark(rows.as_given, pair, scored, priors, seed, text_embeddings)
     parts.append(benchmark.tables(tasks, rows.screened.unit_ranks, inflation))
-    held_out_rows = screening.evidence if sample.split is None else screening.rows
-    parts.append(measure_held_out_values(held_out_rows, scored, seed))
     wanted = WITH_THE_REPAIR.keys() & experiments
     if wanted:
         task = _task_on_half(rows, seed) if sample.split is None else tasks[0]

@@ -72,16 +72,16 @@ def worst_batch(tables: Tables, model: Diagnosis, targets: Sequence[str]) -> Ite
     rows = [row for row in rows if row["concept"] not in model.unreadable]
     if not rows:
         return
-    worst = min(rows, key=lambda row: row["accuracy"])
-    if worst["accuracy"] == 1:
+    worst = min(rows, key=lambda row: row["balanced"])
+    if worst["balanced"] == 1:
         yield f"The targets are always right in a {worst['other']} that training lacks."
         return
     sentence = (
         f"{worst['other']} = {worst['held_out']} transfers worst. If training lacks it, "
-        f"{percent(worst['accuracy'])} of its {model.items} get the right {worst['concept']}"
+        f"{percent(worst['balanced'])} of its {model.items} get the right {worst['concept']}"
     )
-    if pd.notna(worst["accuracy_seen"]):
-        sentence += f", against {percent(worst['accuracy_seen'])} if training has it"
+    if pd.notna(worst["balanced_seen"]):
+        sentence += f", against {percent(worst['balanced_seen'])} if training has it"
     if worst["untrained"]:
         sentence += f". That leaves out {worst['untrained']}, which only it has"
     yield f"{sentence}."
@@ -89,26 +89,31 @@ def worst_batch(tables: Tables, model: Diagnosis, targets: Sequence[str]) -> Ite
 
 def next_step(tables: Tables, scores: Scores, best: Diagnosis) -> Advice:
     """Advise on the best model; or on its best layer, by that layer's own figures."""
-    layer = _better_layer(tables, best.model)
-    model = best if layer is None else diagnose(tables, scores, layer["model"])
-    repair = Repair.of(tables, model.model)
+    advised, first_steps = model_to_take(tables, scores, best.model)
+    model = best if advised == best.model else diagnose(tables, scores, advised)
+    repair = Repair.of(tables, advised)
 
     steps = list(_about_the_rows(tables, scores, model))
-    command = ""
+    command = "" if model is best else _audit_command(tables, advised)
     if repair is not None and repair.is_worth_using:
         steps.insert(0, _use_the_repair(repair))
-        command = _readout_command(tables, model.model)
+        command = readout_command(tables, advised)
     steps += _about_the_model(tables, scores, model, repair, has_other_steps=bool(steps))
+    text = " ".join([*first_steps, *steps][:_MOST_STEPS])
+    return Advice(text or "These data show nothing to mend.", command)
 
+
+def model_to_take(tables: Tables, scores: Scores, best: str) -> tuple[str, list[str]]:
+    """Return the best model or its better layer. If that is a choice, a step says so."""
+    layer = _better_layer(tables, best)
     if layer is not None:
-        value = scores.value(model.model, scores.ranked_by)
-        steps.insert(0, f"Take layer {layer['layer']:g} of {best.model}, which scores {value:.2f}.")
-        command = command or _audit_command(tables, model.model)
-    elif scores.rivals(best.model):
-        runner_up = scores.rivals(best.model)[0]
-        if scores.is_ahead(best.model, runner_up, scores.ranked_by):
-            steps.insert(0, f"Take {best.model}, which is clearly ahead of {runner_up}.")
-    return Advice(" ".join(steps[:_MOST_STEPS]) or "These data show nothing to mend.", command)
+        value = scores.value(layer["model"], scores.ranked_by)
+        step = f"Take layer {layer['layer']:g} of {best}, which scores {value:.2f}."
+        return layer["model"], [step]
+    for runner_up in scores.rivals(best)[:1]:
+        if scores.is_ahead(best, runner_up, scores.ranked_by):
+            return best, [f"Take {best}, which is clearly ahead of {runner_up}."]
+    return best, []
 
 
 def _better_layer(tables: Tables, model: str) -> Row | None:
@@ -188,11 +193,15 @@ def _workflow_file(tables: Tables, folder: str, model: str) -> str | None:
     return f"results/{folder}/{slug(tables['datasets']['dataset'].iloc[0])}/{slug(model)}.h5"
 
 
-def _readout_command(tables: Tables, model: str) -> str:
+def readout_command(tables: Tables, model: str, batch: str | None = None) -> str:
+    """Return the command that applies the model's saved readout, or else the one that fits it."""
     saved = _workflow_file(tables, "readouts", model)
     if saved is not None:
-        return shlex.join(["composcope", "predict", saved, "new.npy"])
-    return _facts(tables, model).get("fit_command", "ConceptModel().fit(embeddings, labels)")
+        flags = [] if batch is None else ["--one-batch"]
+        return shlex.join(["composcope", "predict", saved, "new.npy", *flags])
+    arguments = "" if batch is None else f", batch={batch!r}"
+    in_python = f"ConceptModel().fit(embeddings, labels{arguments})"
+    return _facts(tables, model).get("fit_command", in_python)
 
 
 def _audit_command(tables: Tables, model: str) -> str:

@@ -45,7 +45,8 @@ def ranking(scores: Scores) -> Iterator[str]:
         yield sentence
         return
     tie_break = ""
-    for one, other in ((names[0], names[1]), (names[1], names[0])):
+    orders = () if metric == "new_batch" else ((names[0], names[1]), (names[1], names[0]))
+    for one, other in orders:
         if scores.is_ahead(one, other, "parallelism") and not lost_in_noise(scores, other):
             tie_break = f", but {one} has the higher parallelism"
     yield f"{sentence} The first two do not differ clearly{tie_break}."

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from composcope.core.results import has_scenes
+from composcope.report import batch_findings as batches
 from composcope.report import comparison_findings as comparisons
 from composcope.report import details
 from composcope.report import verdict_findings as verdict
@@ -17,7 +18,7 @@ from composcope.report.binding_findings import binding_answers
 from composcope.report.diagnosis import Diagnosis, diagnose
 from composcope.report.repair_findings import repair_answer, repair_details
 from composcope.report.scores import Scores
-from composcope.report.wording import Tables
+from composcope.report.wording import Tables, rows_of
 
 COMPOSES = "Does it compose?"
 BREAKS = "Where does it break?"
@@ -72,6 +73,9 @@ def findings(tables: Tables) -> Findings:
     ranking = scores.ranking()
     models = [diagnose(tables, scores, model) for model in ranking]
     best = next((model for model in models if not model.control), models[0])
+
+    if scores.ranked_by == "new_batch":
+        return _of_batches(tables, scores, models, best)
 
     answers = {
         COMPOSES: [
@@ -135,6 +139,29 @@ def _details(
         ],
         "repair": list(repair_details(tables, best)),
     }
+
+
+def _of_batches(
+    tables: Tables, scores: Scores, models: list[Diagnosis], best: Diagnosis
+) -> Findings:
+    """Answer for a new batch. What is known of new pairs goes into the details."""
+    target = batches.WeakestTarget.of(tables, scores, best.model)
+    comparing = [*comparisons.layer_findings(tables, [best.model]), *comparisons.ranking(scores)]
+    advice = batches.next_step(tables, scores, best.model)
+    first = [batches.carries_over(target, scores), verdict.figure_to_quote(scores, best.model)]
+    answers = {
+        f"Does it carry over to a new {target.batch}?": first + comparing[:1],
+        "Where is it worst?": list(batches.where_it_is_worst(target)),
+        f"Does adapting to the {target.batch} help?": [batches.does_adapting_help(target)],
+        NEXT: [advice.text],
+    }
+    folded = _details(tables, scores, models, best)
+    of_pairs = f"{COMPOSES} {verdict.composes(tables, scores, best)}"
+    folded["transfer"][:0] = [of_pairs, verdict.where_it_breaks(best)]
+    folded["batch"] = comparing[1:]
+    if rows_of(tables, "benchmark", best.model):
+        folded["repair"].insert(0, f"{REPAIR} {repair_answer(tables, best)}")
+    return Findings(answers, folded, models, scores.ranking(), advice.command)
 
 
 def _of_scenes(tables: Tables, scores: Scores) -> Findings:

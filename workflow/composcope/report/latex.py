@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from composcope import __version__
-from composcope.core.results import MAY_SAMPLE, has_scenes, of_dataset
+from composcope.core.results import MAY_SAMPLE, has_new_batch, has_scenes, of_dataset
 from composcope.registry.analyses import evaluation_label
 from composcope.report.findings import findings
 from composcope.report.tables import Cell, MainTable, joined, main_evaluation, main_tables, number
@@ -22,6 +22,7 @@ def methods_paragraph(tables: Mapping[str, pd.DataFrame]) -> str:
     if has_scenes(tables):
         sentences += _on_binding(tables)
     else:
+        sentences += _on_new_batch(tables)
         sentences += _on_pairs(tables)
         sentences += _on_rows_used(tables)
         sentences += _on_probes(tables, settings)
@@ -73,6 +74,19 @@ def _on_binding(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
     )
 
 
+def _on_new_batch(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
+    if not has_new_batch(tables):
+        return
+    batch = tables["new_batch_margins"].query("over == 'all'")["name"].iloc[0]
+    yield (
+        f"For accuracy in a new batch, each {batch} was held out of training in turn, and read by "
+        "a Gaussian model with a random shift for each batch and a random interaction of batch and "
+        "class. Whether and how far to adapt to its unlabelled rows was chosen on the other "
+        "batches. We report each class's mean recall over its batches, averaged over classes, with "
+        "95% intervals over batches."
+    )
+
+
 def _on_pairs(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
     data = _dataset(tables)
     items = data["items"]
@@ -90,9 +104,9 @@ def _on_pairs(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
             "Parallelism is the share of a concept's effect that does not depend on another "
             "concept's value, corrected for noise. Each concept got its lowest score over the "
             "other concepts, or 0 if that was negative. We report the mean over concepts, with 95% "
-            f"intervals over {unit} and over the choice of folds. For these measures, columns of "
-            "unusual scale were rescaled, outlying rows were pulled in, copies counted once, and "
-            "very rare values were left out."
+            f"intervals over {unit} and over the choice of folds. For these measures, columns were "
+            "standardised if held-out rows were then read better, outlying rows were pulled in, "
+            "copies counted once, and very rare values were left out."
         )
 
 

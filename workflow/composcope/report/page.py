@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from composcope import __version__
 from composcope.analyses.outcomes import Outcome
-from composcope.core.results import Results, has_scenes, of_dataset
+from composcope.core.results import Results, has_new_batch, has_scenes, of_dataset
 from composcope.io.results import csv_text
 from composcope.registry.analyses import METRICS
 from composcope.report import latex
@@ -100,7 +100,8 @@ def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
         "overview": _records(tables, "datasets")[0],
         "findings": found,
         "has_scenes": has_scenes(tables),
-        "breaking": _breaking_pair(tables, found),
+        "has_batch": has_new_batch(tables),
+        "breaking": None if has_new_batch(tables) else _breaking_pair(tables, found),
         "tables": main_tables(tables, found.ranking),
         "methods": methods_paragraph(tables),
         "notes": _grouped(tables["notes"], "note") if "notes" in tables else [],

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from composcope.core.results import has_scenes, main_rows
+from composcope.core.results import has_new_batch, has_scenes, main_rows
 from composcope.registry.analyses import (
     BY_NAME,
     HEADLINES,
@@ -66,7 +66,8 @@ def published_rows(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 _VERDICT = (*(metric.name for metric in BY_NAME["pairs"].metrics), "accuracy_balanced")
 _BINDING = tuple(metric.name for metric in BY_NAME["binding"].metrics)
-_GEOMETRY = tuple(name for name in HEADLINES if name not in (*_VERDICT, *_BINDING, "accuracy"))
+_ACCURACIES = ("accuracy", "new_batch")
+_GEOMETRY = tuple(name for name in HEADLINES if name not in (*_VERDICT, *_BINDING, *_ACCURACIES))
 _MOST_COLUMNS = 7
 _MOST_CELLS = 16
 
@@ -142,6 +143,14 @@ _READOUTS = {
     "text": "The nearest of the model's own text vectors, without any training.",
     "composcope": "ConceptModel: a tuned mix of the distance to a sum of factors, and crm.",
 }
+_BATCH_METHODS = [
+    Column("logistic", "logistic", "An ordinary linear classifier."),
+    Column("centred", "centred", "The same, after each batch's mean is taken from its rows."),
+    Column("rows", "rows", "Each row by itself, ignoring the directions in which batches differ."),
+    Column("shift", "shift", "After estimating the batch's shift and its classes' shares."),
+    Column("classes", "classes", "After also estimating where each class lies in the batch."),
+    Column("chosen", "chosen", "For each batch, the one of those three that the others favour."),
+]
 
 
 def number(value: float, digits: int = 2) -> str:
@@ -166,6 +175,7 @@ def main_tables(tables: Mapping[str, pd.DataFrame], ranking: Sequence[str]) -> l
         candidates = list(_of_binding(ranked))
     else:
         candidates = [
+            *_of_new_batch(ranked),
             *_of_accuracy(ranked),
             *_of_overall_scores(ranked),
             *_of_cells(ranked),
@@ -194,6 +204,31 @@ def _of_binding(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
     if pairs["concepts"].nunique() > 1:
         heading = "binding-pairs", "transfer", "Each pair of concepts"
         yield _table(heading, caption, pairs, ("model", "concepts"), columns)
+
+
+def _of_new_batch(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:
+    if not has_new_batch(tables):
+        return
+    overall = main_rows(tables, "metrics").query("concept == ''")
+    best = overall["model"].iloc[0]
+    differences = main_rows(tables, "differences").query("metric == 'new_batch'")
+    from_best = differences[differences["other"] == best].assign(metric="difference")
+    meaning = "On the same batches. The interval allows for the number of pairs of models."
+    yield _table(
+        ("new-batch", "batch", "The models, ranked"),
+        "Balanced accuracy in a batch that training lacks, as a mean over the targets.",
+        pd.concat([overall, from_best]),
+        ("model",),
+        _metric_columns(["new_batch"]) | {"difference": Column(f"minus {best}", meaning=meaning)},
+    )
+    yield _table(
+        ("batch-methods", "batch", "All ways to read a new batch"),
+        "Balanced accuracy in a batch that training lacks. No method sees that batch's labels.",
+        tables["new_batch"],
+        ("model", "concept"),
+        {column.name: column for column in _BATCH_METHODS},
+        "method",
+    )
 
 
 def _of_accuracy(tables: Mapping[str, pd.DataFrame]) -> Iterator[MainTable]:

@@ -11,10 +11,10 @@ class AuditWarning(UserWarning):
     """The audit ran, but something about the data limits what its figures mean."""
 
 
-def warn(texts: Iterable[str]) -> None:
-    """Issue warnings on behalf of a public function, so that they point at its caller."""
+def warn(texts: Iterable[str], levels: int = 0) -> None:
+    """Issue warnings that point at the caller of a public function, so many `levels` further up."""
     for text in texts:
-        warnings.warn(text, AuditWarning, stacklevel=3)
+        warnings.warn(text, AuditWarning, stacklevel=3 + levels)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -3,10 +3,11 @@
 import gc
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from composcope.core.results import has_scenes, of_dataset
+from composcope.core.results import has_new_batch, has_scenes, of_dataset
 from composcope.io.results import write_csv
 from composcope.registry.analyses import ANALYSES, Analysis
 from composcope.report.figures.generalization import data_charts
@@ -22,6 +23,8 @@ from composcope.report.figures.style import (
 from composcope.util.loading import load
 from composcope.util.messages import shortened, slug
 from composcope.util.progress import progress
+
+_FIRST_SCREEN = ("example", "ranking")
 
 
 class _NamedChart(NamedTuple):
@@ -84,9 +87,13 @@ def _dataset_charts(tables: Tables, looks: dict[str, Look]) -> Iterator[Chart]:
         name: table[table["model"].isin(list(looks))] if "model" in table else table
         for name, table in tables.items()
     }
+    has_batch = has_new_batch(tables)
     for analysis in ANALYSES:
         if analysis.charts and _applies(analysis, tables):
-            yield from load(analysis.charts)(of_whole_models, looks)
+            for chart in load(analysis.charts)(of_whole_models, looks):
+                # The first screen shows what its answers are about.
+                gives_way = has_batch and not analysis.needs_batch and chart.part in _FIRST_SCREEN
+                yield replace(chart, part="transfer") if gives_way else chart
     yield from series_charts(tables, looks)
     yield from data_charts(tables, looks)
 
