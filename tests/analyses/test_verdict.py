@@ -104,14 +104,14 @@ def test_a_lookup_table_fails_and_ranks_below_a_noisy_additive_model():
     found = findings(named_results(audits, "data").tables)
     assert found.ranking == ["sum", "table"]
     assert any("disagree: by whitened R², table" in each for each in found.further)
-    assert any("is the embedding's" in each for each in audits["table"].findings)
+    assert any("The embedding costs" in each for each in audits["table"].findings)
 
 
 def test_a_concept_that_is_not_encoded_is_named():
     labels = grid(4, 4, 3, repeats=20)
     result = composcope.audit(additive(labels[["a", "b"]], noise=0.5), labels, "additive")
     assert max(headlines(result, "c")) < 0.1
-    assert "In this model, c is not encoded" in result.findings[2]
+    assert "c cannot be read" in result.findings[0]
     assert len([each for each in result.findings if re.search(r"\bc\b", each)]) == 1
     assert any("parallelism of this model is 1.00 for the" in each for each in sentences(result))
     assert result.value("pair_transfer") == pytest.approx(2 / 3, abs=0.03)
@@ -136,7 +136,7 @@ def test_the_logistic_probes_shortcut_is_blamed_on_the_probe():
         1,
         True,
     )
-    assert any("It learns which values occur together" in each for each in sentences(result))
+    assert any("learns which values occur together" in each for each in sentences(result))
 
 
 def test_parallelism_removes_image_noise_and_is_the_planted_share():

@@ -297,7 +297,7 @@ def test_every_method_follows_columns_ids_and_the_spelling_of_numbers(tmp_path):
 def test_a_row_counter_is_no_dimension():
     table = pd.DataFrame(POINTS).add_prefix("d")
     for counted in (pd.read_csv(io.StringIO(table.to_csv())), table.assign(image_id=range(9, 201))):
-        with pytest.warns(AuditWarning, match="Took 16 features, and left out"):
+        with pytest.warns(AuditWarning, match="Took 192 rows of 16 features, and left out"):
             assert headline(counted, CLEAN) == pytest.approx(headline(POINTS, CLEAN), abs=1e-5)
 
 

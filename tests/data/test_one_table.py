@@ -52,7 +52,7 @@ def test_one_file_gives_every_feature_and_names_the_other_columns(kind, labelled
     matrix, codes, _ = read("t.xlsx", **{"labels": cli._path("t.xlsx")} if labelled_twice else {})
     assert np.allclose(matrix, MORE) and np.array_equal(codes, CODES)
     left_out = "'moa', 'week', 'Metadata_dose', 'ImageNumber', 'note', 'empty'."
-    assert f"Took 9 features, and left out {left_out}" in capsys.readouterr().err
+    assert f"Took 54 rows of 9 features, and left out {left_out}" in capsys.readouterr().err
 
 
 def test_features_are_chosen_by_pattern_and_a_blank_names_the_way_out():

@@ -173,7 +173,7 @@ def test_audit_matches_indexes_and_takes_arrays_of_labels():
     with pytest.warns(AuditWarning, match="'file' is left out"):
         by_column = figures(FRAME, LABELS.assign(file=NAMES).iloc[ORDER])
     assert np.allclose(by_column, clean, equal_nan=True)
-    with pytest.warns(AuditWarning, match="matched by position"):
+    with pytest.raises(ValueError, match="same row numbers in different orders"):
         figures(pd.DataFrame(POINTS), LABELS.iloc[ORDER])
 
 
@@ -205,7 +205,7 @@ def test_the_command_and_the_workflow_match_by_id(tmp_path, monkeypatch, capsys)
     ]
     assert cli.main(["audit", "x.npz", "--labels", "labels.csv", *options]) == 0
     printed = capsys.readouterr()
-    assert "x.npz: Took 'features'" in printed.err
+    assert "x.npz: Took 48 rows of 8 features from 'features'" in printed.err
     values = pd.DataFrame(json.loads(printed.out)["metrics"])["value"].astype(float)
     assert np.allclose(values, figures(POINTS, LABELS), equal_nan=True)
 

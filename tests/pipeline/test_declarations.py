@@ -120,8 +120,8 @@ def test_a_stages_hash_covers_all_the_code_that_it_imports(module):
 def test_an_encoders_key_covers_its_backend_and_no_other_librarys(backend):
     hashed = {*encoder_files(backend)}
     left_out = imported_by(PACKAGE / f"encoders/{backend}_backend.py") - hashed
-    # Types and messages.
-    assert {path.stem for path in left_out} <= {"arrays", "settings", "messages"}
+    # Types, messages and progress bars.
+    assert {path.stem for path in left_out} <= {"arrays", "settings", "messages", "progress"}
     assert len([path for path in hashed if path.stem.endswith("_backend")]) <= 2
 
 

@@ -46,6 +46,7 @@ def audit(
     literal: Sequence[Any] | None = None,
     targets: Sequence[str] | None = None,
     batch: str | None = None,
+    match: str | None = None,
     priors: str = "auto",
     objects: Mapping[str, Sequence[str]] | None = None,
     ordered: bool = False,
@@ -110,6 +111,8 @@ def audit(
     batch : a concept's name
         The concept whose values will be new, such as a donor or a plate. Each is held out in turn,
         for the metric `new_batch`. It is a nuisance, and by default all others are targets.
+    match : "position"
+        Pairs the embeddings with the labels in order. By default, ids pair them if both have some.
     priors : "auto", "data" or "equal"
         The repaired readout's, as in `ConceptModel.fit`. The verdict weighs all values alike.
     objects : mapping from each concept to its two columns
@@ -149,6 +152,7 @@ def headline(
     missing: str = "refuse",
     literal: Sequence[Any] | None = None,
     targets: Sequence[str] | None = None,
+    match: str | None = None,
 ) -> dict[str, Any]:
     """Only `pair_transfer` and `parallelism`, quickly enough for a training loop.
 
@@ -221,7 +225,7 @@ def plan_for(
         for concept, name in enumerate(space.names):
             values = np.array([*labels.originals(concept), None], dtype=object)
             columns[name] = values[wanted[:, concept]]
-        return pd.concat([pd.DataFrame(columns), figures], axis=1), labels.warnings
+        return _beside(columns, figures), labels.warnings
 
     count = math.prod(sorted(space.sizes)[-2:])
     if count > MOST_CELLS:
@@ -234,5 +238,15 @@ def plan_for(
     if gaps is not None:
         for concept, codes in zip(gaps.pair, cells.T, strict=True):
             columns[space.names[concept]] = pd.Series(labels.originals(concept)).to_numpy()[codes]
-    table = pd.concat([pd.DataFrame(columns), figures], axis=1)
+    table = _beside(columns, figures)
     return table, labels.warnings + separating_cells(space, labels.codes)
+
+
+def _beside(concepts: Mapping[str, Any], figures: pd.DataFrame) -> pd.DataFrame:
+    """Put the concepts' columns before the figures. One with a figure's name gets a suffix."""
+    names = []
+    for name in concepts:
+        while name in figures or name in names:
+            name += "_value"
+        names.append(name)
+    return pd.concat([pd.DataFrame(concepts).set_axis(names, axis=1), figures], axis=1)

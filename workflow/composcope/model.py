@@ -21,7 +21,13 @@ from composcope.core.probe import Protocol
 from composcope.core.space import BLANK, by_position, encode_column, label_frame, meaning
 from composcope.data.arguments import in_memory, in_order_of, vectors_of
 from composcope.data.columns import refuse_blank_words
-from composcope.data.inputs import Inputs, allows_blanks, check_inputs, with_edges
+from composcope.data.inputs import (
+    Inputs,
+    allows_blanks,
+    asks_for_position,
+    check_inputs,
+    with_edges,
+)
 from composcope.data.matching import match
 from composcope.data.selection import reselect
 from composcope.data.source import Source
@@ -115,6 +121,7 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         literal: Sequence[Any] | None = None,
         targets: Sequence[Any] | None = None,
         batch: Any = None,
+        match: str | None = None,
         priors: str = "auto",
         unlabelled: Any = None,
     ) -> Self:
@@ -228,7 +235,9 @@ class ConceptModel(BaseEstimator):  # type: ignore[misc]
         selection = reselect(source, settings, known)
         if not allows_blanks(settings):
             refuse_blank_words(selection.table, selection.words, by_position)
-        vectors, rows, _ = match(vectors, source, selection.table.index.to_numpy())
+        vectors, rows, _ = match(
+            vectors, source, selection.table.index.to_numpy(), asks_for_position(settings)
+        )
         return vectors, rows, selection.table, source
 
     def compose(self, labels: Mapping[Any, Any] | pd.DataFrame) -> Floats:

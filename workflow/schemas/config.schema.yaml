@@ -120,6 +120,7 @@ $defs:
       missing: {enum: [refuse, skip]}
       literal: {type: array, items: {type: [string, number]}}
       batch: {type: string, minLength: 1}
+      match: {enum: [auto, position]}
       priors: {enum: [auto, data, equal]}
       targets: {$ref: "#/$defs/names", minItems: 1}
       repair: {type: [boolean, array], minItems: 2, maxItems: 2, items: {$ref: "#/$defs/text"}}

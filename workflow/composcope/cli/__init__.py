@@ -9,7 +9,7 @@ from pathlib import Path
 
 from composcope import __version__
 from composcope.registry.analyses import BY_DEFAULT, ON_REQUEST, PROBES, SCORINGS
-from composcope.registry.settings import PRIORS
+from composcope.registry.settings import MATCHES, PRIORS
 from composcope.util.loading import load
 from composcope.util.messages import missing_extra
 
@@ -125,6 +125,12 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
         metavar="PATTERN",
         help="a table's columns to use, as in 'Cells_*'; '!Area' leaves one out (default: "
         "the numeric ones that have no other role)",
+    )
+    add(
+        "--match",
+        choices=MATCHES,
+        help="position pairs the embeddings with the labels in order, whatever ids they have "
+        "(default: auto, which uses ids)",
     )
     add("--seed", type=int, default=0, help="default: 0")
     add(

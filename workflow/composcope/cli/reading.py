@@ -79,8 +79,7 @@ def opened(
     with open_embeddings_of(source, selection, path, key, layer) as vectors:
         try:
             given = check_inputs(vectors, source, selection, purpose)
-            if vectors.name or vectors.columns:
-                print(f"{path}: {given.vectors.account()}", file=sys.stderr)
+            print(f"{path}: {given.facts['read']}", file=sys.stderr)
             yield given
         except ValueError as error:
             files = f"{path} with {selection['labels']}" if "labels" in selection else path

@@ -69,6 +69,7 @@ def run_predict(arguments: Namespace) -> int:
     features = list(getattr(model, "feature_names_in_", ()))
     concepts = [str(name) for name in model.factors_]
     with _open_new(arguments.embeddings, arguments, features, concepts) as vectors:
+        print(f"{arguments.embeddings}: {vectors.account()}", file=sys.stderr)
         try:
             with warnings.catch_warnings(record=True, action="always") as doubts:
                 table = _predictions(model, vectors, arguments)
@@ -108,7 +109,5 @@ def _predictions(model: ConceptModel, vectors: Vectors, arguments: Namespace) ->
 def _row_names(vectors: Vectors, predicted: Sequence[str]) -> pd.DataFrame:
     """Return the file's columns that say which row is which: ids, and CellProfiler's metadata."""
     others = vectors.keys.drop(columns=[*predicted, *(vectors.columns or ())], errors="ignore")
-    names_rows = [
-        str(name).startswith(METADATA) or identifies_rows(cells) for name, cells in others.items()
-    ]
+    names_rows = [METADATA in str(name) or identifies_rows(cells) for name, cells in others.items()]
     return others.loc[:, names_rows].rename(columns={"": "index"})

@@ -41,14 +41,20 @@ def as_matrix(embeddings: Any) -> Any:
     return _two_dimensional(_real_numbers(embeddings))
 
 
+def from_tensor(tensor: Any) -> Any:
+    """Return a torch tensor as an array. A type that NumPy lacks is converted lazily."""
+    tensor = tensor.detach()
+    if not str(tensor.dtype).startswith(("torch.bfloat16", "torch.float8")):
+        return tensor.numpy()
+    return LazyMatrix(tuple(tensor.shape), np.float32, lambda rows: tensor[rows].float().numpy())
+
+
 def _real_numbers(embeddings: Any) -> Any:
     """Return the embeddings in a container that has a real NumPy dtype, and can be sliced."""
     if hasattr(embeddings, "detach"):
         if embeddings.device.type != "cpu":
             raise ValueError(f"The embeddings are on {embeddings.device}. Call .cpu() first.")
-        tensor = embeddings.detach()
-        # NumPy has no bfloat16.
-        embeddings = (tensor.float() if tensor.element_size() < 4 else tensor).numpy()
+        embeddings = from_tensor(embeddings)
     elif hasattr(embeddings, "tocsr"):
         embeddings = LazyMatrix.of(embeddings.tocsr())
     elif not isinstance(getattr(embeddings, "dtype", None), np.dtype):
@@ -57,7 +63,10 @@ def _real_numbers(embeddings: Any) -> Any:
         except ValueError:
             raise ValueError("The embeddings' rows have unequal lengths.") from None
     if embeddings.dtype.name == "bfloat16":
-        embeddings = np.asarray(embeddings, np.float32)
+        narrow = embeddings
+        embeddings = LazyMatrix(
+            narrow.shape, np.float32, lambda rows: narrow[rows].astype(np.float32)
+        )
     if embeddings.dtype == np.dtype("V2"):
         raise ValueError(
             "The embeddings are raw pairs of bytes, which is how numpy.save writes bfloat16. "

@@ -57,6 +57,15 @@ def split_codes(roles: Roles) -> Integers | None:
     return codes
 
 
+def refuse_two_numbers(roles: Roles) -> None:
+    """Refuse a split of only 0 and 1. Some people mark their training rows with each."""
+    if {text.strip().removesuffix(".0") for text in roles.get("split", ())} - {""} == {"0", "1"}:
+        raise ValueError(
+            "`split` has only 0 and 1, and either could mark the training rows. Write train and "
+            "val, or train and test."
+        )
+
+
 def check_for_benchmark(roles: Roles) -> None:
     """Refuse a split that has no test rows."""
     codes = split_codes(roles)

@@ -30,12 +30,6 @@ def in_memory(
     # The columns of a plain array are numbered, as those of the embeddings may be too.
     concepts = [name for name in source.labels.columns if not name.isdigit()]
     vectors = vectors_of(embeddings, concepts, features)
-    if _is_a_shuffle_beside_positions(embeddings, labels):
-        warning = (
-            "The embeddings and the labels have the same row numbers in different orders. Rows "
-            "were matched by position. To match them by number, call .sort_index() on both."
-        )
-        source = replace(source, doubt_of_position=warning)
     return vectors, source, settings
 
 
@@ -65,6 +59,7 @@ def labels_in_memory(labels: Any, arguments: Mapping[str, Any]) -> tuple[Source,
         images=None,
         warnings=warnings,
         keys=keys.rename(columns=str).reset_index(drop=True),
+        has_default_index=_has_default_index(labels),
         roles=roles,
     )
     return source, settings
@@ -113,7 +108,9 @@ def vectors_of(embeddings: Any, roles: Sequence[str] = (), features: Sequence[st
     features = features if set(features) <= names else ()
     vectors = table_vectors(embeddings, roles, features)
     keys = with_index_as_columns(vectors.keys.set_axis(embeddings.index)).rename(columns=str)
-    return replace(vectors, keys=keys.reset_index(drop=True))
+    return replace(
+        vectors, keys=keys.reset_index(drop=True), has_default_index=_has_default_index(embeddings)
+    )
 
 
 def in_order_of(index: Any, values: Any) -> Any:
@@ -150,13 +147,8 @@ def _role_column(role: str, values: Any, frame: pd.DataFrame, labels: Any) -> li
     return column.tolist()
 
 
-def _is_a_shuffle_beside_positions(embeddings: Any, labels: Any) -> bool:
-    """Say whether one has pandas' default index, and the other a shuffle of it."""
-    first = getattr(embeddings, "index", None)
-    second = getattr(labels, "index", None)
-    if not (isinstance(first, pd.Index) and isinstance(second, pd.Index)):
-        return False
-    return _counts_rows(first) != _counts_rows(second) and set(first) == set(second)
+def _has_default_index(values: Any) -> bool:
+    return isinstance(values, pd.Series | pd.DataFrame) and _counts_rows(values.index)
 
 
 def _has_ids(values: Any) -> bool:

@@ -21,6 +21,7 @@ from composcope.core.roles import (
     check_for_benchmark,
     group_codes,
     group_warnings,
+    refuse_two_numbers,
     split_codes,
 )
 from composcope.core.sample import Sample
@@ -37,7 +38,7 @@ from composcope.core.space import (
 )
 from composcope.data.checks import label_warnings, spelling_warnings
 from composcope.data.columns import refuse_blank_words
-from composcope.data.matching import match
+from composcope.data.matching import POSITION, SAME_FILE, match, without_codes
 from composcope.data.selection import (
     Selection,
     outside_test,
@@ -48,7 +49,7 @@ from composcope.data.selection import (
 )
 from composcope.data.source import Source
 from composcope.io.features import Vectors
-from composcope.registry.settings import PRIORS, DatasetSettings
+from composcope.registry.settings import MATCHES, PRIORS, DatasetSettings
 from composcope.util.messages import listing
 
 Purpose = Literal["audit", "headline", "fit"]
@@ -80,10 +81,27 @@ class Matched:
     rows: Integers
     matched_by: str
 
+    def account(self) -> str:
+        """Say what was read, and how the rows met their labels."""
+        if self.matched_by == SAME_FILE:
+            met = "The labels are in the same file."
+        elif self.matched_by == POSITION:
+            met = "Rows met their labels by position."
+        else:
+            met = f"Rows met their labels by id: {self.matched_by}."
+        sentences = [self.vectors.account(), met]
+        if len(self.rows) < len(self.vectors.matrix):
+            sentences.append(f"Of these rows, {len(self.rows):,} are used.")
+        return " ".join(sentences)
+
     @property
     def facts(self) -> dict[str, str]:
         """What the provenance records of them."""
-        facts = {"array": self.vectors.name, "rows_matched_by": self.matched_by}
+        facts = {
+            "array": self.vectors.name,
+            "rows_matched_by": self.matched_by,
+            "read": self.account(),
+        }
         return {key: text for key, text in facts.items() if text}
 
 
@@ -116,7 +134,7 @@ def check_inputs(
 ) -> Inputs:
     """Check the labels, find each one's embedding, and check those."""
     labels = check_labels(source, settings, purpose)
-    matched = match_embeddings(vectors, source, labels)
+    matched = match_embeddings(vectors, source, labels, settings)
     warnings = list(matched.vectors.doubts())
 
     # The labels follow the embeddings, which can then be read from disk in order.
@@ -163,6 +181,7 @@ def check_labels(
     if purpose == "audit":
         check_for_benchmark(roles)
     elif purpose == "headline":
+        refuse_two_numbers(roles)
         _check_for_new_pairs(space, codes, split_codes(roles), settings)
     if among is not None and not among.all():
         warnings += _only_in_test(source, with_edges(settings, selection), space)
@@ -173,11 +192,21 @@ def check_labels(
     return CheckedLabels(space, codes, rows, roles, selection, warnings)
 
 
-def match_embeddings(vectors: Vectors, source: Source, labels: CheckedLabels) -> Matched:
+def match_embeddings(
+    vectors: Vectors, source: Source, labels: CheckedLabels, settings: DatasetSettings
+) -> Matched:
     """Find the embedding of each checked row of labels."""
-    matched = Matched(*match(vectors, source, labels.rows))
-    _refuse_blank_features(matched.vectors, matched.rows)
-    return matched
+    vectors, rows, matched_by = match(vectors, source, labels.rows, asks_for_position(settings))
+    vectors = without_codes(vectors, rows, labels.space, labels.codes)
+    _refuse_blank_features(vectors, rows)
+    return Matched(vectors, rows, matched_by)
+
+
+def asks_for_position(settings: DatasetSettings) -> bool:
+    matching = settings.get("match", "auto")
+    if matching not in MATCHES:
+        raise ValueError(f"`match` must be one of {listing(MATCHES)}, not {matching!r}.")
+    return matching == POSITION
 
 
 def check_embeddings(

@@ -1,7 +1,8 @@
 """Which row of the embeddings belongs to each row of the labels.
 
 An *id* is a column in which nearly every row has its own value. Names decide nothing: any two
-columns that hold the same values are the id. Rows go by position only if one side has none.
+columns that hold the same values are the id. Rows go by position only if that is the one reading,
+or if the user asks for it.
 """
 
 import re
@@ -17,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from composcope.core.arrays import Integers
-from composcope.core.matrices import LazyMatrix
+from composcope.core.space import BLANK, ConceptSpace
 from composcope.data.source import Source
 from composcope.io.cells import as_text
 from composcope.io.features import Vectors
@@ -25,6 +26,9 @@ from composcope.util.messages import listing
 
 # An id may repeat by mistake, which must not hide it.
 _DISTINCT_SHARE = 0.9
+POSITION = "position"
+SAME_FILE = "the same file"
+_OR_BY_POSITION = 'If the rows are in the same order, set match="position" (--match position).'
 
 
 def identifies_rows(column: Iterable[object]) -> bool:
@@ -90,12 +94,13 @@ class _Id:
     """A column that may name the rows.
 
     One that is not `sure` may be a measurement or a mere counter. It is used if the other side has
-    the same values, and otherwise ignored.
+    the same values, and otherwise ignored. A named counter is not sure, but is `meant` as an id.
     """
 
     name: str
     texts: list[str]
     sure: bool
+    meant: bool = False
 
     @cached_property
     def _spellings(self) -> dict[_Form, "pd.Index[str]"]:
@@ -130,15 +135,31 @@ def _ids(keys: pd.DataFrame, measured: Collection[str], rows: Any = slice(None))
             continue
         numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float)
         offsets = numbers - np.arange(len(texts))
-        unnamed = name == "" or str(name).startswith("Unnamed: ")
+        unnamed = _is_unnamed(name)
         counts_from_zero = (offsets == 0).all()
         if unnamed and counts_from_zero:
             continue
         # R counts its rows from 1.
         is_counter = counts_from_zero or (unnamed and (offsets == 1).all())
-        sure = not (is_counter or name in measured or (offsets % 1 > 0).any())
-        ids.append(_Id(str(name), texts.iloc[rows].tolist(), sure))
+        is_measured = name in measured or (offsets % 1 > 0).any()
+        sure = not (is_counter or is_measured)
+        meant = sure or not (unnamed or is_measured)
+        ids.append(_Id(str(name), texts.iloc[rows].tolist(), sure, meant))
     return ids
+
+
+def _is_unnamed(name: object) -> bool:
+    return name == "" or str(name).startswith("Unnamed: ")
+
+
+def _row_numbers(keys: pd.DataFrame, has_default_index: bool) -> str | None:
+    """Say whether a table's rows are numbered from 0 "in order", or "shuffled", or not at all."""
+    for name, column in keys.items():
+        if _is_unnamed(name):
+            numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+            if np.array_equal(np.sort(numbers), np.arange(len(numbers))):
+                return "in order" if (np.diff(numbers) > 0).all() else "shuffled"
+    return "in order" if has_default_index else None
 
 
 def _joint_id(keys: pd.DataFrame, names: Sequence[str], rows: Any = slice(None)) -> _Id:
@@ -215,19 +236,25 @@ def _rows_by(label_id: _Id, embedding_id: _Id, form: _Form) -> Integers | ValueE
     return np.asarray(rows)
 
 
-def match(vectors: Vectors, source: Source, rows: Integers) -> tuple[Vectors, Integers, str]:
+def match(
+    vectors: Vectors, source: Source, rows: Integers, by_position: bool = False
+) -> tuple[Vectors, Integers, str]:
     """Find the embeddings of some `rows` of the labels.
 
     Return the embeddings, less any feature that was an id; the places of those rows in them; and
     what they were matched by.
     """
     if vectors.beside_labels:
-        return vectors, rows, "the same file"
+        return vectors, rows, SAME_FILE
+    if by_position:
+        _refuse_unequal_lengths(vectors, source)
+        return vectors, rows, POSITION
     features = set(vectors.columns or ())
     label_keys = source.keys
     embedding_keys = _possible_keys(vectors, label_keys)
     if embedding_keys.columns.empty or label_keys.columns.empty:
-        return _by_position(vectors, source, rows, [])
+        _refuse_other_readings(vectors, source, [])
+        return vectors, rows, POSITION
 
     label_ids = _ids(label_keys, source.labels.columns, rows)
     embedding_ids = _ids(embedding_keys, features)
@@ -239,7 +266,8 @@ def match(vectors: Vectors, source: Source, rows: Integers) -> tuple[Vectors, In
             pairings = _pairings([_joint_id(label_keys, shared_columns, rows)], [joint_id])
     if not pairings:
         _refuse_unrelated_ids(label_ids, embedding_ids)
-        return _by_position(vectors, source, rows, shared_columns)
+        _refuse_other_readings(vectors, source, shared_columns)
+        return vectors, rows, POSITION
 
     pairing = _agreed_pairing(pairings)
     embedding_names = pairing.embedding_id.texts
@@ -286,8 +314,7 @@ def _refuse_unrelated_ids(label_ids: Sequence[_Id], embedding_ids: Sequence[_Id]
     if sure_label_ids and sure_embedding_ids:
         raise ValueError(
             f"The labels' {sure_label_ids[0]} and the embeddings' {sure_embedding_ids[0]} have no "
-            "value in common. Give both the same ids. To pair the rows by position, remove one of "
-            "them."
+            "value in common. Give both the same ids. " + _OR_BY_POSITION
         )
 
 
@@ -309,30 +336,63 @@ def _without_features(vectors: Vectors, ids: set[str]) -> Vectors:
     # If most features are among the labels too, the labels' table is just a copy of them.
     if not ids or 2 * len(ids) >= len(columns):
         return vectors
-    whole = vectors.matrix
-    kept = np.array([name not in ids for name in columns])
-    matrix = LazyMatrix((len(whole), kept.sum()), whole.dtype, lambda rows: whole[rows][:, kept])
-    return replace(
-        vectors,
-        matrix=matrix,
-        columns=[name for name in columns if name not in ids],
-        left_out=vectors.left_out + sorted(ids),
+    return vectors.without(dict.fromkeys(sorted(ids), "an id"))
+
+
+def without_codes(
+    vectors: Vectors, rows: Integers, space: ConceptSpace, codes: Integers
+) -> Vectors:
+    """Leave out the features that only number a concept's values, and so give it away."""
+    reasons = {}
+    for name in vectors.may_be_codes:
+        cells = as_text(vectors.keys.loc[:, [name]].iloc[rows, 0])
+        numbers = pd.factorize(cells)[0]
+        for concept, column in zip(space.names, codes.T, strict=True):
+            known = column != BLANK
+            if _is_one_to_one(numbers[known], column[known]):
+                reasons[name] = f"a code of {concept}"
+    return vectors.without(reasons)
+
+
+def _is_one_to_one(first: Integers, second: Integers) -> bool:
+    """Say whether each column's value tells the other's, and the values repeat."""
+    count = len(np.unique(first))
+    if not 1 < count == len(np.unique(second)) or identifies_rows(first):
+        return False
+    return len(np.unique(np.column_stack([first, second]), axis=0)) == count
+
+
+def _refuse_unequal_lengths(vectors: Vectors, source: Source) -> None:
+    count, dimension = vectors.matrix.shape
+    label_count = len(source.labels)
+    if count == label_count:
+        return
+    if dimension == label_count:
+        hint = f" The matrix has shape {(count, dimension)}, so it is probably transposed."
+    else:
+        hint = source.odd_rows()
+    raise ValueError(
+        f"Unequal lengths: {count:,} embeddings but {label_count:,} rows of labels.{hint}"
     )
 
 
-def _by_position(
-    vectors: Vectors, source: Source, rows: Integers, shared_columns: Sequence[str]
-) -> tuple[Vectors, Integers, str]:
-    """Pair the rows in order. The columns that both sides have must not be in different orders."""
-    count, dimension = vectors.matrix.shape
-    label_count = len(source.labels)
-    if count != label_count:
-        if dimension == label_count:
-            hint = f" The matrix has shape {(count, dimension)}, so it is probably transposed."
-        else:
-            hint = source.odd_rows()
+def _refuse_other_readings(vectors: Vectors, source: Source, shared_columns: Sequence[str]) -> None:
+    """Refuse to pair the rows in order if anything suggests another order."""
+    if vectors.unread:
+        for label_id in _ids(source.keys, source.labels.columns):
+            if label_id.meant:
+                raise ValueError(
+                    f"The labels have the ids {label_id}. The embeddings' file may have them too, "
+                    f"in {' or '.join(vectors.unread[:3])}, which composcope does not read. Save "
+                    f"the ids there as a plain array or column. {_OR_BY_POSITION}"
+                )
+    _refuse_unequal_lengths(vectors, source)
+
+    numberings = {_row_numbers(side.keys, side.has_default_index) for side in (vectors, source)}
+    if numberings == {"in order", "shuffled"}:
         raise ValueError(
-            f"Unequal lengths: {count:,} embeddings but {label_count:,} rows of labels.{hint}"
+            "The embeddings and the labels have the same row numbers in different orders. If those "
+            "are ids, sort both by them, as with .sort_index(). " + _OR_BY_POSITION
         )
     for name in shared_columns:
         in_labels = _joint_id(source.keys, [name]).texts
@@ -340,9 +400,5 @@ def _by_position(
         if in_labels != in_embeddings and sorted(in_labels) == sorted(in_embeddings):
             raise ValueError(
                 f"The labels and the embeddings both have {name!r}, but in different orders, and "
-                "no id pairs their rows. Give both a column of ids."
+                f"no id pairs their rows. Give both a column of ids. {_OR_BY_POSITION}"
             )
-    warnings = list(vectors.warnings)
-    if source.doubt_of_position:
-        warnings.append(source.doubt_of_position)
-    return replace(vectors, warnings=warnings), rows, "position"

@@ -261,7 +261,7 @@ def _beside_features(table: Table, expected: list[str]) -> tuple[list[str], pd.D
     columns = [column for _, column in frame.items()]
     expected_keys = {column_key(name) for name in expected}
     is_label = [
-        column_key(name) in expected_keys or name.startswith(METADATA) or not is_numeric(column)
+        column_key(name) in expected_keys or METADATA in name or not is_numeric(column)
         for name, column in zip(table.header, columns, strict=True)
     ]
     # Whole numbers may be the id by which other files are matched.

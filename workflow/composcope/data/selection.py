@@ -9,7 +9,14 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from composcope.core.arrays import Integers, Mask
-from composcope.core.roles import ROLES, TEST, counts_by_group, group_codes, split_codes
+from composcope.core.roles import (
+    ROLES,
+    TEST,
+    counts_by_group,
+    group_codes,
+    refuse_two_numbers,
+    split_codes,
+)
 from composcope.core.scenes import slot_columns
 from composcope.core.space import (
     BLANK,
@@ -145,6 +152,7 @@ def outside_test(source: Source, settings: DatasetSettings) -> Mask:
         return np.ones(count, dtype=bool)
     split_column = settings.get("split") or "split"
     dropped = {str(part) for part in settings.get("drop", {}).get(split_column, [])}
+    refuse_two_numbers(roles)
     roles["split"] = ["" if part in dropped else part for part in roles["split"]]
     return np.asarray(split_codes(roles) != TEST)
 

@@ -100,7 +100,7 @@ class Source:
     warnings: list[str] = field(default_factory=list)
     keys: pd.DataFrame = field(default_factory=pd.DataFrame)
     odd_rows: Callable[[], str] = str
-    doubt_of_position: str = ""
+    has_default_index: bool = False
     roles: dict[str, list[str]] = field(default_factory=dict)
     extras: tuple[str, ...] = ()
     where: Callable[[list[int]], str] = by_position

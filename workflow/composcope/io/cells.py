@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 
 from composcope.io.h5ad import is_h5ad, read_obs
+from composcope.io.unread import Unread
 
 # A label table has too few letters outside ASCII to choose rightly among many code pages.
 _ENCODINGS = (
@@ -36,7 +37,10 @@ def read_text(path: Path, encoding: str | None = None) -> tuple[str, str | None]
     data = _unzipped_bytes(path)
     name = encoding or _detect_encoding(data)
     if name is None:
-        raise ValueError(f"{path} is not a text file. Save it as CSV in UTF-8.")
+        raise ValueError(
+            f"{path} is neither in a format that composcope reads, nor text in an encoding that it "
+            "detects. Save it as CSV in UTF-8, or give its `encoding`."
+        )
     try:
         content = data.decode(name)
     except LookupError:
@@ -103,10 +107,10 @@ class Sheet:
 def read_sheets(path: Path, encoding: str | None = None, lists: bool = False) -> list[Sheet]:
     """Return each sheet of a workbook, or the one table of another file. The content decides which.
 
-    Columns of `lists`, which may be embeddings, are read only on request.
+    Columns of `lists`, which may be embeddings, are read only on request. Columns of nested fields
+    then stand as `Unread`.
     """
-    if not path.is_file():
-        raise ValueError(f"The table {path} does not exist.")
+    check_is_file(path, "table")
     with path.open("rb") as file:
         start = file.read(4)
     if start == b"PAR1":
@@ -114,13 +118,32 @@ def read_sheets(path: Path, encoding: str | None = None, lists: bool = False) ->
     if start == b"PK\x03\x04":
         return _workbook(path)
     if start == b"\xd0\xcf\x11\xe0":
-        raise ValueError(f"{path} is an old .xls file. Save it as CSV or xlsx.")
-    if h5py.is_hdf5(path) and is_h5ad(path):
-        return [_named(read_obs(path))]
+        raise ValueError(f"{path} is an old .xls file, or has a password. Save it as CSV or xlsx.")
+    if h5py.is_hdf5(path):
+        return [_named(_obs(path))]
     text, guessed = read_text(path, encoding)
     if re.match(r'\s*\[?\s*\{\s*"', text):
         return [Sheet(_json(path, text, lists), named=True, guessed_encoding=guessed)]
     return [Sheet(_delimited(path, text), named=False, guessed_encoding=guessed)]
+
+
+def check_is_file(path: Path, kind: str) -> None:
+    """Refuse a path that is missing, or is a folder, as a table in Parquet parts is."""
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Name one file, or join its parts into one.")
+    if not path.exists():
+        raise ValueError(f"The {kind} {path} does not exist.")
+    if not path.is_file():
+        raise ValueError(f"{path} is a pipe or a device, and is read more than once. Name a file.")
+
+
+def _obs(path: Path) -> pd.DataFrame:
+    try:
+        if is_h5ad(path):
+            return read_obs(path)
+    except OSError as error:
+        raise ValueError(f"Cannot read {path} as HDF5: {error}") from error
+    raise ValueError(f"{path} is an HDF5 file without AnnData's `obs`, so it has no table to read.")
 
 
 def as_text(column: "pd.Series[Any]") -> "pd.Series[str]":
@@ -156,11 +179,19 @@ def _parquet(path: Path, lists: bool) -> pd.DataFrame:
         holds_list = hasattr(kind, "value_field") and not types.is_struct(kind.value_type)
         return not types.is_nested(kind) or (lists and holds_list)
 
+    def has_vectors(kind: Any) -> bool:
+        if hasattr(kind, "value_field") and types.is_floating(kind.value_type):
+            return True
+        return any(has_vectors(kind.field(index).type) for index in range(kind.num_fields))
+
     try:
-        names = [column.name for column in parquet.read_schema(path) if is_wanted(column.type)]
-        return pd.DataFrame(
-            parquet.read_table(path, columns=names).to_pandas(integer_object_nulls=True)
-        )
+        schema = parquet.read_schema(path)
+        names = [column.name for column in schema if is_wanted(column.type)]
+        frame = parquet.read_table(path, columns=names).to_pandas(integer_object_nulls=True)
+        for column in schema if lists else ():
+            if column.name not in names:
+                frame[column.name] = Unread("nested fields", has_vectors=has_vectors(column.type))
+        return pd.DataFrame(frame)
     except (OSError, ValueError) as error:
         raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
 
@@ -183,8 +214,24 @@ def _json(path: Path, text: str, lists: bool) -> pd.DataFrame:
         place = getattr(error, "lineno", number) if is_array else number
         raise ValueError(f"{path}, line {place}, is not one JSON object ({error}).") from None
     frame = pd.DataFrame(list(records.values()), index=list(records), dtype=object)
-    unwanted = {dict} if lists else {dict, list}
-    return frame[[name for name in frame if unwanted.isdisjoint(map(type, frame[name]))]]
+    if len(frame) == 1 and all(isinstance(cell, dict | list) for cell in frame.iloc[0]):
+        raise ValueError(
+            f"{path} is one JSON object, where a table has one for each row. In pandas, save it "
+            "with orient='records'."
+        )
+    for name in map(str, list(frame)):
+        kinds = set(map(type, frame[name]))
+        if lists and dict in kinds:
+            first = next(cell for cell in frame[name] if isinstance(cell, dict))
+            has_vectors = any(_is_a_list_of_floats(inner) for inner in first.values())
+            frame[name] = np.full(len(frame), Unread("nested fields", has_vectors=has_vectors))
+        elif not lists and kinds & {dict, list}:
+            del frame[name]
+    return frame
+
+
+def _is_a_list_of_floats(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(item, float) for item in value)
 
 
 def _workbook(path: Path) -> list[Sheet]:

@@ -1,10 +1,9 @@
 """A matrix of embeddings with what names its rows, and the features among a table's columns."""
 
-import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,48 +11,75 @@ import numpy as np
 import pandas as pd
 
 from composcope.core.arrays import Floats
-from composcope.core.matrices import as_matrix
+from composcope.core.matrices import LazyMatrix, as_matrix
 from composcope.core.space import means_no_label
 from composcope.io.cells import as_text
 from composcope.io.tables import MAYBE_THOUSANDS, PLAIN_NUMBERS, column_key
+from composcope.io.unread import Unread
+from composcope.io.vector_columns import holds_vectors, is_plainly_the_embedding, stacked
 from composcope.util.messages import listing, unknown
 
 METADATA = "Metadata_"
-"""CellProfiler and its kin begin the names of all columns but the features with this."""
+"""CellProfiler and its kin have this in the names of columns that are no features."""
 _ID_NAME = re.compile(r"(.*[_/ .])?(?i:ids?|idx|index|indices|keys?)|.*[a-z](ID|Id)|Unnamed: \d+|")
 # As spreadsheets show negative numbers and thousands.
 _FORMATTED = r"\([\d.,]+\)|[\d.,]+-|-?\d{1,3}([ .,'\xa0]\d{3})+([.,]\d+)?"
 # So many distinct numbers rise by chance once in 40,000 times.
 _LEAST_RISING = 8
+# So many numbers are enough to tell packed bits from quantised ones.
+_NUMBERS_SAMPLED = 2**20
 
 
 @dataclass(frozen=True)
 class Vectors:
     """A matrix of embeddings, and what is known of its rows and columns.
 
-    `keys` are columns by which its rows might be matched with the labels'. `name` says which array
-    of a file it is. A table has its features' names as `columns`, and may have others that were
-    `left_out`. Rows that stand `beside_labels` in one file need no matching.
+    `keys` are columns by which its rows might be matched with the labels', and `unread` describes
+    parts of the file that could hold more. `name` says which array of a file it is. Rows that stand
+    `beside_labels` in one file need no matching.
+
+    A table has its features' names as `columns`. Its other columns are `left_out`, each with the
+    reason if that is not plain. The features that `may_be_codes` are whole numbers beside
+    fractions, which the user did not name.
     """
 
     matrix: Any
     keys: pd.DataFrame = field(default_factory=pd.DataFrame)
     name: str = ""
     columns: list[str] | None = None
-    left_out: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     beside_labels: bool = False
+    unread: list[str] = field(default_factory=list)
+    may_be_codes: list[str] = field(default_factory=list)
+    has_default_index: bool = False
 
     def account(self) -> str:
         """Return a sentence that says what was taken for the embeddings."""
+        rows, features = self.matrix.shape
+        taken = f"Took {rows:,} rows of {features:,} features"
         if self.name:
-            taken = f"{self.name!r}, of shape {self.matrix.shape}"
-        else:
-            taken = f"{self.matrix.shape[1]:,} features"
-        others = listing(self.left_out, len(self.left_out))
-        if others:
-            return f"Took {taken}, and left out {others}."
-        return f"Took {taken}."
+            taken += f" from {self.name!r}"
+        others = [
+            f"{name!r} ({reason})" if reason else repr(name)
+            for name, reason in self.left_out.items()
+        ]
+        return f"{taken}, and left out {', '.join(others)}." if others else f"{taken}."
+
+    def without(self, reasons: Mapping[str, str]) -> "Vectors":
+        """Return the embeddings without some named columns, each left out for its reason."""
+        if not reasons or self.columns is None:
+            return self
+        whole = self.matrix
+        kept = np.array([name not in reasons for name in self.columns])
+        shape = (len(whole), int(kept.sum()))
+        return replace(
+            self,
+            matrix=LazyMatrix(shape, whole.dtype, lambda rows: whole[rows][:, kept]),
+            columns=[name for name in self.columns if name not in reasons],
+            left_out=self.left_out | dict(reasons),
+            may_be_codes=[name for name in self.may_be_codes if name not in reasons],
+        )
 
     def doubts(self) -> list[str]:
         """Return the `warnings`, and one more if the numbers look like packed bits."""
@@ -70,7 +96,7 @@ def _looks_like_packed_bits(matrix: Any) -> bool:
     """Packed bits fill the range of a byte evenly, where quantised numbers crowd in its middle."""
     if matrix.dtype.itemsize > 1 or matrix.dtype.kind == "b" or not len(matrix):
         return False
-    first_rows = np.asarray(matrix[:4096]).astype(int)
+    first_rows = np.asarray(matrix[: 1 + _NUMBERS_SAMPLED // matrix.shape[1]]).astype(int)
     unsigned = first_rows.ravel() - np.iinfo(matrix.dtype).min
     eighths = np.bincount(unsigned // 32, minlength=8)
     has_thin_end = min(eighths[0], eighths[-1]) < eighths.mean() / 3
@@ -111,37 +137,92 @@ def table_vectors(
     features: Sequence[str] = (),
     key: str | None = None,
 ) -> Vectors:
-    """Return the embeddings in a table: its features, or its one column of lists.
+    """Return the embeddings in a table: its features, or its column of vectors.
 
     By default the features are the numeric columns, less those with `roles`, and those that count
     or name the rows.
     """
     frame = frame.rename(columns=str).reset_index(drop=True)
-    list_columns = [str(name) for name, column in frame.items() if _holds_lists(column)]
-    if key or (list_columns and not features):
-        return _list_vectors(frame, list_columns, key)
+    role_keys = {column_key(role) for role in roles}
+    vector_columns = [
+        str(name)
+        for name, column in frame.items()
+        if column_key(str(name)) not in role_keys and holds_vectors(column)
+    ]
+    others = frame.drop(columns=vector_columns)
+    if key or (vector_columns and not features):
+        vectors = _in_one_column(frame, vector_columns, key, roles)
+    else:
+        vectors = _in_many_columns(others, roles, features)
 
+    taken = {*(vectors.columns or ()), vectors.name or None}
+    unread = (
+        [
+            f"the column {name!r} ({cell.kind})"
+            for name, cell in others.iloc[0].items()
+            if isinstance(cell, Unread)
+        ]
+        if len(frame)
+        else []
+    )
+    left_out = {
+        name or "(no name)": vectors.left_out.get(name, "")
+        for name in map(str, frame)
+        if name not in taken
+    }
+    # A feature may turn out to be an id, if the labels have the same values.
+    return replace(vectors, keys=others, left_out=left_out, unread=unread)
+
+
+def _in_many_columns(
+    frame: pd.DataFrame, roles: Collection[str], features: Sequence[str]
+) -> Vectors:
     names = list(frame.columns)
     numbers = _feature_columns(frame, roles, features)
     if not numbers:
         raise ValueError(f"It holds no matrix of numbers, only the columns {listing(names)}.")
     _refuse_mixed_marks(frame[list(numbers)].select_dtypes("str"))
-    left_out = [name or "(no name)" for name in names if name not in numbers]
-    # A feature may turn out to be an id, if the labels have the same values.
-    keys = frame.loc[:, [name not in list_columns for name in names]]
-    matrix = np.column_stack(list(numbers.values()))
-    return Vectors(matrix, keys, columns=list(numbers), left_out=left_out)
+
+    # Where all columns are whole numbers, as counts of genes are, none stands out.
+    whole = [name for name, column in numbers.items() if not (column % 1 > 0).any()]
+    named = chosen(names, (), features)
+    doubtful = [name for name in whole if name not in named] if len(whole) < len(numbers) else []
+    counters = {name: "a counter" for name in doubtful if _is_a_counter(numbers[name])}
+    kept = [name for name in numbers if name not in counters]
+    matrix = np.column_stack([numbers[name] for name in kept])
+    may_be_codes = [name for name in doubtful if name not in counters]
+    return Vectors(matrix, columns=kept, left_out=counters, may_be_codes=may_be_codes)
 
 
-def _list_vectors(frame: pd.DataFrame, list_columns: list[str], key: str | None) -> Vectors:
-    """Return the embeddings in the column of lists that the `key` names, or in the only one."""
-    is_clear = key in list_columns or (not key and len(list_columns) == 1)
+def _is_a_counter(numbers: Floats) -> bool:
+    """Say whether whole numbers climb through many values in steps of 0 or 1. They may restart."""
+    steps = np.diff(numbers)
+    if np.isnan(steps).any() or (steps > 1).any():
+        return False
+    climbs = np.split(numbers, np.flatnonzero(steps < 0) + 1)
+    return any(climb[-1] - climb[0] + 1 >= _LEAST_RISING for climb in climbs)
+
+
+def _in_one_column(
+    frame: pd.DataFrame, vector_columns: list[str], key: str | None, roles: Collection[str]
+) -> Vectors:
+    """Return the embeddings in the column that the `key` names, or in one that plainly has them."""
+    is_clear = key in vector_columns or (not key and len(vector_columns) == 1)
     if not is_clear:
         raise ValueError(
-            f"Name a column of lists as the key: {listing(list_columns) or 'it has none'}."
+            f"Name a column of lists as the key: {listing(vector_columns) or 'it has none'}."
         )
-    name = key or list_columns[0]
-    return Vectors(as_matrix(_stacked(frame[name])), frame.drop(columns=list_columns), name)
+    name = key or vector_columns[0]
+    vectors = stacked(frame[name])
+    if not key:
+        numeric = list(_feature_columns(frame.drop(columns=name), roles, ()))
+        if not is_plainly_the_embedding(name, vectors, len(numeric)):
+            raise ValueError(
+                f"The embeddings could be the vectors in {name!r}, or the numeric columns "
+                f"{listing(numeric)}. Name that column as the `key`, or those as the `features`. "
+                "In Python, pass only the columns that you mean."
+            )
+    return Vectors(as_matrix(vectors), name=name)
 
 
 def _feature_columns(
@@ -151,7 +232,7 @@ def _feature_columns(
     names = list(frame.columns)
     role_keys = {column_key(role) for role in roles}
     without_role = {name for name in names if column_key(name) not in role_keys}
-    usual = {name for name in without_role if name and not name.startswith(METADATA)}
+    usual = {name for name in without_role if name and METADATA not in name}
     wanted = set(chosen(names, usual, features)) & without_role
     asked_for = set(chosen(names, (), features))
     numbers_of: dict[str, Floats] = {}
@@ -161,7 +242,7 @@ def _feature_columns(
         numbers = _numbers(column, required=name in asked_for)
         if numbers is None or (name not in asked_for and _names_rows(column, numbers)):
             continue
-        if name in numbers_of:
+        if name in numbers_of and not np.array_equal(numbers_of[name], numbers, equal_nan=True):
             raise ValueError(f"Two columns are named {name!r}. Rename one.")
         numbers_of[name] = numbers
     return numbers_of
@@ -253,27 +334,3 @@ def _names_rows(column: "pd.Series[Any]", numbers: Floats) -> bool:
     are_consecutive = np.ptp(numbers) == len(numbers) - 1
     are_rising = (np.diff(numbers) > 0).all()
     return bool(are_consecutive or are_rising) and len(numbers) >= _LEAST_RISING
-
-
-def _holds_lists(column: "pd.Series[Any]") -> bool:
-    first: Any = next(iter(column.head(1)), None)
-    if isinstance(first, str):
-        return bool(re.match(r"\[\s*[-\d]", first))
-    if not np.ndim(first) or not len(first):
-        return False
-    return np.asarray(first[0]).dtype.kind in "fiuO"
-
-
-def _stacked(column: "pd.Series[Any]") -> Any:
-    try:
-        cells = [json.loads(cell) if isinstance(cell, str) else cell for cell in column]
-    except ValueError:
-        raise ValueError(
-            f"{column.name!r} does not hold lists of numbers with commas. Save it as Parquet."
-        ) from None
-    uneven_rows = [row for row, cell in enumerate(cells) if np.size(cell) != np.size(cells[0])]
-    if uneven_rows:
-        raise ValueError(
-            f"In {column.name!r}, row {uneven_rows[0]} (counting from 0) has another length."
-        )
-    return np.array([np.stack(cell) if np.ndim(cell[0]) else cell for cell in cells])

@@ -4,12 +4,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from composcope.core.space import means_no_label
 from composcope.io.cells import Sheet, as_text, read_sheets
 from composcope.util.messages import listing, unknown
 
@@ -45,8 +46,21 @@ def has_names(header: Sequence[str], names: Sequence[str]) -> bool:
     return set(map(column_key, names)) <= set(map(column_key, header))
 
 
-def find_header(rows: Rows, expected: Sequence[str], optional: bool) -> tuple[list[str], int]:
-    """Return the header, and the number of the last row before the data.
+@dataclass(frozen=True)
+class Header:
+    """The columns' `names`, and the number of the `last_row` before the data.
+
+    The row above the names may have `groups` of columns, and the row below them `units`.
+    """
+
+    names: list[str]
+    last_row: int
+    groups: Sequence[str] = ()
+    units: Sequence[str] = ()
+
+
+def find_header(rows: Rows, expected: Sequence[str], optional: bool) -> Header:
+    """Return the header of a table with these first rows.
 
     `expected` column names help to find it. If it is `optional`, a row of numbers is no header,
     unless they count the columns.
@@ -64,10 +78,12 @@ def find_header(rows: Rows, expected: Sequence[str], optional: bool) -> tuple[li
     numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
     if optional and numbers != _counting_names(len(numbers)):
         widest = max(width(row) for _, row in rows)
-        return _counting_names(widest), row_number - 1
+        return Header(_counting_names(widest), row_number - 1)
+    units: Sequence[str] = ()
     if _starts_with_units(rows[start + 1 :]):
-        row_number = rows[start + 1][0]
-    return _as_header(rows, start, usual_width), row_number
+        row_number, units = rows[start + 1]
+    groups = rows[start - 1][1] if start else ()
+    return Header(_as_header(rows, start, usual_width), row_number, groups, units)
 
 
 def _counting_names(count: int) -> list[str]:
@@ -143,7 +159,10 @@ def _starts_with_units(body: Rows) -> bool:
     others = body[1:]
     if any(map(NUMBER.fullmatch, first)) or recurs(first, others):
         return False
-    return any(cell and _holds_numbers(others, column) for column, cell in enumerate(first))
+    return any(
+        not means_no_label(cell) and _holds_numbers(others, column)
+        for column, cell in enumerate(first)
+    )
 
 
 def _holds_numbers(rows: Rows, column: int) -> bool:
@@ -162,7 +181,7 @@ class Table:
     """A table whose columns are found by name, whatever their letter case and spacing.
 
     The `frame` has the rows under the `header`, indexed by their numbers in the file. `blank`
-    numbers the rows with no cell.
+    numbers the rows with no cell, and `skipped_rows` has a warning if one was taken for units.
     """
 
     path: Path
@@ -170,15 +189,17 @@ class Table:
     frame: pd.DataFrame
     blank: list[int]
     guessed_encoding: str | None
+    skipped_rows: list[str] = field(default_factory=list)
 
     @property
     def warnings(self) -> list[str]:
-        """A warning if the encoding was a guess."""
+        """What was guessed in reading it."""
         if not self.guessed_encoding:
-            return []
+            return list(self.skipped_rows)
         return [
             f"{self.path.name} is not Unicode, and was read as {self.guessed_encoding}. If its "
-            "labels look wrong, give its `encoding`."
+            "labels look wrong, give its `encoding`.",
+            *self.skipped_rows,
         ]
 
     def columns(self) -> pd.DataFrame:
@@ -311,18 +332,48 @@ def _rows(frame: pd.DataFrame) -> Rows:
 def _table(path: Path, sheet: Sheet, expected: Sequence[str], optional: bool) -> Table | None:
     frame = sheet.frame
     if sheet.named:
-        header = as_text(frame.columns.to_series()).tolist()
-        return Table(path, header, frame, [], sheet.guessed_encoding) if header else None
+        names = as_text(frame.columns.to_series()).tolist()
+        return Table(path, names, frame, [], sheet.guessed_encoding) if names else None
     filled = frame.ne("").any(axis=1)
     if not filled.any():
         return None
     first_rows = _rows(frame[filled].head(_ROWS_FOR_LAYOUT))
-    header, header_end = find_header(first_rows, expected, optional)
-    below = frame.index > header_end
+    header = find_header(first_rows, expected, optional)
+    below = frame.index > header.last_row
     blank = frame.index[below & ~filled].tolist()
-    return Table(
-        path, header[: width(header)], frame[below & filled], blank, sheet.guessed_encoding
-    )
+    names, body = _with_distinct_names(header, frame[below & filled])
+    skipped = []
+    if header.units:
+        skipped.append(
+            f"Row {header.last_row} of {path.name} ({listing(filter(None, header.units), 4)}) has "
+            "text above numbers, so it is taken for a row of units, and left out."
+        )
+    return Table(path, names, body, blank, sheet.guessed_encoding, skipped)
+
+
+def _with_distinct_names(header: Header, body: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
+    """Keep one of each set of equal columns, and put its group before a name that still repeats.
+
+    CellProfiler writes both: Metadata_Well twice, and Area under Nuclei and under Cells.
+    """
+    names = header.names[: width(header.names)]
+    first_place: dict[str, int] = {}
+    kept = []
+    for place, name in enumerate(names):
+        first = first_place.setdefault(name, place)
+        if first == place or not name or not body.iloc[:, place].equals(body.iloc[:, first]):
+            kept.append(place)
+
+    counts = Counter(names[place] for place in kept)
+    # A merged cell has its text only above its first column.
+    groups = pd.Series(header.groups).replace("", None).ffill().reindex(range(len(names))).ffill()
+    has_groups = _filled_cells(header.groups) > 1
+    distinct = []
+    for place in kept:
+        name = names[place]
+        repeats = name and counts[name] > 1
+        distinct.append(f"{groups[place]}_{name}" if repeats and has_groups else name)
+    return distinct, body.iloc[:, [*kept, *range(len(names), body.shape[1])]]
 
 
 def _check_rows(table: Table) -> None:

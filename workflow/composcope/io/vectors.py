@@ -17,10 +17,11 @@ import safetensors
 from composcope.core.matrices import LazyMatrix, as_matrix
 from composcope.io.archive import COLUMNS
 from composcope.io.array_files import OBS, arrays_in
-from composcope.io.cells import as_text, with_index_as_columns
+from composcope.io.cells import as_text, check_is_file, with_index_as_columns
 from composcope.io.features import Vectors, chosen, table_vectors
 from composcope.io.npz import PickledArray
 from composcope.io.tables import read_table
+from composcope.io.unread import Unread
 from composcope.util.messages import listing, unknown
 
 _NOT_EMBEDDINGS = re.compile(
@@ -32,6 +33,7 @@ _UNREADABLE = (
     RuntimeError,
     ValueError,
     EOFError,
+    KeyError,
     zipfile.BadZipFile,
     safetensors.SafetensorError,
 )
@@ -39,12 +41,12 @@ _UNREADABLE = (
 
 # Pictures of the data, in two or three dimensions.
 _LAYOUTS = re.compile(r"obsm/.*(umap|tsne|draw_graph|phate|spatial).*", re.IGNORECASE)
+_PANDAS_BLOCK = re.compile(r"(?P<table>.*)/block\d+_values")
 
 
 @contextmanager
 def _explaining(path: Path) -> Iterator[None]:
-    if not path.is_file():
-        raise ValueError(f"The embeddings file {path} does not exist.")
+    check_is_file(path, "embeddings file")
     try:
         yield
     except _UNREADABLE as error:
@@ -96,6 +98,8 @@ def open_vectors(
                     optional_header=not (has_labels or features),
                 )
                 vectors = table_vectors(table.columns(), roles, features, key)
+                # With the labels in the same file, their reader has said this.
+                vectors = replace(vectors, warnings=[] if has_labels else table.skipped_rows)
         yield replace(vectors, beside_labels=has_labels)
 
 
@@ -114,8 +118,8 @@ def _vectors_among(
         if not columns:
             raise ValueError(f"The columns of {name or 'its array'!r} have no names to choose by.")
         matrix, columns = _chosen_features(matrix, columns, features)
-    keys, warnings = _keys_beside(arrays, name, len(matrix))
-    return Vectors(matrix, keys, name, columns, warnings=warnings)
+    keys, unread = _keys_beside(arrays, name, len(matrix))
+    return Vectors(matrix, keys, name, columns, unread=unread)
 
 
 def _chosen_features(
@@ -130,21 +134,29 @@ def _chosen_features(
 def _keys_beside(
     arrays: Mapping[str, Any], matrix_name: str, count: int
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Return the columns that might name the matrix's rows, and warnings about unreadable ones."""
+    """Return the columns that might name the matrix's rows, and the parts that are not read."""
+    if OBS in arrays:
+        return with_index_as_columns(arrays[OBS]), []
     keys = {}
-    warnings = []
+    unread = []
     for name, array in arrays.items():
-        if name in (matrix_name, COLUMNS, OBS):
+        if name in (matrix_name, COLUMNS):
+            continue
+        if isinstance(array, Unread):
+            if array.could_name(count):
+                unread.append(f"{name!r} ({array.kind})")
             continue
         has_one_value_per_row = math.prod(array.shape) == count and count in array.shape
-        if has_one_value_per_row:
+        if has_one_value_per_row and not array.dtype.names:
             try:
                 keys[name] = pd.Series(np.ravel(array[:]))
-            except PickledArray as error:
-                warnings.append(f"Rows cannot be matched by all that the file holds: {error}")
-    if OBS in arrays:
-        return with_index_as_columns(arrays[OBS]), warnings
-    return pd.DataFrame(keys), warnings
+            except PickledArray:
+                unread.append(
+                    f"{name!r} (a pickle, which is never opened: save text with dtype=str)"
+                )
+        elif array.dtype.kind not in "fiub" and (count in array.shape or array.dtype.kind == "O"):
+            unread.append(f"{name!r} (an array of {array.dtype} and shape {array.shape})")
+    return pd.DataFrame(keys), unread
 
 
 def count_layers(path: Path, key: str | None) -> int:
@@ -177,18 +189,41 @@ def _array_name(arrays: Mapping[str, Any], key: str | None, layered: bool) -> st
     name = _guess_name(arrays) if key is None else key.lstrip("/")
     if name not in arrays:
         raise unknown("array", key, arrays)
+    if isinstance(arrays[name], Unread):
+        raise ValueError(
+            f"{repr(name) if name else 'it'} holds {arrays[name].kind}, and no matrix of numbers."
+        )
+    if key is None:
+        _refuse_part_of_a_table(name, arrays)
     return name
+
+
+def _refuse_part_of_a_table(name: str, arrays: Mapping[str, Any]) -> None:
+    """DataFrame.to_hdf stores the columns of each type in a block of their own."""
+    block = _PANDAS_BLOCK.fullmatch(name)
+    blocks = [each for each in map(_PANDAS_BLOCK.fullmatch, arrays) if each]
+    if block and sum(each["table"] == block["table"] for each in blocks) > 1:
+        raise ValueError(
+            f"it is a table of pandas, and {name!r} has only some of its columns. Save the table "
+            "as Parquet, or name that block as the key."
+        )
 
 
 def _guess_name(arrays: Mapping[str, Any]) -> str:
     """Return the name of the one array that looks like embeddings."""
     if "embeddings" in arrays:
         return "embeddings"
-    if list(arrays) == [""]:
+    if "" in arrays:
         return ""
     shapes = _matrix_shapes(arrays)
     if not shapes:
-        raise ValueError(f"it holds no matrix of numbers, only {listing(arrays) or 'nothing'}.")
+        parts = [
+            f"{name!r} ({array.kind})" if isinstance(array, Unread) else repr(name)
+            for name, array in arrays.items()
+        ]
+        raise ValueError(
+            f"it holds no matrix of numbers, only {', '.join(parts[:8]) or 'nothing'}."
+        )
     candidates = [name for name in shapes if _could_be_embeddings(name, arrays[name], shapes)]
     # One vector for each row goes before one for each token or patch.
     pooled = [name for name in candidates if _long_axes(shapes[name][1:]) < 2]

@@ -155,7 +155,7 @@ def run_adopt(job: Job, dataset: DatasetSettings, file: str, key: str | None) ->
         if not np.array_equal(checked.codes, labels.codes):
             raise changed_while_read(label_files(dataset)[0])
         try:
-            matched = match_embeddings(vectors, source, checked)
+            matched = match_embeddings(vectors, source, checked, dataset)
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from error
         vectors = matched.vectors
@@ -167,7 +167,7 @@ def run_adopt(job: Job, dataset: DatasetSettings, file: str, key: str | None) ->
             "labels_digest": labels.digest(),
             "warnings": vectors.doubts(),
         }
-        logger.info("%s: %s", path, vectors.account())
+        logger.info("%s: %s", path, matched.account())
 
         def build(folder: Path) -> None:
             with create_hdf5(folder / "output", "embeddings") as output:

@@ -253,7 +253,7 @@ KINDS = {
     "folder": Kind("data.own:read_folder", required=("path", "pattern")),
     "embeddings": Kind(
         "data.own:read_labels",
-        keys=("labels", "image_column", "encoding", "key", "features"),
+        keys=("labels", "image_column", "encoding", "key", "features", "match"),
         required=("embeddings",),
     ),
 }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
 Support = str | Mapping[str, Any]
+MATCHES = ("auto", "position")
 PRIORS = ("auto", "data", "equal")
 
 
@@ -36,6 +37,7 @@ OPTIONS = {
         Option("tags", "by column", remembered=True, example="{'wears': '|'}"),
         Option("missing", "value", remembered=True),
         Option("literal", "words", remembered=True),
+        Option("match", "value", remembered=True),
         Option("targets", "names", remembered=True),
         Option("batch", "column"),
         Option("priors", "value"),
@@ -70,6 +72,7 @@ class DatasetSettings(TypedDict, total=False):
     literal: list[Any]
     targets: list[str]
     batch: str
+    match: str
     priors: str
     repair: bool | list[str]
     objects: dict[str, list[str]]

@@ -99,8 +99,19 @@ def next_step(tables: Tables, scores: Scores, best: Diagnosis) -> Advice:
         steps.insert(0, _use_the_repair(repair))
         command = readout_command(tables, advised)
     steps += _about_the_model(tables, scores, model, repair, has_other_steps=bool(steps))
+    if all(target.outcome == Outcome.UNREADABLE for target in model.targets):
+        first_steps[:0] = check_the_order(tables, advised)
     text = " ".join([*first_steps, *steps][:_MOST_STEPS])
     return Advice(text or "These data show nothing to mend.", command)
+
+
+def check_the_order(tables: Tables, model: str) -> Iterator[str]:
+    """Yield the first step for a model from which nothing can be read, if it may be a slip."""
+    if _facts(tables, model).get("rows_matched_by") == "position":
+        yield (
+            "First check that the embeddings and the labels are in the same order: they were "
+            "paired by position, and nothing can be read."
+        )
 
 
 def model_to_take(tables: Tables, scores: Scores, best: str) -> tuple[str, list[str]]:

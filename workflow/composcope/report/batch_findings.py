@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from composcope.analyses.outcomes import CARRIES_OVER, NOTABLE_GAP
-from composcope.report.advice import Advice, model_to_take, readout_command
+from composcope.report.advice import Advice, check_the_order, model_to_take, readout_command
 from composcope.report.scores import Scores
 from composcope.report.wording import Row, Tables, percent, rows_of
 
@@ -109,6 +109,8 @@ def next_step(tables: Tables, scores: Scores, model: str) -> Advice:
             steps.append("Use the fitted model.")
         else:
             steps.append(f"Use the fitted model, and give it each new {target.batch} whole.")
+    elif len(scores.targets) == 1:
+        steps[:0] = check_the_order(tables, advised)
     if target.share("chosen") < CARRIES_OVER:
         first = rows_of(tables, "to_collect")[0]
         steps.append(

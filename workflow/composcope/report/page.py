@@ -109,6 +109,7 @@ def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
         "counts": _grouped(tables["counts"], "concept"),
         "sentences": list(filter(_has_text, _records(tables, "examples"))),
         "duplicates": len(tables["duplicates"]) if "duplicates" in tables else None,
+        "read": [row for row in _records(tables, "provenance") if row["key"] == "read"],
         "provenance": _grouped(tables["provenance"], "model"),
     }
 

@@ -37,6 +37,6 @@ def points(share: float) -> str:
 
 def count_of(share: float, total: int) -> str:
     """Word a share as "11 of 36". A mean over folds need not be a whole number of rows."""
-    right = share * total
+    right = float(share * total)
     about = "" if round(right, 2).is_integer() else "about "
     return f"{about}{round(right):,} of {total:,}"
