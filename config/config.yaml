@@ -58,6 +58,11 @@ models:
   clip-b32: {backend: open_clip, name: ViT-B-32-quickgelu, pretrained: openai}
   clip-l14: {backend: open_clip, name: ViT-L-14-quickgelu, pretrained: openai}
   openclip-l14: {backend: open_clip, name: ViT-L-14, pretrained: laion2b_s32b_b82k}
+  openclip-b32: {backend: open_clip, name: ViT-B-32-quickgelu, pretrained: laion400m_e32}
+  openclip-b16: {backend: open_clip, name: ViT-B-16, pretrained: laion400m_e32}
+  dinov3-s: {backend: timm, name: vit_small_patch16_dinov3}
+  dinov3-b: {backend: timm, name: vit_base_patch16_dinov3}
+  dinov3-l: {backend: timm, name: vit_large_patch16_dinov3}
   siglip-l16: {backend: open_clip, name: ViT-L-16-SigLIP-256, pretrained: webli}
   siglip2-l16: {backend: open_clip, name: ViT-L-16-SigLIP2-384, pretrained: webli}
   minilm: {backend: sentence_transformers, name: sentence-transformers/all-MiniLM-L6-v2}

@@ -31,4 +31,18 @@ PYTHON
   env/bin/composcope run --quiet --config "run={models: [pixels], experiments: []}"
   test -s results/report.html
 done
-echo "Both installations reached their reports."
+
+# The lowest versions that pyproject.toml allows, without torch.
+cd "$(mktemp -d "$work/lowest.XXXX")"
+"$root/.venv/bin/python" -m venv env
+env/bin/python - "$root/pyproject.toml" >lowest.txt <<'PYTHON'
+import sys, tomllib
+
+with open(sys.argv[1], "rb") as file:
+    project = tomllib.load(file)["project"]
+for requirement in project["dependencies"] + project["optional-dependencies"]["h5ad"]:
+    print(requirement.replace(">=", "=="))
+PYTHON
+env/bin/pip install --quiet --only-binary :all: --requirement lowest.txt "$work"/*.whl
+env/bin/python "$root/tests/audit_each_format.py"
+echo "All three installations reached their reports."

@@ -47,6 +47,17 @@ def dsprites():
     return as_bytes(lambda file: np.savez_compressed(file, metadata=np.array(Bomb()), **arrays))
 
 
+def coloured_dsprites(scale=255, dtype=np.uint8, channels_first=False):
+    """The first paper's layout. Row i of an image is lit at the class of latent i, in green."""
+    classes = np.array([*product(range(4), range(3), [0, 5], [0, 1], [0, 9], [0, 3])])
+    images = np.zeros((len(classes), 64, 64, 3), dtype)
+    images[np.arange(len(classes))[:, None], np.arange(6), classes, 1] = scale
+    if channels_first:
+        images = np.ascontiguousarray(np.moveaxis(images, -1, 1))
+    arrays = {"imgs": images, "latents_classes": classes, "latents_values": classes * 1.0}
+    return as_bytes(lambda file: np.savez_compressed(file, metadata=np.array(Bomb()), **arrays))
+
+
 def mpi3d(save=np.savez):
     """All 1,036,800 images, 2 × 2 pixels each; their first 7 bytes are their codes."""
     codes = np.indices((6, 6, 2, 3, 3, 40, 40), dtype=np.uint8).reshape(7, -1).T
@@ -104,10 +115,10 @@ def pug_unpacked(folder):
 
 
 @contextmanager
-def serve(files, cut_at=None, failures=0):
+def serve(files, cut_at=None, failures=0, asking=None):
     """Serve on loopback, with ranges. Yields the address and the (name, offset) of each GET.
 
-    The first `failures` GETs get a 503.
+    The first `failures` GETs get a 503; or a 429, if there are headers for `asking` to wait.
     """
     requests = []
 
@@ -120,7 +131,10 @@ def serve(files, cut_at=None, failures=0):
             if self.command == "GET":
                 requests.append((self.path[1:], start))
                 if len(requests) <= failures:
-                    self.send_error(503)
+                    self.send_response(429 if asking else 503)
+                    for key, value in {"Content-Length": "0", **(asking or {})}.items():
+                        self.send_header(key, value)
+                    self.end_headers()
                     return b""
             self.send_response(206 if start else 200)
             self.send_header("Content-Length", str(len(data) - start))

@@ -112,7 +112,8 @@ def test_a_concept_that_is_not_encoded_is_named():
     result = composcope.audit(additive(labels[["a", "b"]], noise=0.5), labels, "additive")
     assert max(headlines(result, "c")) < 0.1
     assert "c cannot be read" in result.findings[0]
-    assert len([each for each in result.findings if re.search(r"\bc\b", each)]) == 1
+    # Only the advice names it again.
+    assert not any(re.search(r"\bc\b", each) for each in result.findings[1:-1])
     assert any("parallelism of this model is 1.00 for the" in each for each in sentences(result))
     assert result.value("pair_transfer") == pytest.approx(2 / 3, abs=0.03)
     assert "c" not in result.tables["benchmark"][["concept", "other"]].to_numpy()

@@ -5,13 +5,14 @@ import json
 import shutil
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import ImageColor
 
 import publishers
-from composcope.data.download import download
+from composcope.data.download import download, local_files
 from composcope.data.source import read_source
 from composcope.io.archive import open_archive
 from composcope.io.disk import data_digest
@@ -170,6 +171,62 @@ def test_a_failing_server_is_retried_and_finished_files_are_hashed_once(tmp_path
         pytest.raises(ValueError, match="HTTP 503"),
     ):
         download(replace(source, url=f"{address}/d.npz"), Store(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "200"}, 200),
+        ({"Retry-After": "Thu, 01 Jan 1970 00:02:30 GMT"}, 150),
+        ({"RateLimit": '"resolvers";r=0;t=280'}, 280),
+        ({"RateLimit": '"resolvers";r=5;t=280', "Retry-After": "soon"}, 1),
+    ],
+)
+def test_a_download_waits_as_long_as_the_server_asks(tmp_path, monkeypatch, headers, seconds):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    monkeypatch.setattr("composcope.data.download.time", SimpleNamespace(time=lambda: 0))
+    files = {"d.npz": publishers.dsprites()}
+    with publishers.serve(files, failures=1, asking=headers) as (address, _):
+        source = publication({"kind": "dsprites", "url": f"{address}/d.npz", "sha256": None})
+        assert download(source, Store(tmp_path))
+    assert waits == [seconds]
+
+
+@pytest.mark.parametrize(
+    ("headers", "cause", "least"), [(None, "503", 300), ({"Retry-After": "7200"}, "120 minutes", 0)]
+)
+def test_a_download_outlasts_the_hubs_window_but_not_hours(
+    tmp_path, monkeypatch, headers, cause, least
+):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    with publishers.serve({"d.npz": b"PK"}, failures=99, asking=headers) as (address, _):
+        source = publication({"kind": "dsprites", "url": f"{address}/d.npz"})
+        with pytest.raises(ValueError, match=cause):
+            download(source, Store(tmp_path))
+    assert least <= sum(waits) < 3600
+
+
+@pytest.mark.parametrize(
+    "layout", [{}, {"scale": 1}, {"scale": 1, "dtype": np.float32, "channels_first": True}]
+)
+def test_the_authors_dsprites_are_read_as_they_are(tmp_path, layout):
+    (tmp_path / "clean.npz").write_bytes(publishers.coloured_dsprites(**layout))
+    source = read_source({"kind": "dsprites", "sha256": None}, [tmp_path / "clean.npz"])
+    assert list(source.labels) == ["colour", "shape", "scale", "orientation", "x", "y"]
+    rows = np.arange(0, len(source.labels), 7)
+    for codes, image in zip(source.labels.to_numpy()[rows], source.images(rows), strict=True):
+        assert image.dtype == np.uint8
+        assert image[np.arange(6), codes].tolist() == [[0, 255, 0]] * 6
+        assert image.sum() == 6 * 255
+
+
+def test_mpi3d_is_found_under_the_papers_name(tmp_path):
+    (tmp_path / "real.npz").touch()
+    assert local_files(publication({"kind": "mpi3d"}), tmp_path) == [tmp_path / "real.npz"]
+    with pytest.raises(ValueError, match=r"mpi3d_toy\.npz or toy\.npz"):
+        local_files(publication({"kind": "mpi3d", "variant": "toy"}), tmp_path)
 
 
 def test_a_folder_on_the_hub_is_listed_once_and_not_guessed(tmp_path):

@@ -3,6 +3,7 @@
 import io
 import json
 from functools import partial
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ import soundfile
 import timm
 import torch
 import transformers
+import yaml
 from PIL import Image
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
@@ -25,6 +27,7 @@ from composcope.io.shards import Shards
 from composcope.io.store import Store
 from composcope.pipeline.encoder_stages import weights_digest
 from composcope.registry.datasets import BACKENDS
+from workflows import ROOT
 
 RNG = np.random.default_rng(0)
 WORDS = ["[UNK]", "[PAD]", "a", "red", "blue", "cup", "on", "the", "table"]
@@ -276,6 +279,36 @@ def test_a_card_needs_a_kernel_that_it_can_run(monkeypatch, card, built, runs):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", built])
     assert (devices.why_unusable("cuda:0") is None) == runs
+
+
+@pytest.mark.parametrize("cuda", ["12.6", "13.0", "13.2"])
+def test_binaries_run_on_the_cards_that_torch_says(monkeypatch, cuda):
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    for card, built in product(torch.cuda.DEVICE_REQUIREMENT, repeat=2):
+        properties = SimpleNamespace(major=card // 10, minor=card % 10, name="card")
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _, found=properties: found)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda built=built: [f"sm_{built}"])
+        runs = torch.cuda._code_compatible_with_device(card, built)
+        assert (devices.why_unusable("cuda:0") is None) == runs, (card, built)
+
+
+def test_auto_falls_back_if_a_deferred_call_fails(monkeypatch):
+    def properties(_):
+        raise torch.cuda.DeferredCudaCallError("CUDA call failed lazily at initialization")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", properties)
+    assert devices.usable("auto") == ["cpu"]
+
+
+def test_every_model_of_the_config_is_one_that_its_library_publishes():
+    for model in yaml.safe_load((ROOT / "config/config.yaml").read_text())["models"].values():
+        if model["backend"] == "timm":
+            assert timm.get_pretrained_cfg(model["name"]).has_weights
+        elif model["backend"] == "open_clip" and model["pretrained"] != "random":
+            published = open_clip.get_pretrained_cfg(model["name"], model["pretrained"])
+            assert published.get("quick_gelu", False) == model["name"].endswith("quickgelu")
+            assert published["hf_hub"]
 
 
 def test_an_incomplete_cached_model_is_completed_at_its_own_revision(folder, monkeypatch):

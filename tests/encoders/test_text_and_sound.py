@@ -1,6 +1,7 @@
 """Sentences and sounds: each backend against its library's documented usage, and the workflow."""
 
 import io
+import json
 from itertools import product
 
 import numpy as np
@@ -11,6 +12,7 @@ import soundfile
 import soxr
 import torch
 import transformers
+from huggingface_hub.utils import filter_repo_objects
 from sentence_transformers import SentenceTransformer
 
 from composcope import AuditWarning, audit, embed
@@ -184,6 +186,38 @@ def test_sounds_without_a_stated_length_are_read_to_their_end():
     flac[22:26] = bytes(4)
     for data in (mp3.replace(b"Xing", b"\0" * 4), bytes(flac)):
         assert len(decode_sound(data)) == pytest.approx(len(samples), rel=0.05)
+
+
+def test_tags_and_bytes_after_the_last_frame_change_no_sample():
+    wav, mp3 = (as_file(vowel(120, VOWELS["a"]), format=kind) for kind in ("WAV", "MP3"))
+    artist = "© Café".encode("cp1252").ljust(8, b"\0")
+    body = wav[8:] + b"LIST\x14\0\0\0INFOIART\x08\0\0\0" + artist
+    tagged = b"RIFF" + len(body).to_bytes(4, "little") + body
+    assert np.array_equal(decode_sound(tagged), decode_sound(wav))
+    for tail in (b"TAG" + artist.ljust(125, b"\0"), bytes(3000), b"APETAGEX" + b"x" * 600):
+        # After a long tail, FFmpeg keeps the encoder's padding, which is under two frames long.
+        clean, found = decode_sound(mp3), decode_sound(mp3 + tail)
+        assert found[: len(clean)] == pytest.approx(clean, abs=1e-6)
+        assert len(found) - len(clean) < 2 * 576
+
+
+def test_a_dense_modules_weights_do_not_pass_for_the_main_ones(tmp_path, monkeypatch):
+    kinds = {"": "Transformer", "2_Dense": "Dense"}
+    modules = [{"path": path, "type": f"models.{kind}"} for path, kind in kinds.items()]
+    files = {"modules.json": json.dumps(modules), "pytorch_model.bin": "main"}
+    files["2_Dense/pytorch_model.bin"] = "dense"
+
+    def download(_name, ignore_patterns, local_files_only=False, **_):
+        if local_files_only:
+            raise OSError
+        for name in filter_repo_objects(files, ignore_patterns=ignore_patterns):
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(files[name])
+        return tmp_path
+
+    monkeypatch.setattr("composcope.encoders.hub.snapshot_download", download)
+    weights = locate_weights({"backend": "sentence_transformers", "name": "lab/model"})
+    assert tmp_path / "pytorch_model.bin" in weights.files
 
 
 def test_embed_takes_a_sentence_transformer(minilm):

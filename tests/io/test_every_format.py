@@ -20,6 +20,7 @@ from safetensors.numpy import save_file
 from composcope import ConceptModel, audit, headline, plan
 from composcope.cli import main
 from composcope.cli.reading import labels_of, opened
+from h5ad_layout import h5ad_frame
 from planted import additive, grid, said
 
 pytestmark = pytest.mark.filterwarnings("ignore::composcope.AuditWarning")
@@ -47,26 +48,14 @@ def hdf5(path, links=None, attributes=None, **arrays):
         file.attrs.update(attributes or {})
 
 
-def data_frame(group, columns):
-    """AnnData's layout, as its specification gives it."""
-    text = h5py.string_dtype()
-    group.attrs.update({"encoding-type": "dataframe", "encoding-version": "0.2.0"})
-    group.attrs.update({"_index": "_index", "column-order": np.array([*columns][1:], text)})
-    for name, values in columns.items():
-        is_text = isinstance(values[0], str)
-        stored = group.create_dataset(name, data=list(values), dtype=text if is_text else None)
-        kind = "string-array" if is_text else "array"
-        stored.attrs.update({"encoding-type": kind, "encoding-version": "0.2.0"})
-
-
 def h5ad(path, as_table=False):
     with h5py.File(path, "w") as file:
-        data_frame(file.create_group("obs"), {"_index": IDS.tolist()})
+        h5ad_frame(file.create_group("obs"), {"_index": IDS.tolist()})
         file.create_group("var")["_index"] = [b"gene"]  # As SeuratDisk writes it, with no type.
         file.create_group("obsm/receptors").attrs["encoding-type"] = "awkward-array"
         if as_table:
             columns = {"_index": IDS.tolist()} | FEATURES.to_dict("list")
-            data_frame(file.create_group("obsm/protein"), columns)
+            h5ad_frame(file.create_group("obsm/protein"), columns)
         else:
             file["obsm/X_pca"] = POINTS
 

@@ -63,6 +63,7 @@ def make_plan():
     return plans.Plan(settings)
 
 
+module_of_package("pipeline.slurm").guard_against_outages()
 PLAN = make_plan()
 LEDGER = module_of_package("io.ledger").Ledger(Path("results"), PLAN.input_paths())
 EVALUATION = PLAN.config["evaluation"]

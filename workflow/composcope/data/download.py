@@ -4,13 +4,16 @@ import logging
 import os
 import re
 import shutil
+import time
 from dataclasses import replace
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx2
 from huggingface_hub import HfApi, get_session, get_token
 from huggingface_hub.errors import OfflineModeIsEnabled
+from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
 from composcope.io.disk import data_digest, write_json
@@ -24,8 +27,10 @@ _ANY_DIGEST = "?" * 64
 _ELSEWHERE = "Set `url:` to a mirror, or `path:` to a local copy."
 _HUB_FOLDER = re.compile(r"(.+)/datasets/([^/]+/[^/]+)/resolve/([^/]+)/(.+?)/?")
 _PASSING = (408, 429, 500, 502, 503, 504)
-# With waits of 1, 2, 4, … 60 seconds, a server may be down for four minutes.
-_MOST_FAILURES = 10
+# With waits of 1, 2, 4, … 60 seconds, a server may be down for five minutes, which is the window
+# of the Hugging Face hub's rate limit.
+_MOST_FAILURES = 11
+_LONGEST_WAIT = 3600
 _MOST_IF_UNREACHABLE = 3
 
 logger = logging.getLogger(__name__)
@@ -37,7 +42,7 @@ def local_files(source: Publication, path: Path) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise ValueError(f"The path {path} does not exist.")
-    patterns = source.local or [Path(source.url).name]
+    patterns = list(dict.fromkeys([*source.local, Path(source.url).name]))
     for pattern in patterns:
         files = sorted(path.glob(pattern)) or sorted(path.glob(f"*/{pattern}"))
         if files:
@@ -177,10 +182,15 @@ def _patiently(partial: Path | None = None) -> Retrying:
         if partial and partial.stat().st_size > size:
             size = partial.stat().st_size
             last_gain = state.attempt_number - 1
-        error = state.outcome and state.outcome.exception()
+        error = _error_of(state)
         never_reached = not size and isinstance(error, httpx2.ConnectError)
         most_failures = _MOST_IF_UNREACHABLE if never_reached else _MOST_FAILURES
-        return state.attempt_number - last_gain >= most_failures
+        too_long = _seconds_asked_for(error) > _LONGEST_WAIT
+        return too_long or state.attempt_number - last_gain >= most_failures
+
+    def wait(state: RetryCallState) -> float:
+        asked = _seconds_asked_for(_error_of(state))
+        return max(asked, wait_exponential(max=60)(state))
 
     def may_pass(error: BaseException) -> bool:
         status = getattr(getattr(error, "response", None), "status_code", None)
@@ -189,10 +199,28 @@ def _patiently(partial: Path | None = None) -> Retrying:
     return Retrying(
         retry=retry_if_exception(may_pass),
         stop=give_up,
-        wait=wait_exponential(max=60),
-        before_sleep=lambda _: logger.warning("The server failed; trying again shortly"),
+        wait=wait,
+        before_sleep=lambda state: logger.warning(
+            "The server failed; trying again in %.0f s", state.upcoming_sleep
+        ),
         reraise=True,
     )
+
+
+def _error_of(state: RetryCallState) -> BaseException | None:
+    return state.outcome.exception() if state.outcome else None
+
+
+def _seconds_asked_for(error: BaseException | None) -> float:
+    """Return how long the server's answer asks us to wait, or 0."""
+    headers = getattr(getattr(error, "response", None), "headers", {})
+    limit = parse_ratelimit_headers(headers)
+    until_reset = limit.reset_in_seconds if limit and not limit.remaining else 0
+    retry_after = headers.get("retry-after", "").strip()
+    if retry_after.isdecimal():
+        return float(max(int(retry_after), until_reset))
+    date = parsedate_tz(retry_after)
+    return float(max(mktime_tz(date) - time.time() if date else 0, until_reset))
 
 
 def _fetch(url: str, stem: Path, source: Publication, store: Store) -> Path:
@@ -200,8 +228,10 @@ def _fetch(url: str, stem: Path, source: Publication, store: Store) -> Path:
     try:
         _patiently(partial)(_continue, url, partial)
     except httpx2.HTTPStatusError as error:
+        minutes = _seconds_asked_for(error) / 60
+        asked = f", and asks to wait {minutes:,.0f} minutes" if minutes >= 1 else ""
         raise ValueError(
-            f"{url} answered with HTTP {error.response.status_code}. {_ELSEWHERE}"
+            f"{url} answered with HTTP {error.response.status_code}{asked}. {_ELSEWHERE}"
         ) from error
     except (httpx2.HTTPError, OfflineModeIsEnabled) as error:
         raise ValueError(

@@ -82,7 +82,7 @@ def _from_archive(path: Path) -> dict[str, bytes]:
     return photographs
 
 
-# dSprites, with each white sprite tinted in ten colours.
+# dSprites.
 
 COLOURS = ("red", "orange", "yellow", "green", "cyan", "blue", "purple", "pink", "brown", "white")
 _VALUES = {
@@ -95,15 +95,46 @@ _VALUES = {
 
 
 def read_dsprites(files: Sequence[Path]) -> Source:
-    """Return every sprite in each of the `COLOURS`, with the colour varying fastest."""
+    """Return DeepMind's white sprites, tinted; or the first paper's coloured ones, as they are."""
     (path,) = files
     shapes = member_shapes(path)
-    count = shapes.get("imgs", (0,))[0]
-    right = shapes.get("imgs") == (count, 64, 64) and shapes.get("latents_classes") == (count, 6)
-    expect(right, path, "imgs (N, 64, 64) and latents_classes (N, 6)", shapes)
+    count, *image_shape = shapes.get("imgs", (0,))
+    is_grey = image_shape == [64, 64]
+    is_rgb = len(image_shape) == 3 and 3 in (image_shape[0], image_shape[-1])
+    right = (is_grey or is_rgb) and shapes.get("latents_classes") == (count, 6)
+    expect(right, path, "imgs (N, 64, 64), or in RGB, and latents_classes (N, 6)", shapes)
     # The `metadata` member is a pickle, and is never opened.
     with np.load(path, allow_pickle=False) as arrays:
-        classes = arrays["latents_classes"][:, 1:]
+        classes = arrays["latents_classes"]
+    if is_rgb or len(np.unique(classes[:, 0])) > 1:
+        return _coloured_sprites(path, classes)
+    return _tinted_sprites(path, classes[:, 1:])
+
+
+def _coloured_sprites(path: Path, classes: Integers) -> Source:
+    """Their values have no names, and their pixels go up to either 1 or 255."""
+    expect(not (classes % 1).any(), path, "whole numbers in latents_classes", "fractions")
+    labels = pd.DataFrame(classes.astype(int), columns=["colour", *_VALUES])
+    stored = partial(stream_rows, path, "imgs", kinds="biuf")
+
+    def images(rows: Integers) -> Iterator[Pixels]:
+        scale = 1 if any(image.max() > 1 for image in stored(np.arange(len(labels)))) else 255
+        for image in stored(rows):
+            pixels = scale * image.astype(np.float32)
+            in_range = 0 <= pixels.min() <= pixels.max() <= 255
+            expect(bool(in_range), path, "pixels from 0 to 1 or to 255", "others")
+            if pixels.ndim == 2:
+                pixels = np.dstack([pixels] * 3)
+            elif pixels.shape[-1] != 3:
+                pixels = np.moveaxis(pixels, 0, -1)
+            yield np.ascontiguousarray(pixels.round(), np.uint8)
+
+    return Source(labels, numbered, images)
+
+
+def _tinted_sprites(path: Path, classes: Integers) -> Source:
+    """Return every sprite in each of the `COLOURS`, with the colour varying fastest."""
+    count = len(classes)
     limits = [len(values) for values in _VALUES.values()]
     in_range = (classes >= 0) & (classes < limits)
     expect(bool(in_range.all()), path, f"classes below {limits}", "others")

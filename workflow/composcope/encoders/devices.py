@@ -16,6 +16,11 @@ _OTHER_BUILD = (
     "older driver (from 525) or a V100, install torch's CUDA 12.6 build (cu126). A Blackwell "
     "card needs a build for CUDA 12.8 or later."
 )
+# Compute capabilities, times ten. Thor's 10.1 was renamed 11.0.
+_THOR = {101, 110}
+_JETSONS = {53, 62, 72, 87, *_THOR}
+# From CUDA 13.2 on.
+_JETSONS_THAT_TAKE_ANY = {72, 87}
 
 logger = logging.getLogger(__name__)
 
@@ -43,19 +48,29 @@ def why_unusable(gpu: str) -> str | None:
     """Return why this build of torch cannot run on a card that it lists, or None if it can."""
     try:
         properties = torch.cuda.get_device_properties(gpu)
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
         return f"CUDA cannot start: {' '.join(str(error).split())[:200]}"
-    card = (properties.major, properties.minor)
+    card = 10 * properties.major + properties.minor
     kernels = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
 
-    def runs(kind: str, number: str) -> bool:
-        """A binary runs within its major version, and PTX (`compute`) on any later card."""
-        major, minor = divmod(int(number), 10)
-        return (major, minor) <= card and (kind == "compute" or major == properties.major)
+    def runs(kind: str, built_for: int) -> bool:
+        """PTX (`compute`) runs on any later card."""
+        return built_for <= card if kind == "compute" else _binary_runs(built_for, card)
 
-    if kernels and not any(runs(kind, number) for kind, number in kernels):
+    if kernels and not any(runs(kind, int(number)) for kind, number in kernels):
         return f"this build of torch has no kernels for the {properties.name}"
     return None
+
+
+def _binary_runs(built_for: int, card: int) -> bool:
+    """A binary runs on later cards of its major version, but not across the line to a Jetson."""
+    if {built_for, card} <= _THOR:
+        return True
+    cuda = tuple(map(int, (torch.version.cuda or "0").split(".")))
+    takes_any_binary = card in _JETSONS_THAT_TAKE_ANY and cuda >= (13, 2)
+    if built_for in _JETSONS or (card in _JETSONS and not takes_any_binary):
+        return built_for == card
+    return built_for <= card and built_for // 10 == card // 10
 
 
 def usable(wanted: str) -> list[str]:

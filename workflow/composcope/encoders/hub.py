@@ -1,7 +1,7 @@
 """Find a model's files: in a local folder, in the Hugging Face cache, or on the hub."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
@@ -25,16 +25,17 @@ def model_files(
     revision: str | None = None,
     lacks: Callable[[Path], object] = lambda _: None,
     nested: bool = False,
+    weighted: Callable[[Path], Collection[Path]] = lambda _: (),
 ) -> list[Path]:
     """Return the files of a model folder or hub repository, from the top down.
 
     Only a `nested` model has any in subfolders. A model that is in the cache stays at that
     revision, and needs no network. But other programs leave only some of its files there, so it
-    is completed if it `lacks` anything.
+    is completed if it `lacks` anything. `weighted` lists the folders that each need weights.
     """
     ignored = _NEVER_LOADED + ["*/*"] * (not nested)
     if Path(name).is_dir():
-        if files := _complete(Path(name), ignored):
+        if files := _complete(Path(name), ignored, weighted):
             return files
         raise ValueError(
             f"The folder {name} holds no weights (.safetensors or .bin), or not all of them."
@@ -47,11 +48,11 @@ def model_files(
             snapshot_download(
                 name, revision=revision, ignore_patterns=wanted, local_files_only=True
             )
-            if (files := _complete(cached, ignored)) and not lacks(cached):
+            if (files := _complete(cached, ignored, weighted)) and not lacks(cached):
                 return files
     for patterns in (ignored + _PICKLED_TWINS, ignored):
         folder = snapshot_download(name, revision=revision, ignore_patterns=patterns)
-        if files := _complete(Path(folder), ignored):
+        if files := _complete(Path(folder), ignored, weighted):
             return files
     raise ValueError(
         f"The repository {name} holds no weights (.safetensors or .bin), or not all of them."
@@ -83,8 +84,10 @@ def _files(folder: Path, ignored: list[str]) -> list[Path]:
     return sorted(kept, key=lambda path: (len(path.parts), path))
 
 
-def _complete(folder: Path, ignored: list[str]) -> list[Path]:
-    """Return the folder's files, or none if there are no weights or a shard is missing."""
+def _complete(
+    folder: Path, ignored: list[str], weighted: Callable[[Path], Collection[Path]]
+) -> list[Path]:
+    """Return the folder's files, or none if any weights or shards are missing."""
     files = _files(folder, ignored)
     # The libraries prefer safetensors to the pickled weights beside them.
     safe = {path.parent for path in files if path.suffix == ".safetensors"}
@@ -98,7 +101,8 @@ def _complete(folder: Path, ignored: list[str]) -> list[Path]:
         for name in json.loads(index.read_bytes())["weight_map"].values()
     }
     unlisted = not indexes and any("-of-0" in path.name for path in weights)
-    return files if weights and shards <= weights and not unlisted else []
+    has_all = shards <= weights and set(weighted(folder)) <= {path.parent for path in weights}
+    return files if weights and has_all and not unlisted else []
 
 
 def has_tokenizer(folder: Path) -> bool:

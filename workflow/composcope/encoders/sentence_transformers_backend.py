@@ -15,6 +15,7 @@ from composcope.registry.settings import ModelSettings
 from composcope.util.messages import unknown
 
 _ARGUMENTS = ("prompt", "prompt_name")
+_WITH_WEIGHTS = (".Transformer", ".Dense", ".StaticEmbedding")
 
 
 def locate(settings: ModelSettings) -> Weights:
@@ -22,13 +23,22 @@ def locate(settings: ModelSettings) -> Weights:
     for key in settings.get("arguments", {}).keys() - _ARGUMENTS:
         raise unknown("key of `arguments`:", key, _ARGUMENTS)
     name = settings["name"]
-    files = model_files(name, settings.get("revision"), _lacks_modules, nested=True)
+    files = model_files(
+        name, settings.get("revision"), _lacks_modules, nested=True, weighted=_with_weights
+    )
     if not (files[0].parent / "modules.json").exists():
         raise ValueError(
             f"{name} has no modules.json. For a plain model, set `backend: transformers`."
         )
     recipe = {"pooling": "the model's own", **options_of(settings)}
     return Weights(recipe, files, ("torch", "transformers", "sentence-transformers"))
+
+
+def _with_weights(folder: Path) -> list[Path]:
+    """Return the folders of the modules that have weights. Each names its file alike."""
+    listing = folder / "modules.json"
+    modules = json.loads(listing.read_bytes()) if listing.exists() else []
+    return [folder / each["path"] for each in modules if each["type"].endswith(_WITH_WEIGHTS)]
 
 
 def _lacks_modules(folder: Path) -> bool:

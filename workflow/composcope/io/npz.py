@@ -49,20 +49,20 @@ def member_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def stream_rows(path: Path, name: str, rows: Integers) -> Iterator[Pixels]:
-    """Yield the ascending `rows` of a uint8 array, stored or deflated."""
+def stream_rows(path: Path, name: str, rows: Integers, kinds: str = "") -> Iterator[Pixels]:
+    """Yield the ascending `rows` of a stored or deflated array, of uint8 or of these `kinds`."""
     try:
         with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as member:
             shape, fortran_order, dtype = _header(member)
             count, *row_shape = shape
-            if fortran_order or dtype != np.uint8:
+            if fortran_order or not (dtype == np.uint8 or dtype.kind in kinds):
                 raise ValueError(f"In {path}, {name!r} should be uint8 in C order, but is {dtype}.")
-            row_bytes = math.prod(row_shape)
+            row_bytes = math.prod(row_shape) * dtype.itemsize
             step = max(1, _BLOCK_BYTES // row_bytes)
             # To the end, even past the last row wanted: only there is the zip's checksum tested.
             for start in range(0, count, step):
                 data = member.read(step * row_bytes)
-                block = np.frombuffer(data, np.uint8).reshape(min(step, count - start), *row_shape)
+                block = np.frombuffer(data, dtype).reshape(min(step, count - start), *row_shape)
                 first, last = np.searchsorted(rows, [start, start + step])
                 yield from block[rows[first:last] - start]
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:

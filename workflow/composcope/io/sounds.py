@@ -1,6 +1,7 @@
 """Decode any common sound file into the samples that speech models take."""
 
 import io
+from collections.abc import Iterator
 from itertools import islice
 
 import av
@@ -23,7 +24,7 @@ def decode_sound(data: bytes) -> Floats:
     options = {"format_whitelist": _FORMATS}
     as_floats = av.AudioResampler("flt")
     try:
-        with av.open(io.BytesIO(data), "r", options=options) as file:
+        with av.open(io.BytesIO(data), "r", options=options, metadata_errors="ignore") as file:
             stream = file.streams.audio[0]
             # FFmpeg trims too much from a short Vorbis file, so that is done here: its first frame
             # only primes the decoder, and its last page states the length.
@@ -31,7 +32,7 @@ def decode_sound(data: bytes) -> Floats:
             first_frame = 1 if is_vorbis else 0
             length = stream.duration if is_vorbis else None
             stream.codec_context.options = {"flags2": "+skip_manual"} if is_vorbis else {}
-            decoded = islice(file.decode(stream), first_frame, None)
+            decoded = islice(_frames(file, stream), first_frame, None)
             frames = [part for frame in decoded for part in as_floats.resample(frame)]
         channels = np.hstack([frame.to_ndarray() for frame in frames])
     except (av.FFmpegError, IndexError, ValueError):
@@ -41,3 +42,19 @@ def decode_sound(data: bytes) -> Floats:
     if len(samples) < WINDOW or not np.isfinite(samples).all():
         raise ValueError("shorter than 25 ms, or with samples that are no numbers")
     return samples
+
+
+def _frames(file: av.container.InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
+    """Yield the frames. After an MP3's last one, bytes that are no sound are padding or a tag."""
+    failure = None
+    for packet in file.demux(stream):
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError as error:
+            if file.format.name != "mp3":
+                raise
+            failure = error
+            continue
+        if frames and failure:
+            raise failure
+        yield from frames

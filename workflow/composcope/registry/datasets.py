@@ -181,6 +181,7 @@ KINDS = {
             "CC BY 4.0",
             f"{_HUB}/waleedgondal/mpi3d/resolve/main/mpi3d_{{variant}}.npz",
             12_750_000_000,
+            local=("mpi3d_{variant}.npz", "{variant}.npz"),
         ),
         prompts={
             "colour": _says("a robot arm holding a {} object"),
@@ -263,8 +264,10 @@ def publication(settings: DatasetSettings) -> Publication:
     """A kind's publication, with the address and checksum that the settings may give instead."""
     known = KINDS[settings["kind"]].publication
     assert known is not None
-    url = settings.get("url") or known.url.format(variant=settings.get("variant", "real"))
-    return replace(known, url=url, sha256=settings.get("sha256", known.sha256))
+    variant = settings.get("variant", "real")
+    url = settings.get("url") or known.url.format(variant=variant)
+    local = tuple(pattern.format(variant=variant) for pattern in known.local)
+    return replace(known, url=url, local=local, sha256=settings.get("sha256", known.sha256))
 
 
 PLURALS = {"image": "images", "text": "sentences", "sound": "sounds"}
