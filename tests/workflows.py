@@ -1,4 +1,4 @@
-"""Drive real Snakemake on a private copy of the workflow."""
+"""Drive Snakemake in a private folder, and perhaps on a private copy of the workflow."""
 
 import os
 import re
@@ -14,6 +14,7 @@ import yaml
 from PIL import Image
 
 from composcope.data.generated import draw
+from forked import run_snakemake
 
 ROOT = Path(__file__).parents[1]
 SMALL_GRID = {"size": [0.4], "orientation": [0], "y": [0.5]}
@@ -96,17 +97,30 @@ class Project:
         ]
         return [sys.executable, "-m", "snakemake", *snakefile, "--cores", "2", *arguments]
 
-    def run(self, *arguments, succeed=True, environment=None, wrapper=()):
-        process = subprocess.run(
-            [*wrapper, *self.command(*arguments)],
-            cwd=self.folder,
-            env=os.environ | (environment or {}),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        assert (process.returncode == 0) == succeed, process.stdout[-6000:]
-        return Run(process.returncode, process.stdout)
+    def run(self, *arguments, succeed=True, environment=None, wrapper=(), real=False):
+        """A `real` run starts Python anew, and its jobs in a shell. Others fork: see forked.py."""
+        command = self.command(*arguments)
+        environment = os.environ | (environment or {})
+        if real or wrapper:
+            process = subprocess.run(
+                [*wrapper, *command],
+                cwd=self.folder,
+                env=environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            )
+            run = Run(process.returncode, process.stdout)
+        else:
+            run = Run(*run_snakemake(command[3:], self.folder, environment))
+        assert (run.status == 0) == succeed, run.output[-6000:]
+        return run
+
+    def extend(self, module, code="REVISED = True"):
+        """Add code to a module of this project's own copy. By default, only its hash changes."""
+        assert self.root != ROOT
+        with (self.root / "workflow" / "composcope" / module).open("a") as file:
+            file.write(f"\n{code}\n")
 
     def table(self, path):
         table = pd.read_csv(self.folder / "results" / path, keep_default_na=False, na_values="")

@@ -48,7 +48,7 @@ def prepared(tmp_path_factory):
             "unpacked": {"kind": "pug-animals", "path": "PUG_Animal"},
         }
         project = Project(folder, run={"datasets": list(datasets)}, datasets=datasets)
-        assert "Licence: CC BY-NC 4.0" in project.run("fetch").output
+        assert "Licence: CC BY-NC 4.0" in project.run("fetch", real=True).output
     # The server is gone: after `fetch`, nothing needs it.
     project.run(*(f"results/data/{name}.h5" for name in datasets))
     return folder / "results" / "data"
@@ -271,7 +271,7 @@ def test_the_papers_survey_is_planned_offline(tmp_path):
     project = Project(tmp_path)
     project.config = {}
     arguments = ("--dry-run", "--configfile", ROOT / "config" / "paper.yaml")
-    output = project.run(*arguments, environment={"HF_HUB_OFFLINE": "1"}).output
+    output = project.run(*arguments, environment={"HF_HUB_OFFLINE": "1"}, real=True).output
     assert output.count("rule download:") == 3
     assert output.count("rule embed:") == 3 * 7
     assert not (tmp_path / "store").exists()

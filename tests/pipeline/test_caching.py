@@ -1,4 +1,4 @@
-"""Real Snakemake on a private copy of the workflow, counting the images that reach the encoder."""
+"""Snakemake on a private copy of the workflow, counting the images that reach the encoder."""
 
 import os
 import shutil
@@ -20,14 +20,29 @@ from workflows import MUGS, Project, copy_workflow, write_mugs
 pytestmark = pytest.mark.workflow
 
 METRICS = ("results/metrics/mugs/pixels.csv",)
-MEASURES = {"pairs", "accuracy", "factorization", "orthogonality", "rank"}
-# Counts inside the backend itself, and can be slowed down or made to wait.
+MEASURES = {"pairs", "held_out", "accuracy", "factorization", "orthogonality", "rank"}
+PIXELS = "encoders/pixels_backend.py"
+
+
+def preparing(expression):
+    """Return code that makes the backend's `prepare` give this. `before` is what it did so far."""
+    return (
+        "def prepare(self, images, earlier=PixelEncoder.prepare):\n"
+        "    images, before = list(images), lambda images: earlier(self, images)\n"
+        f"    return {expression}\n"
+        "PixelEncoder.prepare = prepare"
+    )
+
+
+# It counts inside the backend itself, and can be slowed down.
 COUNTING = """\
-        import os, time
-        with open(os.environ["COUNT_FILE"], "a") as file:
-            file.write("." * len(images))
-        time.sleep(float(os.environ.get("ENCODER_SECONDS", 0)))
-"""
+def counted(images):
+    import os, time
+    with open(os.environ["COUNT_FILE"], "a") as file:
+        file.write("." * len(images))
+    time.sleep(float(os.environ.get("ENCODER_SECONDS", 0)))
+    return images
+""" + preparing("before(counted(images))")
 
 
 class Counted(Project):
@@ -65,11 +80,6 @@ class Counted(Project):
             stderr=subprocess.DEVNULL,
         )
 
-    def edit(self, module, old, new):
-        path = self.root / "workflow" / "composcope" / module
-        assert old in path.read_text()
-        path.write_text(path.read_text().replace(old, new, 1))
-
     def vectors(self):
         with h5py.File(self.folder / "results/embeddings/mugs/pixels.h5") as file:
             return file["embeddings"][()]
@@ -77,7 +87,7 @@ class Counted(Project):
 
 def new_project(folder):
     project = Counted(folder / "work", copy_workflow(folder / "code"))
-    project.edit("encoders/pixels_backend.py", "        small = [", f"{COUNTING}        small = [")
+    project.extend(PIXELS, COUNTING)
     write_mugs(project.folder / "mugs")
     return project
 
@@ -102,8 +112,8 @@ def moved(original, tmp_path):
 
 
 def test_comments_docstrings_and_runtime_settings_start_no_job(original):
-    original.edit("core/discriminants.py", '"""', '# A remark.\n"""Reworded. ')
-    original.edit("encoders/pixels_backend.py", "class Pixel", "# A remark.\nclass Pixel")
+    for module in ("core/discriminants.py", PIXELS):
+        original.extend(module, '# A remark.\n"""A docstring."""')
     assert original.redo("--cores", "1") == (0, set())
     assert "Nothing to be done" in original.last.output
 
@@ -135,10 +145,10 @@ def test_a_second_directory_and_a_new_model_encode_that_model_alone(moved, tmp_p
 
 
 def test_edits_redo_exactly_what_depends_on_them(moved):
-    moved.edit("report/figures/style.py", '"0.92"', '"0.9"')
+    moved.extend("report/figures/style.py")
     assert moved.redo() == (0, {"tables", "figures", "report"})
 
-    moved.edit("analyses/geometry.py", "_POINTS_SHOWN = 300", "_POINTS_SHOWN = 3")
+    moved.extend("analyses/geometry.py", "_POINTS_SHOWN = 3")
     assert moved.redo("metrics") == (0, {"probes", *MEASURES, "summarise", "tables"})
     assert not moved.last.rules & {"prepare", "weights", "encode", "embed"}
 
@@ -150,7 +160,7 @@ def test_edits_redo_exactly_what_depends_on_them(moved):
 def test_a_run_that_stops_after_the_new_stamp_leaves_nothing_stale(moved):
     moved.redo("embeddings")
     before = moved.vectors()
-    moved.edit("encoders/pixels_backend.py", "/ 255", "/ 510")
+    moved.extend(PIXELS, preparing("before(images) / 2"))
     assert moved.redo("embeddings", "--omit-from", "encode") == (0, set())
     shutil.rmtree(moved.folder / ".snakemake")
     assert moved.redo("embeddings") == (48, {"embed"})
@@ -304,7 +314,7 @@ def test_one_failing_model_leaves_the_others_metrics(moved):
 
 def test_vectors_outlive_an_edit_that_leaves_them_as_they_are(moved):
     before = moved.vectors()
-    moved.edit("encoders/pixels_backend.py", "small = [", "small: list[Image.Image] = [")
+    moved.extend(PIXELS)
     assert moved.redo("embeddings")[0] == 32
     assert np.array_equal(moved.vectors(), before)
     with open_embeddings(moved.folder / "results/embeddings/mugs/pixels.h5") as file:
@@ -314,13 +324,10 @@ def test_vectors_outlive_an_edit_that_leaves_them_as_they_are(moved):
 
 def test_vectors_that_were_wrong_for_one_rare_size_are_not_adopted(fresh):
     Image.new("RGB", (9, 70), "grey").save(fresh.folder / "mugs/blue/star_20.png")
-    right, wrong = (
-        "Image.fromarray(image).resize",
-        "Image.fromarray(image // (1 + (len(image) == 70))).resize",
-    )
-    fresh.edit("encoders/pixels_backend.py", right, wrong)
+    wrong = "before([image // (1 + (len(image) == 70)) for image in images])"
+    fresh.extend(PIXELS, f"right = PixelEncoder.prepare\n{preparing(wrong)}")
     fresh.redo("embeddings")
-    fresh.edit("encoders/pixels_backend.py", wrong, right)
+    fresh.extend(PIXELS, "PixelEncoder.prepare = right")
     assert fresh.redo("embeddings")[0] == 48
     assert (
         "Encoding again: the backend's code has changed, and a sample differs" in fresh.last.output
@@ -330,6 +337,6 @@ def test_vectors_that_were_wrong_for_one_rare_size_are_not_adopted(fresh):
 
 def test_an_edit_to_a_backends_locate_is_noticed(moved):
     moved.redo("embeddings")
-    moved.edit("encoders/pixels_backend.py", 'settings.get("size", 16)', "2")
+    moved.extend(PIXELS, "def locate(settings, before=locate): return before({'size': 2})")
     moved.redo("embeddings")
     assert moved.vectors().shape == (48, 2 * 2 * 3)

@@ -45,7 +45,7 @@ def test_names_stay_text_in_a_path_with_spaces(tmp_path):
         datasets={DATASET: MUGS | {"concepts": ["colour", "a/b $", "pose"]}},
         models={MODEL: {"backend": "pixels", "size": 4}},
     )
-    project.run("--directory", work)
+    project.run("--directory", work, real=True)
     assert not list(tmp_path.rglob("pwned"))
     metrics = pd.read_csv(work / "results/metrics.csv")
     assert set(zip(metrics["dataset"], metrics["model"], strict=True)) == {(DATASET, f"'{MODEL}")}

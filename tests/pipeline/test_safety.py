@@ -55,13 +55,11 @@ def test_an_input_of_the_run_is_never_moved(project):
 
 def test_a_file_that_arrives_during_a_run_is_kept(project, tmp_path):
     project.root = copy_workflow(tmp_path / "code")
-    with (project.root / "workflow/composcope/report/page.py").open("a") as file:
-        file.write("\nEDITED = True\n")
-    with (project.root / "workflow/composcope/analyses/comparison.py").open("a") as file:
-        file.write(
-            "\nimport os\nos.makedirs('results/figures', exist_ok=True)\n"
-            "open('results/figures/late.png', 'w').close()\n"
-        )
+    project.extend(
+        "analyses/comparison.py",
+        "import os\nos.makedirs('results/figures', exist_ok=True)\n"
+        "open('results/figures/late.png', 'w').close()",
+    )
     assert "late.png" in project.run().output
     assert (project.folder / "results/set-aside/figures/late.png").exists()
 
@@ -141,11 +139,15 @@ def test_an_audit_never_moves_its_input(tmp_path, monkeypatch, capsys):
     ],
 )
 def test_nothing_is_stored_under_the_key_of_what_has_changed_meanwhile(tmp_path, change, cause):
-    root, start = copy_workflow(tmp_path / "code"), '    with create_hdf5(path, "dataset")'
-    module = root / "workflow/composcope/io/archive.py"
-    module.write_text(module.read_text().replace(start, f"    import shutil; {change}\n{start}"))
     write_mugs(tmp_path / "mugs")
+    root = copy_workflow(tmp_path / "code")
     project = Project(tmp_path, root, run={"datasets": ["mugs"]}, datasets={"mugs": MUGS})
+    project.extend(
+        "io/archive.py",
+        "def create_hdf5(*arguments, before=create_hdf5):\n"
+        f"    import shutil; {change}\n"
+        "    return before(*arguments)",
+    )
     assert cause in project.run("embeddings", succeed=False).output
     assert not list(tmp_path.glob("store/entries/prepare/*"))
 

@@ -24,7 +24,7 @@ def finished(tmp_path_factory):
         tmp_path_factory.mktemp("run"),
         run={"experiments": list(EXPERIMENTS_ON_DATA), "repair": True},
     )
-    assert project.run().encoded == 36
+    assert project.run(real=True).encoded == 36
     return project
 
 
@@ -113,7 +113,9 @@ def test_a_config_error_reaches_the_terminal(tmp_path):
 def test_a_failed_stage_says_why_at_the_end_of_the_output(tmp_path):
     gone = {"backend": "transformers", "name": "nobody/nothing"}
     project = Project(tmp_path, run={"models": ["gone"]}, models={"gone": gone})
-    output = project.run("embeddings", succeed=False, environment={"HF_HUB_OFFLINE": "1"}).output
+    output = project.run(
+        "embeddings", succeed=False, environment={"HF_HUB_OFFLINE": "1"}, real=True
+    ).output
     assert "Cannot get the weights of 'nobody/nothing'" in "".join(output.splitlines()[-6:])
     assert "Traceback" not in output
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from composcope.util.messages import AuditWarning
 
 __all__ = ["Audit", "AuditWarning", "ConceptModel", "audit", "headline", "plan"]
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 # `embed` needs torch, so `from composcope import *` leaves it out.
 _MODULES = {
     "Audit": "audits",

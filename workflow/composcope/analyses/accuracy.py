@@ -16,7 +16,7 @@ from composcope.core.results import Results
 from composcope.core.sample import Sample
 from composcope.core.space import Quantity, quantities
 from composcope.core.splits import count_folds
-from composcope.core.training import as_fold
+from composcope.core.training import MOST_SHUFFLED, as_fold
 from composcope.core.uncertainty import Estimate, training_inflation
 from composcope.util.messages import listing
 
@@ -43,13 +43,16 @@ def measure_accuracy(
     scores: list[list[Score]] = []
     unshuffled = []
     leverages = []
+    shuffled_rows = []
     for trial in trials:
         labelled, fold = as_fold(sample, trial.split)
         rows = np.flatnonzero(fold.test)
         predicted = labelled.reader.predict(trial.probe, rows)
         hits = _hits(labelled, rows, predicted, concepts, numeric)
         scores.append(_weighted_means(hits))
-        if not trial.split.shuffled:
+        if trial.split.shuffled:
+            shuffled_rows.append(min(int(fold.train.sum()), MOST_SHUFFLED))
+        else:
             unshuffled.append((rows, hits))
             sizes = sample.space.sizes
             leverages.append(leverage(sample.combinations, sizes, sample.combination_of, fold))
@@ -60,7 +63,13 @@ def measure_accuracy(
     estimates = _estimates(sample, unshuffled, inflation) if folds > 1 else None
     unit_names = sample.unit_names if estimates else None
     tables = metric_results(splits, scores, estimates, unit_names).tables
-    tables["evaluations"] = pd.DataFrame({"folds": [folds], "rows": sample.count})
+    tables["evaluations"] = pd.DataFrame(
+        {
+            "folds": [folds],
+            "rows": sample.count,
+            "rows_shuffles": max(shuffled_rows, default=np.nan),
+        }
+    )
     return Results(tables, _convergence_warnings(sample, trials))
 
 

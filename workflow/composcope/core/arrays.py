@@ -20,9 +20,16 @@ Rows = TypeVar("Rows", bound=NDArray[Any])
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_BLOCK_ELEMENTS = 2**17
 _MOST_BYTES = 800e6
 # More threads than this mostly wait for Python's lock.
 _MOST_WORKERS = 4
+
+
+def block_slices(count: int, width: int, numbers: int = _BLOCK_ELEMENTS) -> Iterator[slice]:
+    """Divide `count` rows into blocks of about so many `numbers`, with `width` for each row."""
+    step = max(numbers // width, 16)
+    return (slice(start, start + step) for start in range(0, max(count, 1), step))
 
 
 def in_parallel(

@@ -18,7 +18,7 @@ import numpy as np
 from scipy.linalg import get_blas_funcs
 from scipy.linalg.lapack import dpotrf, spotrf
 
-from composcope.core.arrays import Floats, Integers, Mask
+from composcope.core.arrays import Floats, Integers, Mask, block_slices
 from composcope.core.design import concept_slices, dense, design_matrix, full_rank, gram_inverse
 from composcope.core.discriminants import RIDGE, additive_heads, shrinkage
 from composcope.core.folds import Fold
@@ -28,6 +28,7 @@ from composcope.core.sample import Sample
 # The sums of several folds, or of several pieces, are held at once up to so many numbers, or as
 # many as the rows have.
 _MOST_SUMS = 2**24
+_MOST_LOGITS = 2**22
 # Which folds a row belongs to is kept in the bits of one int64.
 _MOST_FOLDS_AT_ONCE = 62
 # Adding one piece's sums to all folds' costs about as much as summing this many rows.
@@ -298,9 +299,11 @@ def _test_predictions(
         testing = np.flatnonzero(pieces.in_mask[:, piece])
         weights = np.hstack([probes[fold].weights for fold in testing.tolist()])
         value_logits = np.hstack([probes[fold].value_logits for fold in testing.tolist()])
-        logits = design_matrix(sample.codes[rows], sample.space.sizes) @ value_logits
-        logits += block @ weights
-        codes = decide(logits.reshape(-1, sum(sizes)), sizes)
-        by_fold = codes.reshape(len(rows), len(testing), len(concepts)).swapaxes(0, 1)
-        predicted[testing[:, None], rows] = by_fold
+        # With few dimensions and many values, a block's logits would be far larger than the block.
+        for part in block_slices(len(rows), weights.shape[1], _MOST_LOGITS):
+            logits = design_matrix(sample.codes[rows[part]], sample.space.sizes) @ value_logits
+            logits += block[part] @ weights
+            codes = decide(logits.reshape(-1, sum(sizes)), sizes)
+            by_fold = codes.reshape(-1, len(testing), len(concepts)).swapaxes(0, 1)
+            predicted[testing[:, None], rows[part]] = by_fold
     return [codes[fold.test] for codes, fold in zip(predicted, folds, strict=True)]

@@ -22,6 +22,8 @@ FOLDS = 4
 SHUFFLES = 6
 # Rows for the analyses that fit dozens of logistic probes. An accuracy on so many is good to 0.01.
 MOST_SAMPLED = 4_000
+# A readout's folds stop once they have held out so many cells, as each fold costs a whole fit.
+ENOUGH_CELLS = 100
 # So that a rare cell still has two rows in each fold.
 _LEAST_PER_CELL = 8
 # With more values than this, several are held out together.

@@ -23,6 +23,8 @@ from composcope.util.messages import unknown
 
 # Beyond this many rows × values, an iterative fit takes hours and many GB.
 MOST_LOGITS = 500_000_000
+# A probe of shuffled labels has nothing to learn from more rows. It is still scored on all.
+MOST_SHUFFLED = 20_000
 DECISIONS_ONLY = 1e-3
 """A tolerance for logistic probes of which only the decisions are used."""
 
@@ -232,6 +234,11 @@ def run_trials(
         split = splits[index]
         rng = np.random.default_rng([protocol.seed, 2, index])
         labelled, fold = as_fold(sample, split)
-        return Trial(split, train(labelled, protocol.probe, fold.train, rng=rng))
+        rows = fold.train
+        if split.shuffled and rows.sum() > MOST_SHUFFLED:
+            order = rng.permutation(sample.order)
+            rows = np.zeros_like(rows)
+            rows[order[fold.train[order]][:MOST_SHUFFLED]] = True
+        return Trial(split, train(labelled, protocol.probe, rows, rng=rng))
 
     return list(in_parallel(trial, range(len(splits)), f"{protocol.probe} probes", bytes_each))

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from composcope.core.arrays import Floats, Integers
+from composcope.core.arrays import Floats, Integers, block_slices
 from composcope.core.design import distinct_combinations
 from composcope.core.sample import Sample
 from composcope.core.space import BLANK
-from composcope.repair.readout import Joint, Readout, block_slices
+from composcope.repair.readout import Joint, Readout
 
 # A combination that no complete row has counts as this many rows.
 _UNSEEN_ROWS = 0.5

@@ -13,7 +13,13 @@ import pandas as pd
 from composcope.analyses.transfer import cell_means
 from composcope.core.arrays import Floats
 from composcope.core.design import Pair, PairTable
-from composcope.core.folds import MOST_SAMPLED, group_folds, sampled_rows, without_cells
+from composcope.core.folds import (
+    ENOUGH_CELLS,
+    MOST_SAMPLED,
+    group_folds,
+    sampled_rows,
+    without_cells,
+)
 from composcope.core.logistic import PENALTY
 from composcope.core.results import Results
 from composcope.core.sample import CanonicalSample, ScreenedSample
@@ -68,6 +74,7 @@ def _when_hidden(whole: CanonicalSample, pair: Pair, seed: int) -> dict[str, Flo
     link = Link(sample, pair, pairs=(pair,))
     fold_of = np.random.default_rng([seed, 40]).permutation(len(table.cells)) % _FOLDS
     right = {method: np.full((sample.count, 2), np.nan) for method in _METHODS}
+    hidden_cells = 0
     for index, side in zip(range(_FOLDS), cycle(group_folds(drawn, table.cell_of, seed))):
         fold = without_cells(table, fold_of == index, side)
         if not fold.test.any():
@@ -81,6 +88,9 @@ def _when_hidden(whole: CanonicalSample, pair: Pair, seed: int) -> dict[str, Flo
         points = sample.reader.take(rows)
         for method, joint in joints.items():
             right[method][rows] = joint.predict(points) == sample.codes[rows][:, pair]
+        hidden_cells += len(np.unique(table.cell_of[rows]))
+        if hidden_cells >= ENOUGH_CELLS:
+            break
 
     by_cell = {}
     for method, scores in right.items():

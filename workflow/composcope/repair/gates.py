@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from composcope.core.arrays import Floats, Integers, Mask
+from composcope.core.arrays import Floats, Integers, Mask, block_slices
 from composcope.core.design import concept_slices
 from composcope.core.probe import Probe, decide
-from composcope.repair.readout import block_slices
 
 _ROUNDS = 3
 

@@ -1,26 +1,19 @@
 """A fitted readout: linear heads, a bias for each combination of values, and a softmax."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
 
-from composcope.core.arrays import Floats, Integers
+from composcope.core.arrays import Floats, Integers, block_slices
 from composcope.core.design import Pair, concept_slices, one_hot
 from composcope.core.probe import Probe
 
 # Scores are computed in blocks that fit the processor's cache.
-_BLOCK_ELEMENTS = 2**17
 
 CellScores = Callable[[Floats], Floats]
 """From points to a score for each cell of some concepts' table, row by row."""
-
-
-def block_slices(count: int, width: int) -> Iterator[slice]:
-    """Divide `count` rows into blocks, for work that gives each row `width` numbers."""
-    step = max(_BLOCK_ELEMENTS // width, 16)
-    return (slice(start, start + step) for start in range(0, max(count, 1), step))
 
 
 @dataclass(frozen=True)

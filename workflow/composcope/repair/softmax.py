@@ -7,11 +7,9 @@ before, so the strongest must come first.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import logsumexp
 
 from composcope.core.arrays import Floats, Integers
 from composcope.core.design import design_matrix, distinct_combinations, one_hot
@@ -50,17 +48,30 @@ class Features:
 
 
 class _Regression:
-    """The classes' logits are `design @ heads + free_bias`, with heads = `weights @ inputs`."""
+    """Each of the `classes` is a combination of values. Its logit is their heads plus a free bias.
+
+    A class is the first concept's value with a *rest*. So the softmax's denominator is a product of
+    matrices, and no logit of a class is ever formed. With many classes, that is most of the work.
+    """
 
     def __init__(
-        self, features: Features, design: Any, class_of: Integers, row_weights: Floats
+        self,
+        features: Features,
+        classes: Integers,
+        sizes: Sequence[int],
+        class_of: Integers,
+        row_weights: Floats,
     ) -> None:
         self._features = features
-        self._design = design.astype(np.float32)
-        self._truth = class_of, np.arange(len(class_of))
+        self._first_size = sizes[0]
+        rests, rest_of = distinct_combinations(classes * (np.arange(len(sizes)) > 0))
+        self._rest_design = design_matrix(rests, sizes)[:, sizes[0] :]
+        # Where each class stands in the table of first values × rests.
+        self._places = classes[:, 0], rest_of
+        self._class_of = class_of
         self._row_shares = row_weights / row_weights.sum()
         self.free_bias = np.log(np.bincount(class_of, row_weights))
-        self.weights = np.zeros((design.shape[1], len(features.inputs)))
+        self.weights: Floats = np.zeros((sum(sizes), len(features.inputs)))
 
     def fit(self, penalty: float) -> None:
         scales = (self._features.variances + 100 * penalty) ** -0.5
@@ -78,30 +89,67 @@ class _Regression:
         """Return the (Σnᵢ, N) logits of the values."""
         return weights.astype(np.float32) @ self._features.inputs
 
-    def logits(self, free_bias: Floats, heads: Floats) -> Floats:
-        """Return the (classes, N) logits."""
-        return np.asarray(self._design @ heads + free_bias[:, None].astype(np.float32))
+    def log_denominators(self, heads: Floats) -> Floats:
+        """Return the log of each row's sum of exp(logit) over the classes."""
+        (first, first_top), (rest, rest_top) = map(_exp_below_top, self._parts(heads))
+        table, bias_top = self._bias_table(self.free_bias)
+        totals = (first * (table @ rest)).sum(axis=0)
+        return np.asarray(np.log(totals) + first_top + rest_top + bias_top)
+
+    def _parts(self, heads: Floats) -> tuple[Floats, Floats]:
+        """Return the logits of the first concept's values, and those of the rests."""
+        first, others = np.split(heads.astype(np.float64), [self._first_size])
+        return first, self._rest_design @ others
+
+    def _bias_table(self, free_bias: Floats) -> tuple[Floats, float]:
+        """Return exp(bias − its greatest) by first value and rest, and that greatest."""
+        table = np.zeros((self._first_size, self._rest_design.shape[0]))
+        table[self._places], top = _exp_below_top(free_bias)
+        return table, float(top)
 
     def _unpacked(self, flat: Floats, scales: Floats) -> tuple[Floats, Floats]:
         free_bias, scaled_weights = np.split(flat, [len(self.free_bias)])
         return free_bias, scaled_weights.reshape(self.weights.shape) * scales
 
     def _objective(self, flat: Floats, penalty: float, scales: Floats) -> tuple[float, Floats]:
-        """Return the penalised cross-entropy and its gradient. The large array is reused."""
+        """Return the penalised cross-entropy and its gradient."""
         free_bias, weights = self._unpacked(flat, scales)
-        logits = self.logits(free_bias, self.heads(weights))
-        logits -= logits.max(axis=0)
-        true_logits = logits[self._truth]
-        # Smaller probabilities change nothing, and their products are denormal, which is very slow.
-        errors = np.exp(np.maximum(logits, -30, out=logits), out=logits)
-        totals = errors.sum(axis=0)
-        errors *= (self._row_shares / totals).astype(np.float32)
-        errors[self._truth] -= self._row_shares
+        first_logits, rest_logits = self._parts(self.heads(weights))
+        first, first_top = _exp_below_top(first_logits)
+        rest, rest_top = _exp_below_top(rest_logits)
+        table, bias_top = self._bias_table(free_bias)
+        by_first = first * (table @ rest)
+        totals = by_first.sum(axis=0)
 
+        rows = np.arange(len(totals))
+        true_first, true_rest = (place[self._class_of] for place in self._places)
+        true_logits = first_logits[true_first, rows] + rest_logits[true_rest, rows]
+        true_logits += free_bias[self._class_of] - first_top - rest_top - bias_top
         loss = self._row_shares @ (np.log(totals) - true_logits)
-        slopes = (self._design.T @ errors) @ self._features.inputs.T + penalty * weights
-        gradient = np.concatenate([errors.sum(axis=1), (slopes * scales).ravel()])
+
+        # Each error is a probability, less 1 for the truth, times the row's share.
+        per_row = self._row_shares / totals
+        first *= per_row
+        first_errors = by_first * per_row
+        first_errors[true_first, rows] -= self._row_shares
+        rest_errors = rest * (table.T @ first)
+        rest_errors[true_rest, rows] -= self._row_shares
+        bias_errors = (table * (first @ rest.T))[self._places]
+        bias_errors -= np.bincount(self._class_of, self._row_shares)
+
+        errors = np.vstack([first_errors, self._rest_design.T @ rest_errors])
+        # Smaller errors change nothing, and are denormal in float32, which is very slow.
+        errors[np.abs(errors) < 1e-25] = 0
+        slopes = errors.astype(np.float32) @ self._features.inputs.T + penalty * weights
+        gradient = np.concatenate([bias_errors, (slopes * scales).ravel()])
         return float(loss + penalty * (weights**2).sum() / 2), gradient
+
+
+def _exp_below_top(logits: Floats) -> tuple[Floats, Floats]:
+    """Return exp(logits − their greatest) along the first axis, and that greatest."""
+    top = logits.max(axis=0)
+    # A product of three such terms must not vanish in float64.
+    return np.exp(np.maximum(logits - top, -200)), top
 
 
 def _ruling_out_absent(codes: Integers, sizes: Sequence[int]) -> Floats:
@@ -119,13 +167,12 @@ def crm_path(
     softmax's denominator.
     """
     seen, seen_of = distinct_combinations(codes)
-    design = design_matrix(seen, link.sizes)
-    regression = _Regression(features, design, seen_of, np.ones(len(codes)))
+    regression = _Regression(features, seen, link.sizes, seen_of, np.ones(len(codes)))
     bias = _ruling_out_absent(codes, link.sizes)
     for penalty in penalties:
         regression.fit(penalty)
         heads = regression.heads(regression.weights)
-        log_denominators = logsumexp(regression.logits(regression.free_bias, heads), axis=0)
+        log_denominators = regression.log_denominators(heads)
         joint = link.joint(features.probe(regression.weights, bias, link.sizes))
         corrections = _log_mean_ratios(joint, heads, log_denominators, link.sizes[0])
         yield replace(joint, bias=joint.bias - corrections)
@@ -153,8 +200,7 @@ def reweighted_path(
     regressions, present = [], []
     for column, size in zip(codes.T, link.sizes, strict=True):
         values, value_of = np.unique_inverse(column)
-        design = design_matrix(values[:, None], [size])
-        regressions.append(_Regression(features, design, value_of, row_weights))
+        regressions.append(_Regression(features, values[:, None], [size], value_of, row_weights))
         present.append(np.isin(np.arange(size), values))
 
     bias = _ruling_out_absent(codes, link.sizes)

@@ -11,6 +11,7 @@ import pandas as pd
 from composcope.core.arrays import Integers, Mask
 from composcope.core.design import MOST_CELLS, Pair, PairTable
 from composcope.core.folds import (
+    ENOUGH_CELLS,
     MOST_SAMPLED,
     Fold,
     held_out_folds,
@@ -130,12 +131,16 @@ def _tasks_from_folds(rows: _Rows, pair: Pair, seed: int) -> tuple[list[Task], f
     """Return tasks that hide some cells, and by how much their training rows widen an interval."""
     table = PairTable.of(rows.screened.codes, rows.screened.space.sizes, pair)
     tasks, leverages = [], []
+    hidden_cells = 0
     for fold in held_out_folds(rows.screened, pair, image_folds(rows.screened, seed), seed):
         in_trained_cell = (np.bincount(table.cell_of, fold.train) > 0)[table.cell_of]
         unseen = Fold(fold.train, fold.test & ~in_trained_cell)
         if unseen.test.any() and fold.train.sum() > 1:
             tasks.append(rows.task(fold))
             leverages.append(leverage(table.cells, table.sizes, table.cell_of, unseen))
+            hidden_cells += len(np.unique(table.cell_of[unseen.test]))
+        if hidden_cells >= ENOUGH_CELLS:
+            break
     return tasks, training_inflation(float(np.mean(leverages or [1])))
 
 

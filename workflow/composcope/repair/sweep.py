@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from composcope.core.arrays import Floats, Integers, Mask
+from composcope.core.arrays import Floats, Integers, Mask, block_slices
 from composcope.core.design import one_hot
-from composcope.repair.readout import CellScores, block_slices
+from composcope.repair.readout import CellScores
 
 # The field's own protocol: 20 biases, each just below a margin.
 _SWEEP_POINTS = 20

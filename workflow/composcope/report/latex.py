@@ -9,6 +9,7 @@ import pandas as pd
 
 from composcope import __version__
 from composcope.core.results import MAY_SAMPLE, has_new_batch, has_scenes, of_dataset
+from composcope.core.training import MOST_SHUFFLED
 from composcope.registry.analyses import evaluation_label
 from composcope.report.findings import findings
 from composcope.report.tables import Cell, MainTable, joined, main_evaluation, main_tables, number
@@ -145,7 +146,9 @@ def _on_probes(tables: Mapping[str, pd.DataFrame], settings: Mapping[str, str]) 
         yield f"Under in-sample scoring, the probes saw {100 * share:g}% of the combinations."
     if shuffles := int(settings["evaluation.shuffles"]):
         runs = "one run" if shuffles == 1 else f"{shuffles} runs"
-        yield f"Their chance levels come from {runs} with permuted labels."
+        capped = main["rows_shuffles"] == MOST_SHUFFLED
+        rows = f", whose probes trained on {MOST_SHUFFLED:,} rows" if capped else ""
+        yield f"Their chance levels come from {runs} with permuted labels{rows}."
 
 
 def _on_readouts(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
