@@ -96,7 +96,7 @@ $defs:
     required: [kind]
     properties:
       kind: {$ref: "#/$defs/kind"}
-      concepts: {$ref: "#/$defs/names", minItems: 2}
+      concepts: {$ref: "#/$defs/names", minItems: 1}
       groups: {type: [string, "null"], minLength: 1}
       split: {type: [string, "null"], minLength: 1}
       circular: {type: object, additionalProperties: {type: number, exclusiveMinimum: 0}}
