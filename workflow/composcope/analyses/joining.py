@@ -25,6 +25,7 @@ def of_one_model(
 
     unevaluated = pd.DataFrame([{**main, "folds": 0, "rows": 0}])
     evaluations = results.tables.setdefault("evaluations", unevaluated)
+    results.tables.setdefault("notes", pd.DataFrame({"note": pd.Series(dtype=str)}))
     evaluations["main"] = (evaluations[list(main)] == pd.Series(main)).all(axis=1)
     rows_used = dict.fromkeys(MAY_SAMPLE, nan)
     rows_used.update(results.tables.pop("rows_used", pd.DataFrame()).to_numpy())

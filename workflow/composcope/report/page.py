@@ -104,7 +104,7 @@ def _dataset(name: str, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
         "breaking": None if has_new_batch(tables) else _breaking_pair(tables, found),
         "tables": main_tables(tables, found.ranking),
         "methods": methods_paragraph(tables),
-        "notes": _grouped(tables["notes"], "note") if "notes" in tables else [],
+        "notes": _grouped(tables["notes"], "note"),
         "headroom": _records(tables, "headroom"),
         "counts": _grouped(tables["counts"], "concept"),
         "sentences": list(filter(_has_text, _records(tables, "examples"))),
