@@ -17,6 +17,8 @@ import traceback
 from pathlib import Path
 from types import SimpleNamespace
 
+from tqdm import tqdm
+
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
@@ -75,6 +77,8 @@ def _launch(words, environment):
     os.environ.update(environment)
     sys.argv = words
     sys.stdout = sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
+    # tqdm would make a semaphore, which a fork's exit leaves behind.
+    tqdm.set_lock(threading.RLock())
     try:
         return runpy.run_path(words[0])["main"]()
     except BaseException:
