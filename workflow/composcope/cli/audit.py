@@ -129,7 +129,7 @@ class _Auditor:
             **{each.name: getattr(arguments, each.name) for each in fields(Protocol)}
         )
         with (
-            opened(path, key, self._source, selection, layer=layer) as inputs,
+            opened(path, key, self._source, selection, layer=layer, quiet=is_inner) as inputs,
             ExitStack() as stack,
         ):
             captions = None

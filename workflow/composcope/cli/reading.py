@@ -73,13 +73,18 @@ def opened(
     selection: DatasetSettings,
     purpose: Purpose = "audit",
     layer: int | None = None,
+    quiet: bool = False,
 ) -> Iterator[Inputs]:
-    """The file's embeddings with their labels. An error within names both files."""
+    """Yield the file's embeddings with their labels, and say what was read unless `quiet`.
+
+    An error within names both files.
+    """
     before = statuses([path])
     with open_embeddings_of(source, selection, path, key, layer) as vectors:
         try:
             given = check_inputs(vectors, source, selection, purpose)
-            print(f"{path}: {given.facts['read']}", file=sys.stderr)
+            if not quiet:
+                print(f"{path}: {given.facts['read']}", file=sys.stderr)
             yield given
         except ValueError as error:
             files = f"{path} with {selection['labels']}" if "labels" in selection else path
