@@ -133,7 +133,7 @@ def test_a_pickles_code_is_not_run(tmp_path):
         pass
     np.savez(tmp_path / "x.npz", x=POINTS, names=np.array([Trap()] * 48))
     with open_vectors(tmp_path / "x.npz") as vectors:
-        assert "'names' is an array of objects" in vectors.warnings[0]
+        assert vectors.unread[0].startswith("'names' (a pickle")
     assert not (tmp_path / "ran").exists()
 
 
