@@ -76,7 +76,8 @@ def test_audit_needs_neither_torch_nor_snakemake_and_help_needs_nothing():
 )
 def test_an_error_is_one_line(arguments, cause, capsys):
     assert cli.main(arguments) == 2
-    (line,) = capsys.readouterr().err.splitlines()
+    # What was read before the error is said first.
+    (line,) = [each for each in capsys.readouterr().err.splitlines() if ": Took " not in each]
     assert cause in line
 
 
