@@ -23,7 +23,7 @@ def of_one_model(
     """Join a model's analyses. `main` has the probe and the scoring of the main evaluation."""
     results = combine(_under_an_evaluation(part, main) for part in parts)
 
-    unevaluated = pd.DataFrame([{**main, "folds": 0, "rows": 0}])
+    unevaluated = pd.DataFrame([{**main, "folds": 0, "rows": 0, "rows_shuffles": nan}])
     evaluations = results.tables.setdefault("evaluations", unevaluated)
     results.tables.setdefault("notes", pd.DataFrame({"note": pd.Series(dtype=str)}))
     evaluations["main"] = (evaluations[list(main)] == pd.Series(main)).all(axis=1)
